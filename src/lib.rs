@@ -1,1 +1,21 @@
-//! A GitOps reconciler for Fission.
+//! A GitOps reconciler for Fission. `docs/architecture.md` says how the modules fit together.
+
+pub mod digest;
+pub mod json;
+pub mod limits;
+pub mod manifest;
+pub mod names;
+pub mod platform;
+pub mod read;
+#[cfg(test)]
+mod testing;
+pub mod text;
+pub mod values;
+pub mod yaml;
+
+/// Picks the TLS provider. Building a client before this has been called panics.
+#[expect(deprecated, reason = "ring is the provider that kube and sqlx use, and one is enough")]
+pub fn install_tls() {
+    // It fails only if this has been done already.
+    drop(rustls::crypto::ring::default_provider().install_default());
+}

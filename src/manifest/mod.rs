@@ -1,0 +1,208 @@
+//! `function.yaml`: what a tenant may ask for. Doc comments here become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    names::{DataName, FunctionName, checked_text},
+    values::{Cpu, Cron, Day, Memory, Method, RoutePath, Span, Switch, TextOr},
+};
+
+pub const FILE_NAMES: [&str; 2] = ["function.yaml", "function.yml"];
+
+pub fn is_manifest(file_name: &str) -> bool {
+    FILE_NAMES.iter().any(|name| name.eq_ignore_ascii_case(file_name))
+}
+
+/// One function. Several `---` documents declare several functions over one folder.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(title = "function.yaml")]
+pub struct Manifest {
+    /// Default: the folder's name, made a DNS label. Required at the repo's root.
+    pub name: Option<FunctionName>,
+    /// A runtime from the platform's catalogue.
+    pub runtime: Option<String>,
+    /// A container image that serves HTTP, in place of `runtime`.
+    pub image: Option<Image>,
+    /// The port that `image` listens on.
+    pub port: Option<std::num::NonZeroU16>,
+    /// Default: the runtime's convention, or its only source file.
+    pub entrypoint: Option<String>,
+    pub source: SourceSpec,
+    /// The build command. Default: build if the runtime's marker file is there; `false` never builds.
+    pub build: Option<Switch<String>>,
+    /// Default, when there is no other trigger: `GET /<name>`; `false` for none.
+    pub http: Option<Switch<Vec<RouteSpec>>>,
+    /// One cron line, or a list.
+    #[schemars(with = "Option<TextOr<Vec<Cron>>>")]
+    pub schedule: Vec<Cron>,
+    pub queues: Vec<Queue>,
+    /// Present: its own Deployment with an autoscaler. Absent: the warm pool.
+    pub scale: Option<Scale>,
+    pub resources: Resources,
+    pub requests_per_pod: Option<std::num::NonZeroU16>,
+    /// How long one call may take. Default: 60s.
+    pub timeout: Option<Span>,
+    pub env: BTreeMap<Variable, TextOr<SecretKey>>,
+    /// Each is `secrets/<name>.yaml` in the repo, or a Secret that an admin made.
+    pub secrets: Vec<DataName>,
+    /// Each is `configs/<name>.yaml` in the repo.
+    pub configs: Vec<DataName>,
+    /// Expire after this long with no change and no call.
+    pub ttl: Option<Span>,
+    /// Expire on this day, used or not.
+    pub expires: Option<Day>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SourceSpec {
+    /// Relative to this file, never outside the repo.
+    pub dir: Option<String>,
+    /// Shared code, packed under its own folder name.
+    pub include: Vec<String>,
+    /// In gitignore syntax.
+    pub exclude: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct RouteSpec {
+    /// Literal segments and `{name}` only.
+    pub path: Option<RoutePath>,
+    /// Matches everything below it.
+    pub prefix: Option<RoutePath>,
+    /// Pass the whole path to the function, prefix included.
+    pub keep_prefix: bool,
+    /// Default: GET.
+    pub methods: Option<Vec<Method>>,
+    pub cors: Option<Cors>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cors {
+    pub origins: Vec<Origin>,
+    /// Request headers that browsers may send.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub credentials: bool,
+}
+
+/// With `metadata`, a KEDA scaler; without, Fission's own Kafka consumer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Queue {
+    #[serde(rename = "type")]
+    pub kind: QueueKind,
+    pub topic: String,
+    pub response_topic: Option<String>,
+    pub error_topic: Option<String>,
+    pub retries: Option<u16>,
+    pub secret: Option<DataName>,
+    pub metadata: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum QueueKind {
+    Kafka,
+    AwsSqsQueue,
+    AwsKinesisStream,
+    GcpPubsub,
+    Stan,
+    Rabbitmq,
+    Redis,
+    NatsJetstream,
+}
+
+impl QueueKind {
+    pub const ALL: [Self; 8] = [
+        Self::Kafka,
+        Self::AwsSqsQueue,
+        Self::AwsKinesisStream,
+        Self::GcpPubsub,
+        Self::Stan,
+        Self::Rabbitmq,
+        Self::Redis,
+        Self::NatsJetstream,
+    ];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Scale {
+    /// Default: 0.
+    #[serde(default)]
+    pub min: u16,
+    /// Default: `min`, and at least 1.
+    pub max: Option<u16>,
+}
+
+impl Scale {
+    pub fn max(self) -> u16 {
+        self.max.unwrap_or(self.min.max(1))
+    }
+}
+
+/// What each pod is given, and may not exceed.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resources {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Cpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretKey {
+    pub secret: DataName,
+    pub key: DataKey,
+}
+
+checked_text!(
+    Variable,
+    "a variable name",
+    |text| {
+        text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && text.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+    },
+    "use letters, digits and `_`, and start with a letter",
+    { "type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$" }
+);
+
+checked_text!(
+    /// A key of a secret or config, which becomes a file name.
+    DataKey,
+    "a key that can name a file",
+    |text| {
+        (1..=253).contains(&text.len())
+            && text != "."
+            && !text.starts_with("..")
+            && text.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._".contains(&c))
+    },
+    "use letters, digits and `-._`",
+    { "type": "string", "pattern": "^[-._A-Za-z0-9]+$" }
+);
+
+checked_text!(
+    Image,
+    "an image name",
+    |text| (1..=512).contains(&text.len()) && text.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._/:@".contains(&c)),
+    "write it as registry/name:tag",
+    { "type": "string" }
+);
+
+checked_text!(
+    Origin,
+    "an origin",
+    |text| text == "*" || url::Url::parse(text).is_ok_and(|url| url.origin().ascii_serialization() == text),
+    "give `*`, or a scheme and host with no path, as in https://shop.example.com",
+    { "type": "string" }
+);

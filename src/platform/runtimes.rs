@@ -1,0 +1,99 @@
+//! The built-in catalogue of runtimes, and what the admin may change about one.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::names::{ObjectName, RuntimeName};
+
+/// Adds a runtime, or overrides the keys that it gives of a built-in one.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct RuntimeSpec {
+    pub image: Option<crate::manifest::Image>,
+    pub builder: Option<crate::manifest::Image>,
+    /// A Secret that the admin keeps in each tenant's namespace.
+    pub pull_secret: Option<ObjectName>,
+    /// The built-in runtime whose conventions this one follows.
+    pub like: Option<RuntimeName>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Runtime {
+    pub image: String,
+    pub builder: Option<String>,
+    pub pull_secret: Option<ObjectName>,
+    pub conventions: Conventions,
+}
+
+/// How a runtime's image finds and builds code.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Conventions {
+    /// Source files end in one of these.
+    pub extensions: &'static [&'static str],
+    /// A top-level file whose name ends in one of these means that the source needs a build.
+    pub markers: &'static [&'static str],
+    pub entrypoint: Entrypoint,
+    /// The runtime loads the archive itself, as with a jar.
+    pub keep_archive: bool,
+}
+
+/// The entrypoint of a function that names none.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Entrypoint {
+    /// The same for every function. Empty lets the runtime choose.
+    Fixed(&'static str),
+    /// Made from the first of `usual` that exists, or else from the only source file.
+    /// In `pattern`, `{file}` is that file's name and `{stem}` its name without the extension.
+    File { usual: &'static [&'static str], pattern: &'static str },
+    /// There is no convention; this is an example.
+    Required(&'static str),
+}
+
+impl Conventions {
+    /// For an image of which nothing is known.
+    pub const NONE: Self =
+        Self { extensions: &[], markers: &[], entrypoint: Entrypoint::Fixed(""), keep_archive: false };
+}
+
+pub fn built_in() -> BTreeMap<RuntimeName, Runtime> {
+    use Entrypoint::{File, Fixed, Required};
+    let python = File { usual: &["main.py"], pattern: "{stem}.main" };
+    let table: [(_, _, _, &[_], &[_], _); 10] = [
+        ("python", "python", "1.35.0", &[".py"], &["requirements.txt"], python),
+        ("python-fastapi", "python-fastapi", "1.35.0", &[".py"], &["requirements.txt"], python),
+        (
+            "nodejs",
+            "node",
+            "1.35",
+            &[".js", ".mjs", ".cjs"],
+            &["package.json"],
+            File { usual: &["index.js"], pattern: "{stem}" },
+        ),
+        ("go", "go", "1.34.0", &[".go"], &[".go", "go.mod"], Fixed("Handler")),
+        ("jvm", "jvm", "1.32.0", &[".java"], &["pom.xml"], Required("io.example.Hello")),
+        ("ruby", "ruby", "1.32.0", &[".rb"], &["Gemfile.lock"], Fixed("handler")),
+        (
+            "php",
+            "php",
+            "1.32.0",
+            &[".php"],
+            &["composer.json"],
+            File { usual: &["index.php"], pattern: "{file}::handler" },
+        ),
+        ("rust", "rust", "1.0.0", &[".rs"], &[".rs", "Cargo.toml"], Fixed("")),
+        ("dotnet8", "dotnet8", "1.4.0", &[".cs"], &[".csproj"], Fixed("MyFunction")),
+        ("binary", "binary", "1.33.0", &[""], &["build.sh"], File { usual: &["main.sh", "main"], pattern: "{file}" }),
+    ];
+    let runtime = |(name, image, tag, extensions, markers, entrypoint): (&str, &str, &str, _, _, _)| {
+        let runtime = Runtime {
+            image: format!("ghcr.io/fission/{image}-env:{tag}"),
+            builder: Some(format!("ghcr.io/fission/{image}-builder:{tag}")),
+            pull_secret: None,
+            conventions: Conventions { extensions, markers, entrypoint, keep_archive: name == "jvm" },
+        };
+        Some((name.parse().ok()?, runtime))
+    };
+    table.into_iter().filter_map(runtime).collect()
+}

@@ -1,0 +1,100 @@
+//! The parts of a route. Fission's router is shared, so these admit nothing that could match outside a prefix.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::checked_text;
+
+checked_text!(
+    /// `/` and literal segments or `{name}`: no patterns, escapes or dot segments.
+    RoutePath,
+    "a route",
+    is_route,
+    "start with `/`, and use only letters, digits, `-._~` or a whole `{name}` between slashes",
+    { "type": "string", "pattern": "^/", "examples": ["/orders/{id}"] }
+);
+
+checked_text!(
+    Host,
+    "a host name",
+    |text| {
+        let (name, port) = text.split_once(':').unwrap_or((text, "80"));
+        port.parse::<u16>().is_ok() && name.split('.').all(|label| label.parse::<crate::names::ObjectName>().is_ok())
+    },
+    "use lower case and no scheme, as in fn.example.com",
+    { "type": "string" }
+);
+
+fn variable(segment: &str) -> Option<&str> {
+    segment.strip_prefix('{')?.strip_suffix('}')
+}
+
+fn is_route(text: &str) -> bool {
+    let Some(rest) = text.strip_prefix('/') else { return false };
+    let mut variables = Vec::new();
+    let mut is_segment = |segment| match variable(segment) {
+        Some(name) if variables.contains(&name) => false,
+        Some(name) => {
+            variables.push(name);
+            name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+        }
+        None => {
+            segment.bytes().any(|c| c != b'.')
+                && segment.bytes().all(|c| c.is_ascii_alphanumeric() || b"-._~".contains(&c))
+        }
+    };
+    text.len() <= 256 && rest.split_terminator('/').all(&mut is_segment)
+}
+
+impl RoutePath {
+    pub fn has_variables(&self) -> bool {
+        self.0.contains('{')
+    }
+
+    /// The path without the names of its variables: two paths of one shape match the same requests.
+    pub fn shape(&self) -> String {
+        let segments = self.0.split('/').map(|segment| if variable(segment).is_some() { "{}" } else { segment });
+        segments.collect::<Vec<_>>().join("/")
+    }
+
+    /// `/<name>`, for a name that is a DNS label.
+    pub fn of_function(name: &crate::names::FunctionName) -> Self {
+        Self(format!("/{name}").into())
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Method {
+    Get,
+    Head,
+    Post,
+    Put,
+    Patch,
+    Delete,
+    Options,
+}
+
+impl std::fmt::Display for Method {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_literal_segments_and_names_pass() {
+        for good in ["/", "/a", "/a/", "/a.json", "/orders/{id}/items/{item_id}"] {
+            assert!(good.parse::<RoutePath>().is_ok(), "{good}");
+        }
+        for bad in
+            ["", "a", "//", "/a//b", "/../b", "/a/.", "/{x:.*}", "/{x:a)|(?:.*}", "/a{x}", "/%2e%2e", "/*", "/{a}/{a}"]
+        {
+            assert!(bad.parse::<RoutePath>().is_err(), "{bad}");
+        }
+    }
+}
