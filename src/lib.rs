@@ -1,5 +1,6 @@
 //! A GitOps reconciler for Fission. `docs/architecture.md` says how the modules fit together.
 
+pub mod capabilities;
 pub mod digest;
 pub mod json;
 pub mod limits;
@@ -7,6 +8,9 @@ pub mod manifest;
 pub mod names;
 pub mod platform;
 pub mod read;
+pub mod release;
+pub mod render;
+pub mod source;
 #[cfg(test)]
 mod testing;
 pub mod text;

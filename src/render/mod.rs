@@ -1,0 +1,106 @@
+//! From releases and plans to Kubernetes objects and archives. Pure.
+
+pub mod archive;
+pub mod essence;
+mod fission;
+pub mod guardrails;
+mod kind;
+pub mod marks;
+mod network;
+mod object;
+mod pod;
+mod triggers;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use kind::Kind;
+pub use object::{Key, Object};
+use parking_lot::Mutex;
+
+use self::marks::{Owner, Part};
+use crate::{
+    digest::Digest,
+    names::{FunctionName, Namespace},
+    platform::Target,
+    release::Version,
+};
+
+/// The objects of one version.
+#[derive(Debug)]
+pub struct Rendered {
+    /// The Environment that builds the Package.
+    pub builder: Option<Object>,
+    pub package: Option<Object>,
+    pub environment: Option<Object>,
+    pub function: Object,
+    pub triggers: Vec<Object>,
+}
+
+impl Rendered {
+    /// In the order in which they can be created.
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.builder.iter().chain(&self.package).chain(&self.environment).chain([&self.function]).chain(&self.triggers)
+    }
+}
+
+/// Renders for one target, and remembers the results, so that a pass over thousands of functions only compares digests.
+#[derive(Debug)]
+pub struct Renderer {
+    /// Our own namespace, which names the installation.
+    pub installation: Namespace,
+    pub target: Target,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    versions: HashMap<Digest, Arc<Rendered>>,
+    /// Shared by many versions.
+    environments: HashMap<crate::names::ObjectName, Object>,
+}
+
+impl Renderer {
+    pub fn new(installation: Namespace, target: Target) -> Self {
+        Self { installation, target, memory: Mutex::default() }
+    }
+
+    pub fn version(&self, version: &Version) -> Arc<Rendered> {
+        let Memory { versions, environments } = &mut *self.memory.lock();
+        let mut environment = |named: &crate::release::Named<_>| {
+            environments.entry(named.name.clone()).or_insert_with(|| self.environment(named)).clone()
+        };
+        let render = || {
+            let package = version.package();
+            Arc::new(Rendered {
+                builder: package
+                    .and_then(|package| package.build.as_ref())
+                    .map(|build| environment(&build.environment)),
+                package: package.map(|package| self.package(package)),
+                environment: version.environment().map(&mut environment),
+                function: self.function(version),
+                triggers: self.triggers(version),
+            })
+        };
+        versions.entry(version.id).or_insert_with(render).clone()
+    }
+
+    /// Forgets everything once much more is remembered than `functions` need.
+    pub fn trim(&self, functions: usize) {
+        let mut memory = self.memory.lock();
+        if memory.versions.len() > 2 * functions + 8 {
+            *memory = Memory::default();
+        }
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner { tenant: self.target.tenant.clone(), part: Part::Slot(self.target.slot) }
+    }
+
+    pub fn key(&self, kind: Kind, name: &crate::names::ObjectName) -> Key {
+        Key { kind, namespace: Some(self.target.namespace.clone()), name: name.clone().into() }
+    }
+
+    fn object(&self, key: Key, function: Option<&FunctionName>, body: serde_json::Value) -> Object {
+        Object::new(key, &self.installation, &self.owner(), function, body)
+    }
+}

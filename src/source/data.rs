@@ -1,0 +1,117 @@
+//! The secrets and configs that functions name, from `secrets/` and `configs/` in the tenant's folder.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use secrecy::SecretString;
+
+use super::{Context, Dir, Error, Reader};
+use crate::{
+    manifest::DataKey,
+    names::{DataName, ObjectId, RepoPath, Slot},
+    yaml::{self, Diagnostic},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DataKind {
+    Secret,
+    Config,
+}
+
+#[derive(Debug)]
+pub struct Data {
+    pub kind: DataKind,
+    pub name: DataName,
+    /// The file's blob.
+    pub id: ObjectId,
+    pub values: BTreeMap<DataKey, SecretString>,
+}
+
+/// Where a target's secrets come from.
+#[derive(Debug, Clone)]
+pub enum SecretSource {
+    /// The tracked branch, at this root: `secrets/` for production and `secrets/preview/` for a preview.
+    Branch(Arc<Dir>),
+    /// Outside code runs without the secrets that it names.
+    Withheld,
+}
+
+impl SecretSource {
+    pub fn root(&self) -> Option<&Arc<Dir>> {
+        match self {
+            Self::Branch(root) => Some(root),
+            Self::Withheld => None,
+        }
+    }
+}
+
+type Opened = Result<Arc<Data>, Diagnostic>;
+
+/// Opens each file once for all the functions of one scan.
+pub(super) struct Library<'a> {
+    context: &'a Context,
+    configs: &'a Reader<'a>,
+    secrets: &'a Reader<'a>,
+    source: &'a SecretSource,
+    opened: RefCell<HashMap<(DataKind, DataName), Opened>>,
+}
+
+impl<'a> Library<'a> {
+    pub fn new(
+        context: &'a Context,
+        configs: &'a Reader<'a>,
+        secrets: &'a Reader<'a>,
+        source: &'a SecretSource,
+    ) -> Self {
+        Self { context, configs, secrets, source, opened: RefCell::default() }
+    }
+
+    pub fn withholds_secrets(&self) -> bool {
+        matches!(self.source, SecretSource::Withheld)
+    }
+
+    pub fn folder(&self, kind: DataKind) -> RepoPath {
+        match (kind, self.context.target.slot) {
+            (DataKind::Config, _) => self.context.path.child("configs"),
+            (DataKind::Secret, Slot::Main) => self.context.path.child("secrets"),
+            (DataKind::Secret, Slot::Preview(_)) => self.context.path.child("secrets").child("preview"),
+        }
+    }
+
+    /// `None` if the repo has no such file.
+    pub fn open(&self, kind: DataKind, name: &DataName) -> Result<Option<Arc<Data>>, Error> {
+        let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
+        for extension in ["yaml", "yml"] {
+            let path = self.folder(kind).child(&format!("{name}.{extension}"));
+            let Some((id, bytes)) = reader.small_file(&path)? else { continue };
+            let mut opened = self.opened.borrow_mut();
+            let data = opened.entry((kind, name.clone())).or_insert_with(|| {
+                let values = match kind {
+                    DataKind::Config => read_config(&path, &bytes),
+                    DataKind::Secret => self.read_secret(&path, &bytes),
+                };
+                Ok(Arc::new(Data { kind, name: name.clone(), id, values: values? }))
+            });
+            return Ok(Some(data.clone()?));
+        }
+        Ok(None)
+    }
+
+    fn read_secret(&self, path: &RepoPath, _bytes: &[u8]) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+        let hint = "ask an admin to make the Secret in the tenant's namespace";
+        Err(Diagnostic::error(path.as_str(), "this tenant has no key to decrypt with").hint(hint))
+    }
+}
+
+fn read_config(path: &RepoPath, bytes: &[u8]) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+    let mut problems = Vec::new();
+    let values: Option<BTreeMap<DataKey, String>> = yaml::parse_one(path.as_str(), bytes)?.read(&mut problems);
+    match problems.into_iter().next() {
+        Some(problem) if problem.hint.is_none() => Err(problem.hint("write one `key: value` for each file to mount")),
+        Some(problem) => Err(problem),
+        None => Ok(values.into_iter().flatten().map(|(key, value)| (key, value.into())).collect()),
+    }
+}

@@ -1,0 +1,194 @@
+//! Turns one commit's files into the functions that it declares. Pure: files come through [`Blobs`].
+
+mod code;
+mod compile;
+mod data;
+pub mod files;
+mod reader;
+mod tree;
+mod triggers;
+
+#[cfg(test)]
+pub mod fixture;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+pub use compile::PREVIEW_MOUNTS;
+pub use data::{Data, DataKind, SecretSource};
+pub use reader::{Error, Reader};
+pub use tree::{Blobs, Dir, Entry, Unreadable};
+
+use crate::{
+    limits,
+    names::{FunctionName, Namespace, RepoPath},
+    platform::{Catalogue, Target},
+    release::Version,
+    values::{Day, Span},
+    yaml::Diagnostic,
+};
+
+/// Everything besides the repo that a function's release depends on.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Context {
+    pub target: Target,
+    pub runtimes: Arc<Catalogue>,
+    /// The tenant's folder in the repo.
+    pub path: RepoPath,
+    pub fission_namespace: Namespace,
+}
+
+/// What one commit declares.
+#[derive(Debug, Default)]
+pub struct Source {
+    pub functions: BTreeMap<FunctionName, Arc<Declared>>,
+    /// Files with a function whose name is not known for sure. While there is one, nothing counts as removed.
+    pub unreadable: BTreeMap<RepoPath, Vec<Diagnostic>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Declared {
+    pub name: FunctionName,
+    pub file: RepoPath,
+    /// Where in the file it starts.
+    pub line: usize,
+    /// `None` if one of the problems is an error.
+    pub definition: Option<Definition>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Definition {
+    pub version: Arc<Version>,
+    /// The secrets and configs that it uses from the repo.
+    pub data: Vec<Arc<Data>>,
+    pub ttl: Option<Span>,
+    pub expires: Option<Day>,
+}
+
+impl Source {
+    /// Every error and warning once, in the order of the files.
+    pub fn problems(&self) -> Vec<&Diagnostic> {
+        let declared = self.functions.values().flat_map(|function| &function.problems);
+        let mut problems: Vec<_> = declared.chain(self.unreadable.values().flatten()).collect();
+        problems.sort_by_key(|problem| (&problem.file, problem.position, &problem.message));
+        problems.dedup();
+        problems
+    }
+}
+
+/// Why a commit says nothing about which functions there are.
+#[derive(Debug, thiserror::Error)]
+pub enum ScanError {
+    #[error("the repo has no folder `{0}`")]
+    NoFolder(RepoPath),
+    #[error("the repo declares more than {} functions", limits::FUNCTIONS)]
+    TooManyFunctions,
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+}
+
+/// Reads commits for one target, and does again only the files that a commit changed.
+pub struct Scanner {
+    context: Context,
+    /// The folder to look for functions in.
+    within: RepoPath,
+    compiled: HashMap<RepoPath, Compiled>,
+}
+
+struct Compiled {
+    trail: reader::Trail,
+    secrets_trail: reader::Trail,
+    file: compile::File,
+}
+
+impl Scanner {
+    pub fn new(context: Context) -> Self {
+        Self { within: context.path.clone(), context, compiled: HashMap::new() }
+    }
+
+    /// For checking one folder of a repo.
+    pub fn within(self, within: RepoPath) -> Self {
+        Self { within, ..self }
+    }
+
+    /// The paths that the last scan depended on.
+    pub fn looked_at(&self) -> impl Iterator<Item = &RepoPath> {
+        self.compiled.values().flat_map(|compiled| compiled.trail.paths().chain(compiled.secrets_trail.paths()))
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub fn scan(&mut self, root: &Arc<Dir>, secrets: &SecretSource, blobs: &dyn Blobs) -> Result<Source, ScanError> {
+        let Some(Entry::Dir(folder)) = root.find(&self.within) else {
+            return Err(ScanError::NoFolder(self.within.clone()));
+        };
+        let mut paths = Vec::new();
+        folder.manifests(&self.within, &mut paths);
+
+        let secrets_root = secrets.root().unwrap_or(root);
+        let (reader, secrets_reader) = (Reader::new(root, blobs), Reader::new(secrets_root, blobs));
+        let library = data::Library::new(&self.context, &reader, &secrets_reader, secrets);
+        let mut earlier = std::mem::replace(&mut self.compiled, HashMap::with_capacity(paths.len()));
+        let (mut source, mut declared) = (Source::default(), Vec::new());
+        for path in paths {
+            let unchanged = |it: &Compiled| it.trail.holds_in(root) && it.secrets_trail.holds_in(secrets_root);
+            let compiled = match earlier.remove(&path).filter(unchanged) {
+                Some(compiled) => compiled,
+                None => {
+                    let file = compile::file(&self.context, &reader, &library, &path)?;
+                    Compiled { trail: reader.take_trail(), secrets_trail: secrets_reader.take_trail(), file }
+                }
+            };
+            declared.extend(compiled.file.functions.iter().cloned());
+            if !compiled.file.unreadable.is_empty() {
+                source.unreadable.insert(path.clone(), compiled.file.unreadable.clone());
+            }
+            if declared.len() + source.unreadable.len() > limits::FUNCTIONS {
+                return Err(ScanError::TooManyFunctions);
+            }
+            self.compiled.insert(path, compiled);
+        }
+        source.functions = without_clashes(declared);
+        Ok(source)
+    }
+}
+
+/// Two functions with one name or one route are both invalid, since nothing says which is meant.
+fn without_clashes(declared: Vec<Arc<Declared>>) -> BTreeMap<FunctionName, Arc<Declared>> {
+    let mut functions = BTreeMap::new();
+    let mut clashes = Vec::new();
+    let mut routes = HashMap::with_capacity(declared.len());
+    for function in &declared {
+        let first = functions.entry(function.name.clone()).or_insert_with(|| function.clone());
+        if !Arc::ptr_eq(first, function) {
+            let what = format!("the name `{}`", function.name);
+            clashes.push((first.clone(), function.clone(), what, "give one of them another `name`"));
+            continue;
+        }
+        for route in function.definition.iter().flat_map(|definition| &definition.version.triggers.routes) {
+            for method in &route.methods {
+                if let Some(first) = routes.insert((route.identity(), *method), function) {
+                    let what = format!("the route {method} {}", route.path);
+                    clashes.push((first.clone(), function.clone(), what, "change the path or the methods of one"));
+                }
+            }
+        }
+    }
+    for (first, second, what, hint) in clashes {
+        for (this, other) in [(&first, &second), (&second, &first)] {
+            let Some(invalid) = functions.get_mut(&this.name).map(Arc::make_mut) else { continue };
+            let message = format!("{what} is also used in {}:{}", other.file, other.line);
+            let position = Some(crate::yaml::Position { line: this.line, column: 1, length: 1 });
+            invalid.problems.push(Diagnostic { position, ..Diagnostic::error(this.file.as_str(), message).hint(hint) });
+            invalid.definition = None;
+        }
+    }
+    functions
+}
