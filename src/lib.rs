@@ -6,6 +6,7 @@ pub mod json;
 pub mod limits;
 pub mod manifest;
 pub mod names;
+pub mod plan;
 pub mod platform;
 pub mod read;
 pub mod release;

@@ -1,0 +1,221 @@
+//! Reads the one line that matters out of a log or a message from Kubernetes.
+
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+
+use super::{Cause, CauseKind, Fault};
+use crate::{
+    limits,
+    release::Recipe,
+    source::{Data, DataKind},
+    text::{one_line, printable, tail},
+};
+
+/// Where Fission unpacks a function.
+const CODE_DIR: &str = "/userfunc/deployarchive/";
+
+/// Lines that Fission adds around a build's own output. None of them names a cause.
+const WRAPPERS: [&str; 6] = [
+    "Error building deployment package",
+    "error building source package",
+    "error waiting for cmd",
+    "Internal error",
+    "=====",
+    "command=",
+];
+
+pub fn with_log(cause: Cause, log: &str) -> Fault {
+    Fault { cause: Box::new(cause), log: printable(tail(log, limits::LOG_BYTES)).into() }
+}
+
+/// Puts the place of a packed file in the repo on `cause`.
+fn located(cause: Cause, recipe: &Recipe, packed: &str, line: usize) -> Cause {
+    let (first, rest) =
+        packed.trim_start_matches("./").split_once('/').unwrap_or((packed.trim_start_matches("./"), ""));
+    let path = match recipe.include.iter().find(|included| included.name() == Some(first)) {
+        Some(included) => included.join(rest),
+        None => recipe.dir.join(packed),
+    };
+    Cause { line: path.as_ref().map(|_| line), file: path.map(|path| one_line(path.as_str(), 200).into()), ..cause }
+}
+
+/// `file:12…` or `file:[12,…` or `file(12,…`, and whatever follows the position.
+fn position(text: &str) -> Option<(&str, usize, &str)> {
+    let (file, rest) = text.split_once([':', '('])?;
+    let rest = rest.trim_start_matches('[');
+    let digits = rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len());
+    let after = rest[digits..].trim_start_matches(|c: char| c.is_ascii_digit() || ":,]) ".contains(c));
+    let is_file = file.contains('.') && !file.contains(' ');
+    Some((file, rest[..digits].parse().ok().filter(|_| is_file)?, after))
+}
+
+pub fn build(log: &str, recipe: &Recipe) -> Fault {
+    let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let own = || lines.iter().copied().filter(|line| !WRAPPERS.iter().any(|wrapper| line.contains(wrapper)));
+    let failed = |message: &str| Cause::new(CauseKind::Build, message, "fix it and push; the log has the whole build");
+    // Builders work in `/packages/<random name>/`.
+    let in_source = |file: &str| {
+        file.strip_prefix("/packages/").and_then(|it| it.split_once('/')).map_or(file, |(_, rest)| rest).to_owned()
+    };
+
+    let rustc = lines.windows(2).find_map(|pair| {
+        let (file, line, _) = position(pair[1].strip_prefix("--> ")?).filter(|_| pair[0].starts_with("error"))?;
+        Some(located(failed(pair[0]), recipe, &in_source(file), line))
+    });
+    let compiler = || {
+        let placed = own().filter_map(|line| position(line.trim_start_matches("[ERROR] ")));
+        let mut errors =
+            placed.filter(|(_, _, message)| !message.is_empty() && !message.to_lowercase().contains("warning"));
+        errors.next().map(|(file, line, message)| located(failed(message), recipe, &in_source(file), line))
+    };
+    let package_manager = || {
+        let is_detail =
+            |line: &&str| !line.contains(" code ") && !line.contains("complete log") && line.split(' ').count() > 3;
+        let pip = own().rfind(|line| line.starts_with("ERROR: "));
+        pip.or_else(|| {
+            own().filter(is_detail).find(|line| line.starts_with("npm error") || line.starts_with("npm ERR!"))
+        })
+        .map(failed)
+    };
+    let is_fissions =
+        ["Error fetching source package", "Error uploading deployment package", "environment does not exist"];
+    let infrastructure =
+        lines.iter().find(|line| is_fissions.iter().any(|it| line.to_lowercase().contains(&it.to_lowercase())));
+    let killed = || {
+        let hint = "make the build need less than 2Gi";
+        log.contains("signal: killed")
+            .then(|| Cause::new(CauseKind::OutOfMemory, "the build was killed for using too much memory", hint))
+    };
+    let last_words =
+        || failed(own().next_back().or(lines.last().copied()).unwrap_or("the build failed, and printed nothing"));
+    let cause = rustc
+        .or_else(compiler)
+        .or_else(package_manager)
+        .or_else(killed)
+        .or_else(|| infrastructure.map(Cause::infrastructure));
+    with_log(cause.unwrap_or_else(last_words), log)
+}
+
+/// Whether `line` is the last of a traceback, such as `ModuleNotFoundError: No module named 'x'`.
+fn exception(line: &str) -> Option<&str> {
+    let name = line.split([':', ' ']).next()?;
+    let is_name = name.chars().all(|c| c.is_alphanumeric() || "._".contains(c));
+    (is_name && (name.ends_with("Error") || name.ends_with("Exception")) && line.contains(':')).then_some(line)
+}
+
+/// Why a function did not start, from its runtime's `log` and from what Fission said.
+pub fn start(log: &str, reply: &str, recipe: Option<&Recipe>, entrypoint: &str) -> Fault {
+    let lines: Vec<_> = log.lines().collect();
+    let raised = lines.iter().enumerate().find_map(|(index, line)| Some((index, exception(line)?)));
+    let python_frame = |line: &&str| {
+        let (file, rest) = line.trim().strip_prefix("File \"")?.strip_prefix(CODE_DIR)?.split_once("\", line ")?;
+        Some((file.to_owned(), rest.split(',').next()?.parse().ok()?))
+    };
+    let node_frame =
+        |line: &&str| position(line.split_once(CODE_DIR)?.1).map(|(file, line, _)| (file.to_owned(), line));
+    let cause = raised.map(|(index, message)| {
+        let frame = lines[..index].iter().rev().find_map(python_frame).or_else(|| lines.iter().find_map(node_frame));
+        let cause = Cause::new(
+            CauseKind::Code,
+            message.replace(CODE_DIR, ""),
+            "fix it and push; the log has the whole traceback",
+        );
+        let is_lookup = ["No module named", "has no attribute", "Cannot find module", "not found"]
+            .iter()
+            .any(|it| message.contains(it));
+        match (frame, recipe) {
+            (Some((file, line)), Some(recipe)) => located(cause, recipe, &file, line),
+            (None, Some(_)) if is_lookup => {
+                let message = format!("the entrypoint `{entrypoint}` was not found: {}", cause.message);
+                Cause::new(CauseKind::Entrypoint, message, "set `entrypoint` to a module and function that exist")
+            }
+            _ => cause,
+        }
+    });
+    let whole = format!("{log}\n{reply}");
+    with_log(cause.unwrap_or_else(|| unexplained(&whole, reply, &lines)), whole.trim())
+}
+
+fn unexplained(whole: &str, reply: &str, lines: &[&str]) -> Cause {
+    let lower = whole.to_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+    if has(&[
+        "secret was not found",
+        "error getting secret",
+        "secret must be in same namespace",
+        "secret namespace must match",
+    ]) {
+        let hint = "commit it under `secrets/`, or ask an admin to make it in the tenant's namespace";
+        Cause::new(CauseKind::MissingData, "a secret that the function names does not exist", hint)
+    } else if has(&["error downloading", "failed to download", "checksum validation failed", "connection refused"])
+        || lines.is_empty()
+    {
+        Cause::infrastructure(reply)
+    } else {
+        let last = lines.iter().rfind(|line| line.to_lowercase().contains("error")).or(lines.last());
+        Cause::new(CauseKind::Code, last.unwrap_or(&reply), "fix it and push; the log has the rest")
+    }
+}
+
+/// What a pod's fetcher, which loads the function into the runtime, has logged of a failure to do so.
+pub fn fetcher_error(log: &str) -> Option<String> {
+    let entries = log.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let mut failures = entries.filter(|entry| crate::json::string(&entry["msg"]).starts_with("error specializing"));
+    failures.next().map(|entry| crate::json::string(&entry["error"]).to_owned())
+}
+
+/// Why a controller could not create a pod.
+pub fn refusal(message: &str) -> Cause {
+    let detail = message.split_once("is forbidden: ").map_or(message, |(_, detail)| detail);
+    if detail.contains("exceeded quota") {
+        let detail = detail.split_once(", ").map_or(detail, |(_, amounts)| amounts);
+        Cause::new(
+            CauseKind::Quota,
+            format!("the quota is used up: {detail}"),
+            "lower `resources` or `scale`, or ask an admin for a larger plan",
+        )
+    } else if detail.contains("violates PodSecurity") {
+        Cause::new(
+            CauseKind::PodSecurity,
+            detail,
+            "an admin must make the runtime's pods meet the namespace's Pod Security level",
+        )
+    } else {
+        Cause { kind: CauseKind::Rejected, ..Cause::infrastructure(format!("a pod could not be created: {detail}")) }
+    }
+}
+
+/// Why a container is waiting or has ended, if that is a failure.
+pub fn container(reason: &str, message: &str, image: &str) -> Option<Cause> {
+    Some(match reason {
+        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => Cause::new(
+            CauseKind::Image,
+            format!("the image `{image}` cannot be pulled"),
+            "check its name and tag, and the pull secret",
+        ),
+        "OOMKilled" => Cause::new(
+            CauseKind::OutOfMemory,
+            "the function ran out of memory while starting",
+            "raise `resources.memory`",
+        ),
+        "CreateContainerConfigError" => {
+            Cause::new(CauseKind::MissingData, message, "commit it, or ask an admin to make it")
+        }
+        "CrashLoopBackOff" | "RunContainerError" | "StartError" => {
+            Cause::new(CauseKind::Code, format!("the container of `{image}` keeps exiting"), "the log may say why")
+        }
+        _ => return None,
+    })
+}
+
+/// Takes the function's secrets out of whatever it printed.
+pub fn redact(mut fault: Fault, data: &[Arc<Data>]) -> Fault {
+    let values = data.iter().filter(|data| data.kind == DataKind::Secret).flat_map(|data| data.values.values());
+    for value in values.flat_map(|value| value.expose_secret().lines()).map(str::trim).filter(|value| !value.is_empty())
+    {
+        fault.cause.message = fault.cause.message.replace(value, "<hidden>");
+        fault.log = fault.log.replace(value, "<hidden>").into();
+    }
+    fault
+}

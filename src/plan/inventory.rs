@@ -1,0 +1,91 @@
+//! Everything that is known to be in the cluster, for all tenants.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{Claim, Detail, Live};
+use crate::{
+    digest::Digest,
+    names::{Slot, TenantName},
+    render::{
+        Key,
+        marks::{Owner, Part},
+    },
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Inventory {
+    objects: HashMap<Key, Arc<Live>>,
+    owned: BTreeMap<Owner, HashMap<Arc<str>, Arc<Live>>>,
+    /// Every HTTPTrigger in the cluster, ours or not, by the place that it claims.
+    claims: HashMap<Digest, Vec<Arc<Live>>>,
+}
+
+fn claim(live: &Live) -> Option<&Claim> {
+    match &live.detail {
+        Detail::Trigger { claim, .. } => claim.as_ref(),
+        _ => None,
+    }
+}
+
+impl Inventory {
+    pub fn get(&self, key: &Key) -> Option<&Arc<Live>> {
+        self.objects.get(key)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Live>> {
+        self.objects.values()
+    }
+
+    /// What carries `owner`'s labels, in no order.
+    pub fn owned_by(&self, owner: &Owner) -> impl Iterator<Item = &Arc<Live>> + use<'_> {
+        self.owned.get(owner).into_iter().flat_map(HashMap::values)
+    }
+
+    /// The slots in which `tenant` has objects.
+    pub fn slots_of(&self, tenant: &TenantName) -> impl Iterator<Item = Slot> + use<'_> {
+        let owner = |slot| Owner { tenant: tenant.clone(), part: Part::Slot(slot) };
+        let owners = self.owned.range(owner(Slot::Main)..=owner(Slot::Preview(u32::MAX)));
+        owners.filter_map(|(owner, _)| if let Part::Slot(slot) = owner.part { Some(slot) } else { None })
+    }
+
+    /// The triggers that ask for some of the same requests.
+    pub fn claimants<'a>(&'a self, wanted: &Claim) -> impl Iterator<Item = &'a Arc<Live>> {
+        let here = self.claims.get(&wanted.place).into_iter().flatten();
+        here.filter(move |live| !live.terminating && claim(live).is_some_and(|claim| claim.overlaps(wanted)))
+    }
+
+    /// Returns what it replaced.
+    pub fn insert(&mut self, live: Arc<Live>) -> Option<Arc<Live>> {
+        let replaced = self.remove(&live.key);
+        if let Some(owner) = &live.owner {
+            self.owned.entry(owner.clone()).or_default().insert(live.uid.clone(), live.clone());
+        }
+        if let Some(claim) = claim(&live) {
+            self.claims.entry(claim.place).or_default().push(live.clone());
+        }
+        self.objects.insert(live.key.clone(), live);
+        replaced
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Arc<Live>> {
+        let live = self.objects.remove(key)?;
+        if let Some((owner, owned)) = live.owner.as_ref().and_then(|owner| Some((owner, self.owned.get_mut(owner)?))) {
+            owned.remove(&live.uid);
+            if owned.is_empty() {
+                self.owned.remove(owner);
+            }
+        }
+        if let Some((place, here)) =
+            claim(&live).and_then(|claim| Some((claim.place, self.claims.get_mut(&claim.place)?)))
+        {
+            here.retain(|other| other.key != live.key);
+            if here.is_empty() {
+                self.claims.remove(&place);
+            }
+        }
+        Some(live)
+    }
+}

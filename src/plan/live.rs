@@ -1,0 +1,239 @@
+//! One object as it is in the cluster, cut down to what decisions need.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    digest::Digest,
+    json::{items, string},
+    limits,
+    names::{FunctionName, Namespace},
+    render::{
+        Key, Kind, essence,
+        marks::{self, Owner, Part},
+    },
+    text,
+};
+
+#[derive(Clone)]
+pub struct Live {
+    pub key: Key,
+    pub uid: Arc<str>,
+    /// The resourceVersion, which orders what a watch reports against what a write returned.
+    pub revision: u64,
+    pub created: Timestamp,
+    pub terminating: bool,
+    /// By its labels.
+    pub owner: Option<Owner>,
+    pub function: Option<FunctionName>,
+    /// It carries the mark that we gave this very object.
+    pub is_ours: bool,
+    pub fingerprint: Digest,
+    /// The fingerprint that we last wrote to it.
+    pub applied: Option<Digest>,
+    /// The API server turned what we wrote into this, so a difference is its defaulting and not drift.
+    pub is_as_accepted: bool,
+    /// Who else wrote to it last.
+    pub manager: Option<Box<str>>,
+    pub detail: Detail,
+    /// As JSON text: see [`Self::essence`].
+    pub essence: Box<str>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Detail {
+    None,
+    Namespace {
+        created_by_us: bool,
+    },
+    Quota(Box<QuotaUse>),
+    FissionTenant {
+        ready: Condition,
+    },
+    Package {
+        build: Build,
+        urls: Box<[String]>,
+    },
+    Function {
+        package: Arc<str>,
+        environment: Arc<str>,
+    },
+    Trigger {
+        functions: Box<[Arc<str>]>,
+        claim: Option<Claim>,
+        admitted: Condition,
+    },
+    /// The contents of something that we keep in our own namespace.
+    State(BTreeMap<String, String>),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(default)]
+pub struct QuotaUse {
+    pub hard: BTreeMap<String, String>,
+    pub used: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Build {
+    /// Fission has not looked at it yet, or is building it.
+    Pending,
+    Ready,
+    Failed {
+        log: Arc<str>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Condition {
+    Unknown,
+    True,
+    False { reason: Box<str>, message: Box<str> },
+}
+
+/// The requests that an HTTPTrigger asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    /// Of the host and the shape of the path.
+    pub place: Digest,
+    pub methods: Box<[Box<str>]>,
+}
+
+impl Claim {
+    pub fn of(spec: &Value) -> Self {
+        let shape = |path: &str| {
+            path.split('/').map(|it| if it.starts_with('{') { "{}" } else { it }).collect::<Vec<_>>().join("/")
+        };
+        let (prefix, exact) = (string(&spec["prefix"]), string(&spec["relativeurl"]));
+        let path = if prefix.is_empty() { shape(exact) } else { prefix.trim_end_matches('/').to_owned() };
+        let methods = items(&spec["methods"]).chain([&spec["method"]]).map(string).filter(|method| !method.is_empty());
+        Self {
+            place: Digest::of(&(string(&spec["host"]), path, prefix.is_empty())),
+            methods: methods.map(Into::into).collect(),
+        }
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.place == other.place && self.methods.iter().any(|method| other.methods.contains(method))
+    }
+}
+
+/// The functions that a trigger's spec points at.
+pub fn pointed_at(spec: &Value) -> impl Iterator<Item = &str> {
+    let reference = &spec["functionref"];
+    let weighted = reference["functionweights"].as_object().into_iter().flat_map(|weights| weights.keys());
+    reference["name"].as_str().into_iter().chain(weighted.map(String::as_str))
+}
+
+impl Live {
+    /// Takes any JSON: one odd object must not stop the watch that carries all the others.
+    pub fn parse(kind: Kind, installation: &Namespace, object: Value) -> Self {
+        let metadata = &object["metadata"];
+        let namespace = string(&metadata["namespace"]).parse().ok();
+        let key = Key { kind, namespace, name: string(&metadata["name"]).into() };
+        let owner = Owner::from_labels(&metadata["labels"], installation);
+        let annotation = |name: &str| string(&metadata["annotations"][name]).parse().ok();
+        let is_other = |entry: &&Value| entry["manager"] != marks::MANAGER && entry["subresource"].is_null();
+        let last_other = items(&metadata["managedFields"]).filter(is_other).max_by_key(|entry| string(&entry["time"]));
+        let is_state = owner.as_ref().is_some_and(|owner| owner.part == Part::State);
+        let mut live = Self {
+            uid: string(&metadata["uid"]).into(),
+            revision: string(&metadata["resourceVersion"]).parse().unwrap_or(0),
+            created: string(&metadata["creationTimestamp"]).parse().unwrap_or_default(),
+            terminating: !metadata["deletionTimestamp"].is_null(),
+            function: string(&metadata["labels"][marks::FUNCTION]).parse().ok(),
+            is_ours: owner
+                .as_ref()
+                .is_some_and(|owner| annotation(marks::MARK) == Some(owner.mark(installation, &key))),
+            fingerprint: Digest::of_bytes(&[]),
+            applied: annotation(marks::APPLIED),
+            is_as_accepted: false,
+            manager: last_other.map(|entry| text::one_line(string(&entry["manager"]), 80).into()),
+            detail: if is_state { Detail::State(from(&object["data"])) } else { detail(kind, &object) },
+            essence: Box::default(),
+            owner,
+            key,
+        };
+        if !is_state {
+            live.essence = essence::of(kind, object).to_string().into();
+            live.fingerprint = Digest::of_bytes(live.essence.as_bytes());
+        }
+        live
+    }
+
+    pub fn essence(&self) -> Value {
+        serde_json::from_str(&self.essence).unwrap_or_default()
+    }
+
+    pub fn matches(&self, wanted: Digest) -> bool {
+        self.is_ours && (self.fingerprint == wanted || (self.is_as_accepted && self.applied == Some(wanted)))
+    }
+
+    /// Whether a planner would see no difference.
+    pub fn plans_like(&self, other: &Self) -> bool {
+        let is_same_detail = self.detail == other.detail || matches!(self.detail, Detail::Quota(_));
+        is_same_detail
+            && (&self.uid, self.fingerprint, self.is_ours, self.terminating)
+                == (&other.uid, other.fingerprint, other.is_ours, other.terminating)
+    }
+}
+
+fn from<T: serde::de::DeserializeOwned + Default>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
+fn detail(kind: Kind, object: &Value) -> Detail {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    match kind {
+        Kind::Namespace => {
+            Detail::Namespace { created_by_us: object["metadata"]["annotations"][marks::CREATED] == "true" }
+        }
+        Kind::ResourceQuota => Detail::Quota(from(status)),
+        Kind::FissionTenant => Detail::FissionTenant { ready: condition(object, "Ready") },
+        Kind::Package => Detail::Package {
+            build: match string(&status["buildstatus"]) {
+                "none" | "succeeded" => Build::Ready,
+                "failed" => Build::Failed { log: text::tail(string(&status["buildlog"]), limits::LOG_BYTES).into() },
+                _ => Build::Pending,
+            },
+            urls: ["deployment", "source"]
+                .map(|it| string(&spec[it]["url"]).to_owned())
+                .into_iter()
+                .filter(|url| !url.is_empty())
+                .collect(),
+        },
+        Kind::Function => Detail::Function {
+            package: string(&spec["package"]["packageref"]["name"]).into(),
+            environment: string(&spec["environment"]["name"]).into(),
+        },
+        _ if kind.is_trigger() => Detail::Trigger {
+            functions: pointed_at(spec).map(Into::into).collect(),
+            claim: (kind == Kind::HTTPTrigger).then(|| Claim::of(spec)),
+            admitted: condition(object, "RouteAdmitted"),
+        },
+        _ => Detail::None,
+    }
+}
+
+/// A condition that was written for an earlier spec says nothing about this one.
+fn condition(object: &Value, name: &str) -> Condition {
+    let is_current = |it: &&Value| {
+        it["observedGeneration"].is_null() || it["observedGeneration"] == object["metadata"]["generation"]
+    };
+    match items(&object["status"]["conditions"]).filter(is_current).find(|it| it["type"] == name) {
+        Some(found) if found["status"] == "True" => Condition::True,
+        Some(found) if found["status"] == "False" => {
+            Condition::False { reason: string(&found["reason"]).into(), message: string(&found["message"]).into() }
+        }
+        _ => Condition::Unknown,
+    }
+}
+
+/// Leaves out the contents, which may be a key.
+impl std::fmt::Debug for Live {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.key)
+    }
+}

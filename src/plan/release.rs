@@ -1,0 +1,255 @@
+//! Bringing a release up beside the one that serves, and keeping it up.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    Action, Build, Cause, CauseKind, Detail, Job, JobKey, Live, Planner, Purpose, Resolved, Served, State, Stop, Wait,
+    diagnose,
+    ensure::{Behalf, worst},
+};
+use crate::{
+    names::FunctionName,
+    release::{Package, Version},
+    render::{Key, Kind, Object, Rendered, archive::LITERAL_BYTES},
+    source::{Data, DataKind},
+    values::Span,
+};
+
+/// Fission has five build workers and ten that start functions, for all tenants together.
+const BUILDS: usize = 2;
+const STARTS: usize = 4;
+const BUILD_DEADLINE: Span = Span::seconds(900);
+/// Pushes come in runs, so a builder stays this long after a build has begun.
+const BUILDER_LINGERS: Span = Span::seconds(600);
+
+/// How many more builds and starts this target may begin.
+#[derive(Default)]
+pub(super) struct Room {
+    builds: usize,
+    starts: usize,
+}
+
+fn build_of(live: &Live) -> (&Build, &[String]) {
+    match &live.detail {
+        Detail::Package { build, urls } => (build, urls),
+        _ => (&Build::Pending, &[]),
+    }
+}
+
+fn take(room: &mut usize) -> Result<(), Stop> {
+    *room = room.checked_sub(1).ok_or(Stop::Wait(Wait::Turn))?;
+    Ok(())
+}
+
+impl<'a> Planner<'a> {
+    /// Work that has begun keeps its place, whatever else arrives.
+    pub(super) fn measure_room(&mut self, functions: &BTreeMap<FunctionName, Resolved>) {
+        if !self.is_running() {
+            self.room = Room { builds: usize::MAX, starts: usize::MAX };
+            return;
+        }
+        let candidates: Vec<_> = functions.values().filter_map(Resolved::candidate).collect();
+        let slow =
+            candidates.iter().filter_map(|version| version.package()).filter(|package| self.is_being_made(package));
+        let building: std::collections::HashSet<_> = slow.map(|package| &package.name).collect();
+        let starting = candidates.iter().filter(|version| self.live_function(version).is_some()).count();
+        self.room = Room { builds: BUILDS.saturating_sub(building.len()), starts: STARTS.saturating_sub(starting) };
+    }
+
+    fn live_function(&self, version: &Version) -> Option<&'a Arc<Live>> {
+        self.observed.inventory.get(&self.observed.renderer.key(Kind::Function, &version.release.name))
+    }
+
+    fn is_being_made(&self, package: &Package) -> bool {
+        let key = self.observed.renderer.key(Kind::Package, &package.name);
+        match self.observed.inventory.get(&key) {
+            Some(live) => package.build.is_some() && *build_of(live).0 == Build::Pending,
+            None => self.observed.jobs.contains_key(&JobKey::Upload(key)),
+        }
+    }
+
+    pub(super) fn has_begun(&self, version: &Version) -> bool {
+        self.live_function(version).is_some() || version.package().is_some_and(|package| self.is_being_made(package))
+    }
+
+    /// Keeps whatever there is of a version from being pruned.
+    pub(super) fn want_version(&mut self, version: &Version) {
+        let renderer = self.observed.renderer;
+        let rendered = renderer.version(version);
+        for object in rendered.environment.iter().chain([&rendered.function]).chain(&rendered.triggers) {
+            self.want(&object.key);
+        }
+        let package = rendered.package.as_ref().and_then(|package| self.want_package(&package.key));
+        if let Some(builder) = rendered.builder.as_ref().filter(|_| package.is_none_or(|live| self.needs_builder(live)))
+        {
+            self.want(&builder.key);
+        }
+        self.want_data(version);
+    }
+
+    fn want_data(&mut self, version: &Version) {
+        let secrets = version.secrets().map(|name| (DataKind::Secret, name));
+        for (kind, name) in secrets.chain(version.configs().map(|name| (DataKind::Config, name))) {
+            self.want(&self.observed.renderer.data_key(kind, name));
+        }
+    }
+
+    pub(super) fn want_package(&mut self, key: &Key) -> Option<&'a Arc<Live>> {
+        let live = self.want(key)?;
+        drop(self.pin_archives(live));
+        Some(live)
+    }
+
+    fn needs_builder(&mut self, package: &Live) -> bool {
+        *build_of(package).0 == Build::Pending || self.is_before(BUILDER_LINGERS.after(package.created))
+    }
+
+    /// Gets a candidate as far as running, with no trigger pointing at it.
+    pub(super) fn start(
+        &mut self,
+        name: &FunctionName,
+        version: &Arc<Version>,
+        data: &[Arc<Data>],
+        is_checked: bool,
+        serving: Option<&Served>,
+    ) -> Result<(), Stop> {
+        let behalf = Behalf { purpose: Purpose::Deploy, function: Some(name) };
+        let rendered = self.observed.renderer.version(version);
+        self.clear_routes(&rendered)?;
+        self.provide_data(data, behalf)?;
+        let function = self.provide(version, &rendered, behalf)?;
+        // Only a release that has started gets triggers, so one of them is as good as a record.
+        let inventory = self.observed.inventory;
+        let has_trigger = |it: &Object| inventory.get(&it.key).is_some_and(|live| live.matches(it.fingerprint));
+        let was_started = serving.is_none_or(|served| served.checked) && rendered.triggers.iter().any(has_trigger);
+        if is_checked || was_started || !self.is_running() {
+            return Ok(());
+        }
+        self.job(Job::Start(function.clone(), version.clone()), Wait::Start)
+    }
+
+    /// Puts back whatever has drifted from the version that serves.
+    pub(super) fn maintain(&mut self, name: &FunctionName, served: &Served) -> Result<State, Stop> {
+        let version = &served.version;
+        let behalf = Behalf { purpose: Purpose::Repair, function: Some(name) };
+        let rendered = self.observed.renderer.version(version);
+        self.want_data(version);
+        // Nothing is recreated outside its guardrails, but a wait for Fission need not hold up a repair.
+        let is_guarded = self.has_namespace() && matches!(self.gate, Ok(()) | Err(Stop::Wait(Wait::Onboarding)));
+        let is_there = |object: &Object| self.observed.inventory.get(&object.key).is_some();
+        let outcome = match &self.gate {
+            Err(stop) if !is_guarded && (!self.has_namespace() || !is_there(&rendered.function)) => Err(stop.clone()),
+            _ => self.provide(version, &rendered, behalf).and_then(|_| self.point(&rendered, &served.commit, behalf)),
+        };
+        if outcome.is_err() {
+            self.want_version(version);
+        }
+        outcome.map(|()| if served.checked && self.is_running() { State::Live } else { State::Applied })
+    }
+
+    pub(super) fn provide_data(&mut self, data: &[Arc<Data>], behalf: Behalf<'_>) -> Result<(), Stop> {
+        if !self.has_namespace() {
+            return Ok(());
+        }
+        worst(data.iter().map(|data| self.ensure(&self.observed.renderer.data(data), behalf).map(drop)))
+    }
+
+    /// The Package, Environment and Function.
+    fn provide(&mut self, version: &Version, rendered: &Rendered, behalf: Behalf<'_>) -> Result<&'a Arc<Live>, Stop> {
+        let environment = rendered.environment.iter().try_for_each(|object| self.ensure(object, behalf).map(drop));
+        let package = match version.package().zip(rendered.package.as_ref()) {
+            Some((package, object)) => self.package(package, object, rendered.builder.as_ref(), behalf),
+            None => Ok(()),
+        };
+        let parts = worst([environment, package]);
+        // Fission acts on a Function at once, and fails it if its parts are not ready.
+        if self.is_running() || matches!(parts, Err(Stop::Fail(_))) {
+            parts.clone()?;
+        }
+        if behalf.purpose == Purpose::Deploy && self.live_function(version).is_none() {
+            take(&mut self.room.starts)?;
+        }
+        let function = self.ensure(&rendered.function, behalf)?;
+        parts.map(|()| function)
+    }
+
+    fn package(
+        &mut self,
+        package: &Arc<Package>,
+        object: &Object,
+        builder: Option<&Object>,
+        behalf: Behalf<'_>,
+    ) -> Result<(), Stop> {
+        if self.observed.inventory.get(&object.key).is_none() {
+            return Err(self.make_package(package, object, builder, behalf));
+        }
+        let live = self.ensure(object, behalf)?;
+        let pinned = self.pin_archives(live);
+        if let Some(builder) = builder.filter(|_| self.needs_builder(live)) {
+            match build_of(live).0 {
+                Build::Pending => drop(self.ensure(builder, behalf)?),
+                _ => drop(self.want(&builder.key)),
+            }
+        }
+        match build_of(live).0 {
+            _ if !self.is_running() => Ok(()),
+            Build::Ready => pinned,
+            Build::Failed { log } => Err(Stop::Fail(diagnose::build(log, &package.recipe))),
+            Build::Pending if builder.is_none() => Err(Stop::Wait(Wait::Onboarding)),
+            Build::Pending if self.is_before(self.build_deadline(live)) => Err(Stop::Wait(Wait::Build)),
+            Build::Pending => {
+                let message = format!("the build did not finish in {BUILD_DEADLINE}");
+                Err(Stop::fail(Cause::new(CauseKind::Deadline, message, "make the build quicker, or `retry` it")))
+            }
+        }
+    }
+
+    /// A Package may have waited for Fission to be installed, which does not count.
+    fn build_deadline(&self, package: &Live) -> jiff::Timestamp {
+        BUILD_DEADLINE.after(package.created.max(self.observed.unsettled_since.unwrap_or(self.now)))
+    }
+
+    fn make_package(
+        &mut self,
+        package: &Arc<Package>,
+        object: &Object,
+        builder: Option<&Object>,
+        behalf: Behalf<'_>,
+    ) -> Stop {
+        let is_large = package.max_bytes > LITERAL_BYTES;
+        if let Some(builder) = builder {
+            // Fission fails a Package for good if it comes before its builder.
+            let ready = self.ensure(builder, Behalf { purpose: Purpose::Deploy, ..behalf }).and_then(|live| match self
+                .is_running()
+            {
+                true => self.job(Job::AwaitBuilder(live.clone()), Wait::Builder),
+                false => Ok(()),
+            });
+            if let Err(stop) = ready {
+                return stop;
+            }
+        }
+        let is_admitted = self.is_being_made(package) || self.planned.contains(&object.key);
+        if let Err(stop) =
+            if (builder.is_some() || is_large) && !is_admitted { take(&mut self.room.builds) } else { Ok(()) }
+        {
+            return stop;
+        }
+        if is_large {
+            self.planned.insert(object.key.clone());
+            let uploaded = self.job(Job::Upload(object.clone(), package.clone()), Wait::Upload);
+            return uploaded.err().unwrap_or(Stop::Wait(Wait::Upload));
+        }
+        self.step(Action::Pack(object.clone(), package.clone()), behalf, self.is_missed(&object.key, behalf))
+    }
+
+    /// Outside static mode, Fission's pruner deletes archives unless a Package in its default namespace names them.
+    fn pin_archives(&mut self, package: &Live) -> Result<(), Stop> {
+        let urls = build_of(package).1;
+        let Some(namespace) = self.observed.capabilities.pin_namespace().filter(|_| !urls.is_empty()) else {
+            return Ok(());
+        };
+        let pin = self.observed.renderer.archive_pin(namespace, &package.key, urls);
+        self.ensure(&pin, Behalf { purpose: Purpose::Deploy, function: None }).map(drop)
+    }
+}

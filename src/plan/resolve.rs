@@ -1,0 +1,229 @@
+//! Decides what each function should be doing. This alone knows of pins, tombstones, holds and the plan's limits.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, CauseKind, Observed, Record, State, Suspension, admission};
+use crate::{
+    digest::Digest,
+    names::{CommitId, FunctionName, RepoPath},
+    release::Version,
+    source::{Declared, Source},
+    text::count,
+    yaml::Diagnostic,
+};
+
+/// Removing more than this many functions, when they are also over half, needs a second word.
+const FREE_DELETIONS: usize = 5;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Commit {
+    pub id: CommitId,
+    /// The first line of its message.
+    pub summary: String,
+    /// As the commit claims it, which proves nothing.
+    pub author: String,
+    /// It has the trailer `Confirm-Delete: yes`.
+    pub confirms_deletion: bool,
+}
+
+/// One commit, read in full.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub commit: Commit,
+    pub source: Source,
+}
+
+/// What is known of a target's source.
+#[derive(Debug, Clone, Copy)]
+pub enum Wanted<'a> {
+    Current(&'a Snapshot),
+    /// The last read failed. An earlier one may still be deployed, but nothing is deleted.
+    Unknown(Option<&'a Snapshot>),
+    /// A preview that has ended.
+    Nothing,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn snapshot(self) -> Option<&'a Snapshot> {
+        match self {
+            Self::Current(snapshot) => Some(snapshot),
+            Self::Unknown(last) => last,
+            Self::Nothing => None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Intents {
+    pub functions: BTreeMap<FunctionName, Resolved>,
+    pub may_prune: bool,
+    /// The approvals that something still depends on.
+    pub approvals: BTreeSet<Digest>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Resolved {
+    pub intent: Intent,
+    pub declared: Option<Arc<Declared>>,
+    pub record: Option<Arc<Record>>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Intent {
+    Run { version: Arc<Version>, commit: CommitId, pinned: bool },
+    Keep(Keep),
+    Absent(Absent),
+}
+
+/// Why what serves goes on serving.
+#[derive(Debug, Clone)]
+pub enum Keep {
+    /// Git cannot be read, or it has a file that may declare this function.
+    Unknown,
+    /// It was removed, and the function that takes over its route is not up yet.
+    HandingOver,
+    Blocked(State, Box<Cause>, Option<Digest>),
+    /// Not even drift is repaired.
+    Suspended(Box<Suspension>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Absent {
+    Removed,
+    Expired,
+}
+
+impl Intent {
+    pub(super) fn invalid(cause: Cause) -> Self {
+        Self::Keep(Keep::Blocked(State::Invalid, Box::new(cause), None))
+    }
+}
+
+pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> Intents {
+    let records = observed.records;
+    let snapshot = wanted.snapshot();
+    let empty = Source::default();
+    let source = snapshot.map_or(&empty, |snapshot| &snapshot.source);
+    let is_current = !matches!(wanted, Wanted::Unknown(_));
+    let is_whole = is_current && source.unreadable.is_empty();
+    let suspension = |it: &Option<Suspension>| it.clone().filter(|it| it.holds_at(now)).map(Box::new);
+    let all_suspended = suspension(&records.head.suspension);
+
+    let decide = |declared: Option<&Arc<Declared>>, record: Option<&Arc<Record>>| {
+        let definition = declared.and_then(|declared| declared.definition.as_ref());
+        let is_gone = declared.is_none() && is_whole;
+        let last_change = record.and_then(|record| record.change).map(|change| change.authored);
+        let is_changed = is_gone || definition.is_some_and(|it| Some(it.version.authored) != last_change);
+        let suspended = record.and_then(|record| suspension(&record.suspension)).or_else(|| all_suspended.clone());
+        // While suspended, commits have no effect at all, not even that of ending a rollback.
+        let unchanged = record.filter(|_| !is_changed || suspended.is_some());
+        let pinned = unchanged.and_then(|record| {
+            let pin = record.pin.as_ref()?;
+            record.history().find(|served| served.version.id == pin.version)
+        });
+        let unreadable = || record?.serving.as_ref().and_then(|served| source.unreadable.get(&served.version.file));
+        let problems = declared.map(|declared| &declared.problems).or_else(unreadable);
+        let intent = match (pinned, suspended, definition.zip(snapshot)) {
+            (Some(pinned), ..) => {
+                Intent::Run { version: pinned.version.clone(), commit: pinned.commit.clone(), pinned: true }
+            }
+            (_, Some(suspension), _) => Intent::Keep(Keep::Suspended(suspension)),
+            _ if unchanged.is_some_and(|record| record.tombstone.is_some()) => Intent::Absent(Absent::Expired),
+            (_, _, Some((definition, snapshot))) => {
+                Intent::Run { version: definition.version.clone(), commit: snapshot.commit.id.clone(), pinned: false }
+            }
+            _ if is_gone => Intent::Absent(Absent::Removed),
+            _ => {
+                problems.and_then(|problems| first_error(problems)).map_or(Intent::Keep(Keep::Unknown), Intent::invalid)
+            }
+        };
+        Resolved { intent, declared: declared.cloned(), record: record.cloned() }
+    };
+
+    let declared =
+        source.functions.iter().map(|(name, it)| (name.clone(), decide(Some(it), records.functions.get(name))));
+    let mut functions: BTreeMap<_, _> = declared.collect();
+    for (name, record) in &records.functions {
+        if !source.functions.contains_key(name) {
+            functions.insert(name.clone(), decide(None, Some(record)));
+        }
+    }
+    // Records can be lost, and then the objects are all that tells of a function.
+    for live in observed.inventory.owned_by(&observed.renderer.owner()).filter(|live| super::is_deployed(live)) {
+        if let Some(name) = live.function.as_ref().filter(|name| !functions.contains_key(name)) {
+            functions.insert(name.clone(), decide(None, None));
+        }
+    }
+    name_unreadable_files(&mut functions, &source.unreadable);
+
+    let mut intents = Intents { functions, may_prune: is_current, approvals: BTreeSet::new() };
+    admission::admit(&mut intents.functions, observed);
+    if let Wanted::Current(snapshot) = wanted {
+        hold_mass_deletion(&mut intents, snapshot, observed);
+    }
+    admission::share_routes(&mut intents.functions);
+    intents
+}
+
+fn first_error(problems: &[Diagnostic]) -> Option<Cause> {
+    problems.iter().find(|problem| problem.is_error()).map(Cause::from)
+}
+
+/// A broken file that has never been deployed is shown under its folder's name.
+fn name_unreadable_files(
+    functions: &mut BTreeMap<FunctionName, Resolved>,
+    unreadable: &BTreeMap<RepoPath, Vec<Diagnostic>>,
+) {
+    if unreadable.is_empty() {
+        return;
+    }
+    let served =
+        functions.values().filter(|it| it.declared.is_none()).filter_map(|it| it.record.as_ref()?.serving.as_ref());
+    let known: BTreeSet<_> = served.map(|served| served.version.file.clone()).collect();
+    for (file, problems) in unreadable.iter().filter(|(file, _)| !known.contains(file)) {
+        let name = file.parent().name().and_then(|folder| FunctionName::from_folder(folder).ok());
+        if let Some((name, cause)) = name.zip(first_error(problems)) {
+            functions.entry(name).or_insert(Resolved { intent: Intent::invalid(cause), declared: None, record: None });
+        }
+    }
+}
+
+fn hold_mass_deletion(intents: &mut Intents, snapshot: &Snapshot, observed: &Observed<'_>) {
+    let is_removed = |function: &Resolved| matches!(function.intent, Intent::Absent(Absent::Removed));
+    let is_deployed = |function: &Resolved| match &function.record {
+        Some(record) => record.serving.is_some(),
+        None => function.declared.is_none(),
+    };
+    let deployed = || intents.functions.iter().filter(|(_, function)| is_deployed(function));
+    let doomed: Vec<_> =
+        deployed().filter(|(_, function)| is_removed(function)).map(|(name, _)| name.clone()).collect();
+    let (removed, total) = (doomed.len(), deployed().count());
+    // Replacing an only function with another is a rename.
+    let is_everything = removed == total && (removed > 1 || snapshot.source.functions.is_empty());
+    let is_most = removed > FREE_DELETIONS && 2 * removed > total;
+    let is_preview = observed.renderer.target.slot != crate::names::Slot::Main;
+    if removed == 0 || !(is_everything || is_most) || snapshot.commit.confirms_deletion || is_preview {
+        return;
+    }
+    let subject = Digest::of(&("delete", &doomed));
+    intents.approvals.insert(subject);
+    if observed.records.head.approvals.contains(&subject) {
+        return;
+    }
+    let cause = Cause::new(
+        CauseKind::Deletion,
+        format!("this would remove {removed} of {}", count(total, "function")),
+        "to go ahead, push a commit with the trailer `Confirm-Delete: yes`, or run `fission-gitops approve`",
+    );
+    for name in doomed {
+        let held = Intent::Keep(Keep::Blocked(State::Held, Box::new(cause.clone()), Some(subject)));
+        intents.functions.entry(name).and_modify(|function| function.intent = held);
+    }
+}
