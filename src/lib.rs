@@ -1,7 +1,10 @@
 //! A GitOps reconciler for Fission. `docs/architecture.md` says how the modules fit together.
 
 pub mod capabilities;
+pub mod cluster;
 pub mod digest;
+pub mod fission;
+pub mod git;
 pub mod json;
 pub mod limits;
 pub mod manifest;
@@ -12,6 +15,7 @@ pub mod read;
 pub mod release;
 pub mod render;
 pub mod source;
+pub mod store;
 #[cfg(test)]
 mod testing;
 pub mod text;

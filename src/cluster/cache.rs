@@ -1,0 +1,108 @@
+//! One inventory for all tenants, fed by watches and by the answers to our own writes.
+
+use std::{collections::HashSet, sync::Arc};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::mpsc;
+
+use crate::{
+    names::{Namespace, TenantName},
+    plan::{Inventory, Live},
+    render::Key,
+};
+
+/// Whom a change concerns.
+#[derive(Debug)]
+pub enum Touched {
+    Tenant(TenantName),
+    /// A namespace or its FissionTenant, which may not be ours yet.
+    Namespace(Namespace),
+}
+
+#[derive(Default)]
+pub struct Contents {
+    pub inventory: Inventory,
+    /// Guardrails and the like that someone else deleted, until they are back.
+    pub vanished: HashSet<Key>,
+}
+
+pub struct Cache {
+    pub installation: Namespace,
+    contents: RwLock<Contents>,
+    touched: mpsc::UnboundedSender<Touched>,
+}
+
+/// Where news of an object came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Via {
+    /// The truth, even if the API server has gone back in time.
+    List,
+    Watch,
+    /// The writer plans again by itself, so no one is woken.
+    Write,
+}
+
+impl Cache {
+    pub fn new(installation: Namespace) -> (Arc<Self>, mpsc::UnboundedReceiver<Touched>) {
+        let (touched, receiver) = mpsc::unbounded_channel();
+        (Arc::new(Self { installation, contents: RwLock::default(), touched }), receiver)
+    }
+
+    /// Never to be held across an await.
+    pub fn read(&self) -> RwLockReadGuard<'_, Contents> {
+        self.contents.read()
+    }
+
+    pub(super) fn observe(&self, mut live: Live, via: Via) {
+        let mut contents = self.contents.write();
+        let known = contents.inventory.get(&live.key).cloned();
+        if let Some(known) = &known {
+            let is_same = (&known.uid, known.fingerprint, known.applied) == (&live.uid, live.fingerprint, live.applied);
+            let is_as_accepted = is_same && (known.is_as_accepted || live.is_as_accepted);
+            if via != Via::List && known.revision >= live.revision {
+                if is_as_accepted && !known.is_as_accepted {
+                    contents.inventory.insert(Arc::new(Live { is_as_accepted, ..Live::clone(known) }));
+                }
+                return;
+            }
+            live.is_as_accepted |= is_as_accepted;
+            live.terminating |= via != Via::List && known.terminating && known.uid == live.uid;
+        }
+        if via != Via::Write && known.as_ref().is_none_or(|known| !known.plans_like(&live)) {
+            known.iter().map(|known| &**known).chain([&live]).for_each(|live| self.touch(live));
+        }
+        contents.vanished.remove(&live.key);
+        contents.inventory.insert(Arc::new(live));
+    }
+
+    /// The object was gone at `revision`.
+    pub(super) fn forget(&self, key: &Key, revision: u64) {
+        let mut contents = self.contents.write();
+        let is_older = contents.inventory.get(key).is_some_and(|known| known.revision <= revision);
+        if let Some(gone) = is_older.then(|| contents.inventory.remove(key)).flatten() {
+            if gone.is_ours && !gone.terminating && gone.function.is_none() {
+                contents.vanished.insert(key.clone());
+            }
+            self.touch(&gone);
+        }
+    }
+
+    /// Our deletion was accepted. The watch says when the object is really gone.
+    pub(super) fn mark_terminating(&self, deleted: &Live) {
+        let mut contents = self.contents.write();
+        contents.vanished.remove(&deleted.key);
+        if let Some(known) = contents.inventory.get(&deleted.key).filter(|known| known.uid == deleted.uid).cloned() {
+            contents.inventory.insert(Arc::new(Live { terminating: true, ..Live::clone(&known) }));
+        }
+    }
+
+    fn touch(&self, live: &Live) {
+        let touched = match &live.owner {
+            Some(owner) => Some(Touched::Tenant(owner.tenant.clone())),
+            None if live.key.kind.is_cluster_wide() => live.key.name.parse().ok().map(Touched::Namespace),
+            None => live.key.namespace.clone().map(Touched::Namespace),
+        };
+        // No one listens while the program is stopping.
+        drop(touched.map(|touched| self.touched.send(touched)));
+    }
+}

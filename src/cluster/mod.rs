@@ -1,0 +1,15 @@
+//! Kubernetes: requests with deadlines, the watch cache, the Lease, and the records.
+
+mod api;
+mod cache;
+mod lease;
+mod shelf;
+mod watch;
+mod write;
+
+pub use api::{Api, Error, collection_path, object_path};
+pub use cache::{Cache, Touched};
+pub use lease::{Lease, LeaseError};
+pub use shelf::{Shelf, ShelfError};
+pub use watch::{RawObject, changes};
+pub use write::{WriteError, Writer};

@@ -1,0 +1,217 @@
+//! What is wrong with this cluster or its Fission, and the fix.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::discover;
+use crate::{
+    capabilities::{Capabilities, Installation, Tenancy},
+    cluster::{Api, Error, collection_path},
+    names::Namespace,
+    platform::Platform,
+    render::Kind,
+};
+
+const SUPPORTED_MINORS: std::ops::RangeInclusive<u32> = 22..=27;
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub fix: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Problem,
+}
+
+impl Finding {
+    pub fn ok(check: &'static str, detail: impl Into<String>) -> Self {
+        Self { check, verdict: Verdict::Ok, detail: detail.into(), fix: None }
+    }
+
+    pub fn warning(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { check, verdict: Verdict::Warning, detail: detail.into(), fix: Some(fix.into()) }
+    }
+
+    pub fn problem(check: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { verdict: Verdict::Problem, ..Self::warning(check, detail, fix) }
+    }
+}
+
+/// Fails only if Kubernetes cannot be reached at all.
+pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result<Vec<Finding>, Error> {
+    let mut findings = vec![crds(api).await?];
+    match discover(api, platform.fission.namespace.as_ref()).await {
+        Ok(Capabilities { running: Some(fission), namespace, .. }) => {
+            findings.extend([
+                version(&fission, &namespace),
+                tenancy(api, &fission, &namespace, platform).await?,
+                pruner(&fission),
+            ]);
+        }
+        Ok(_) => {
+            let detail = "no executor was found, so functions will be `applied` but will not answer";
+            findings.push(Finding::warning("fission", detail, "install Fission's `fission-all` chart"));
+        }
+        Err(error @ Error::Unreachable(_)) => return Err(error),
+        Err(error) => {
+            findings.push(Finding::problem("fission", error.to_string(), "mend that, and run `doctor` again"))
+        }
+    }
+    findings.push(permissions(api, home).await?);
+    findings.extend(runtime_classes(api, platform).await?);
+    Ok(findings)
+}
+
+async fn crds(api: &Api) -> Result<Finding, Error> {
+    let served = api.find("/apis/fission.io/v1").await?.unwrap_or_default();
+    let is_served =
+        |kind: Kind| crate::json::items(&served["resources"]).any(|resource| resource["name"] == kind.plural());
+    let needed = Kind::ALL.iter().filter(|kind| kind.is_fission() && **kind != Kind::FissionTenant);
+    let missing: Vec<_> = needed.filter(|kind| !is_served(**kind)).map(|kind| kind.name()).collect();
+    Ok(match &missing[..] {
+        [] => Finding::ok("crds", "Fission's CRDs are installed"),
+        _ => {
+            let fix = "kubectl create -k 'github.com/fission/fission/crds/v1?ref=v1.27.0'";
+            Finding::problem("crds", format!("missing: {}", missing.join(", ")), fix)
+        }
+    })
+}
+
+fn version(fission: &Installation, namespace: &Namespace) -> Finding {
+    let version = fission.version.as_deref().unwrap_or("of an unknown version");
+    let minor = version.strip_prefix("1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+    let (found, (oldest, newest)) = (format!("Fission {version} in `{namespace}`"), SUPPORTED_MINORS.into_inner());
+    match minor {
+        _ if !fission.rolled_out => Finding::problem(
+            "version",
+            format!("{found} has a component that is not ready"),
+            format!("kubectl -n {namespace} get pods"),
+        ),
+        Some(minor) if minor < oldest => {
+            Finding::problem("version", format!("{found} is too old"), format!("upgrade to 1.{newest}"))
+        }
+        Some(minor) if minor == oldest => {
+            let detail = format!(
+                "{found} lets a function read every Secret in its namespace, and call other tenants' functions"
+            );
+            Finding::warning("version", detail, format!("upgrade to 1.{newest}"))
+        }
+        Some(minor) if minor <= newest => Finding::ok("version", found),
+        _ => {
+            Finding::warning("version", format!("{found} has not been tested"), format!("use 1.{oldest} to 1.{newest}"))
+        }
+    }
+}
+
+async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: &Platform) -> Result<Finding, Error> {
+    let mode = crate::text::json(&fission.tenancy).replace('"', "");
+    let mut served = fission.listed.clone();
+    if fission.tenancy != Tenancy::Static {
+        let tenants = api.list(&collection_path(Kind::FissionTenant, None), "").await?;
+        served.extend(tenants.iter().filter_map(|tenant| tenant["spec"]["namespace"].as_str()?.parse().ok()));
+    }
+    let needed = platform.tenants.values().flat_map(|tenant| {
+        [tenant.namespace.clone()].into_iter().chain(
+            platform
+                .forge_of(&tenant.repo)
+                .filter(|_| tenant.plan.previews.max > 0)
+                .map(|_| tenant.name.preview_namespace()),
+        )
+    });
+    let missing: BTreeSet<_> = needed.filter(|name| !served.contains(name)).collect();
+    let is_ours_to_add = platform.fission.manage_namespaces || fission.tenancy == Tenancy::Cluster;
+    if missing.is_empty() || is_ours_to_add {
+        return Ok(Finding::ok(
+            "tenancy",
+            format!("{mode} mode, with {} still to add", crate::text::count(missing.len(), "namespace")),
+        ));
+    }
+    let names = |names: &BTreeSet<Namespace>, separator| {
+        names.iter().map(Namespace::as_str).collect::<Vec<_>>().join(separator)
+    };
+    let fix = if fission.tenancy == Tenancy::Static {
+        let mut all = &served | &missing;
+        all.remove(&fission.default_namespace);
+        let values =
+            format!("executor:\n  adoptExistingResources: true\nadditionalFissionNamespaces: [{}]", names(&all, ", "));
+        format!("upgrade the Helm release in `{home}` with these values:\n{values}")
+    } else {
+        format!("kubectl label namespace {} fission.io/enabled=true", names(&missing, " "))
+    };
+    Ok(Finding::problem("tenancy", format!("{mode} mode, and Fission does not serve {}", names(&missing, ", ")), fix))
+}
+
+fn pruner(fission: &Installation) -> Finding {
+    match (fission.prunes_archives, fission.tenancy) {
+        (false, _) => Finding::ok("pruner", "off; archives are deleted with their Packages"),
+        (true, Tenancy::Static) => Finding::ok("pruner", "on, and it sees every tenant's Packages"),
+        (true, _) => Finding::warning(
+            "pruner",
+            format!(
+                "on, and blind to tenants in this mode; placeholder Packages in `{}` protect their archives",
+                fission.default_namespace
+            ),
+            "set the Helm value `storagesvc.archivePruner.enabled: false`",
+        ),
+    }
+}
+
+async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
+    let group = |kind: Kind| kind.api_version().rsplit_once('/').map_or("", |(group, _)| group);
+    let managed = Kind::ALL.iter().flat_map(|kind| {
+        ["list", "watch", "create", "patch", "delete"].map(|verb| (verb, group(*kind), kind.plural(), ""))
+    });
+    let others = [
+        ("list", "apps", "deployments", ""),
+        ("list", "apps", "replicasets", ""),
+        ("list", "", "pods", ""),
+        ("get", "", "pods/log", ""),
+        ("watch", "discovery.k8s.io", "endpointslices", ""),
+        ("update", "coordination.k8s.io", "leases", home.as_str()),
+    ];
+    let ask = async |(verb, group, resource, namespace): (&str, &str, &str, &str)| {
+        let (name, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({ "verb": verb, "group": group, "resource": name, "subresource": subresource, "namespace": namespace });
+        let review = json!({ "spec": { "resourceAttributes": attributes } }).to_string();
+        let answer = api.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review).await?;
+        Ok::<_, Error>((answer["status"]["allowed"] != true).then(|| format!("{verb} {resource}")))
+    };
+    let missing: Vec<_> =
+        futures::future::try_join_all(managed.chain(others).map(ask)).await?.into_iter().flatten().collect();
+    Ok(match &missing[..] {
+        [] => Finding::ok("permissions", "this account may do all that is needed"),
+        _ => Finding::problem(
+            "permissions",
+            format!("this account may not: {}", missing.join(", ")),
+            "bind it to the chart's ClusterRole",
+        ),
+    })
+}
+
+async fn runtime_classes(api: &Api, platform: &Platform) -> Result<Vec<Finding>, Error> {
+    let classes: BTreeSet<_> =
+        platform.tenants.values().filter_map(|tenant| tenant.plan.runtime_class.as_ref()).collect();
+    let mut findings = Vec::new();
+    for class in classes {
+        findings.push(match api.find(&format!("/apis/node.k8s.io/v1/runtimeclasses/{class}")).await {
+            Ok(Some(_)) => Finding::ok("runtime class", format!("`{class}` exists")),
+            Ok(None) => Finding::problem(
+                "runtime class",
+                format!("a plan names `{class}`, which does not exist"),
+                "create it, or remove the plan's `runtimeClass`",
+            ),
+            Err(error @ Error::Unreachable(_)) => return Err(error),
+            Err(error) => Finding::warning("runtime class", error.to_string(), "let this account get RuntimeClasses"),
+        });
+    }
+    Ok(findings)
+}

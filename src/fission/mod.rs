@@ -1,0 +1,16 @@
+//! A running Fission: finding it, adding namespaces to it, storing archives with it, and starting functions on it.
+
+mod discover;
+pub mod doctor;
+mod enroll;
+mod pods;
+mod service;
+mod start;
+mod storage;
+
+pub use discover::{changes, discover};
+pub use enroll::{Enroller, withdraw};
+pub use pods::Pods;
+pub use service::{Error, Services};
+pub use start::{await_builder, start};
+pub use storage::{delete_archive, upload_archive};

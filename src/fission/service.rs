@@ -1,0 +1,135 @@
+//! Signed HTTP calls to Fission's internal services, from inside the cluster or through the API server.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use hkdf::Hkdf;
+use hmac::{Hmac, KeyInit, Mac};
+use http::{Method, Request, StatusCode, header::HOST};
+use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod;
+use secrecy::ExposeSecret;
+use sha2::Sha256;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::pods::{Pods, is_ready, name};
+use crate::{
+    capabilities::{Capabilities, Tenancy},
+    cluster::Api,
+    digest::sha256_hex,
+    names::Namespace,
+    text::causes,
+};
+
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("Fission's {service} {what}")]
+pub struct Error {
+    pub(super) service: &'static str,
+    pub(super) what: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Service {
+    pub name: &'static str,
+    pub pod_port: u16,
+}
+
+pub(super) struct Call<'a> {
+    pub service: Service,
+    pub method: Method,
+    /// With its query.
+    pub path: &'a str,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: UnsyncBoxBody<Bytes, std::io::Error>,
+    pub body_sha256: String,
+    /// Outside static mode, archives belong to a namespace, and only its key can read them.
+    pub scope: Option<&'a Namespace>,
+    pub deadline: Duration,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(service: Service, method: Method, path: &'a str, body: String, deadline: Duration) -> Self {
+        let body_sha256 = sha256_hex(body.as_bytes());
+        let body = Full::from(body).map_err(|never| match never {}).boxed_unsync();
+        Self { service, method, path, headers: Vec::new(), body, body_sha256, scope: None, deadline }
+    }
+}
+
+#[derive(Clone)]
+pub struct Services {
+    pub api: Api,
+    pub capabilities: Arc<Capabilities>,
+}
+
+trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
+
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+impl Services {
+    pub(super) async fn call(&self, call: Call<'_>) -> Result<(StatusCode, String), Error> {
+        let (service, deadline) = (call.service.name, call.deadline);
+        match tokio::time::timeout(deadline, self.exchange(call)).await {
+            Ok(Ok((StatusCode::UNAUTHORIZED, _))) => Err(Error { service, what: "refused our signature".to_owned() }),
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(error)) => Err(Error { service, what: format!("cannot be reached: {}", causes(&*error)) }),
+            Err(_) => Err(Error { service, what: format!("did not answer in {deadline:?}") }),
+        }
+    }
+
+    async fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, String), Failure> {
+        let host = format!("{}.{}", call.service.name, self.capabilities.namespace);
+        let connection = self.connect(call.service, &host).await?;
+        let mut request = Request::builder().method(&call.method).uri(call.path).header(HOST, host);
+        for (name, value) in self.signature(&call)?.iter().chain(&call.headers) {
+            request = request.header(*name, value);
+        }
+        let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        let (head, body) = sender.send_request(request.body(call.body)?).await?.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
+        Ok((head.status, String::from_utf8_lossy(&body).into_owned()))
+    }
+
+    async fn connect(&self, service: Service, host: &str) -> Result<Box<dyn Connection>, Failure> {
+        let is_in_cluster =
+            std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && std::env::var_os("KUBECONFIG").is_none();
+        if is_in_cluster {
+            return Ok(Box::new(tokio::net::TcpStream::connect((host, 80)).await?));
+        }
+        let namespace = &self.capabilities.namespace;
+        let pods = Pods { api: &self.api, namespace }.list(&format!("svc={}", service.name)).await?;
+        let pod = pods.iter().find(|pod| is_ready(pod)).ok_or("none of its pods is ready")?;
+        let pods: kube::Api<Pod> = kube::Api::namespaced(self.api.client.clone(), namespace.as_str());
+        let mut forwarder = pods.portforward(name(pod), &[service.pod_port]).await?;
+        Ok(Box::new(forwarder.take_stream(service.pod_port).ok_or("the port was not forwarded")?))
+    }
+
+    fn signature(&self, call: &Call<'_>) -> Result<Vec<(&'static str, String)>, Failure> {
+        let Some((fission, auth)) = self.capabilities.running.as_ref().and_then(|it| Some((it, it.auth.as_ref()?)))
+        else {
+            return Ok(Vec::new());
+        };
+        let scope = call.scope.filter(|_| fission.tenancy != Tenancy::Static);
+        let purpose = format!(
+            "fission-internal-v1:{}{}",
+            call.service.name,
+            scope.map(|it| format!(":{it}")).unwrap_or_default()
+        );
+        let mut key = [0; 32];
+        Hkdf::<Sha256>::new(None, auth.secret.expose_secret())
+            .expand(purpose.as_bytes(), &mut key)
+            .map_err(|error| error.to_string())?;
+        let now = jiff::Timestamp::now().as_second();
+        let signed = format!("{}\n{}\n{}\n{}", call.method, call.path, call.body_sha256, now - now % 60);
+        let signature = Hmac::<Sha256>::new_from_slice(&key)?.chain_update(signed).finalize().into_bytes();
+        let mut headers =
+            vec![("X-Fission-Auth-Signature", hex::encode(signature)), ("X-Fission-Auth-Timestamp", now.to_string())];
+        headers.extend(scope.map(|namespace| ("X-Fission-Auth-Namespace", namespace.to_string())));
+        Ok(headers)
+    }
+}

@@ -1,0 +1,93 @@
+//! Fission's storage service, for archives too large to go inside a Package.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Seek},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use http::{Method, StatusCode};
+use http_body_util::{BodyExt, StreamBody};
+use sha2::{Digest, Sha256};
+use tokio::io::AsyncReadExt;
+use url::Url;
+
+use super::service::{Call, Error, Service, Services};
+use crate::{names::Namespace, render::archive::Archive, text::one_line};
+
+const STORAGE: Service = Service { name: "storagesvc", pod_port: 8000 };
+const PATH: &str = "/v1/archive";
+const CHUNK_BYTES: usize = 256 * 1024;
+
+fn failed(what: impl ToString) -> Error {
+    Error { service: STORAGE.name, what: what.to_string() }
+}
+
+/// Streams `archive`, so that memory does not grow with its size.
+pub async fn upload_archive(services: &Services, namespace: &Namespace, archive: File) -> Result<Archive, Error> {
+    let boundary = format!("{:032x}", fastrand::u128(..));
+    let opening = format!(
+        "--{boundary}\r\nContent-Disposition: form-data; name=\"uploadfile\"; filename=\"archive.zip\"\r\n\r\n"
+    );
+    let closing = format!("\r\n--{boundary}--\r\n");
+    let framing = (opening.clone(), closing.clone());
+    let measured =
+        tokio::task::spawn_blocking(move || measure(archive, &framing.0, &framing.1)).await.map_err(io::Error::other);
+    let (archive, size, sha256, body_sha256) =
+        measured.flatten().map_err(|error| failed(format!("cannot be sent the archive: {error}")))?;
+
+    let headers = vec![
+        ("Content-Type", format!("multipart/form-data; boundary={boundary}")),
+        ("Content-Length", (opening.len() as u64 + size + closing.len() as u64).to_string()),
+        ("X-File-Size", size.to_string()),
+    ];
+    let whole = io::Cursor::new(opening).chain(tokio::fs::File::from_std(archive)).chain(io::Cursor::new(closing));
+    let frames =
+        tokio_util::io::ReaderStream::with_capacity(whole, CHUNK_BYTES).map_ok(hyper::body::Frame::<Bytes>::data);
+    let empty = Call::new(STORAGE, Method::POST, PATH, String::new(), Duration::from_secs(600));
+    let call =
+        Call { headers, body: StreamBody::new(frames).boxed_unsync(), body_sha256, scope: Some(namespace), ..empty };
+    let (status, reply) = services.call(call).await?;
+    let answer: serde_json::Value = serde_json::from_str(&reply).unwrap_or_default();
+    let id = answer["id"].as_str().ok_or_else(|| failed(format!("answered {status}: {}", one_line(&reply, 200))))?;
+    let url = Url::parse_with_params(
+        &format!("http://{}.{}{PATH}", STORAGE.name, services.capabilities.namespace),
+        [("id", id)],
+    );
+    Ok(Archive::Stored { url: url.map_err(failed)?.into(), sha256 })
+}
+
+/// The archive rewound, its size, its checksum, and the checksum of the request's whole body.
+fn measure(mut archive: File, opening: &str, closing: &str) -> io::Result<(File, u64, String, String)> {
+    let (mut alone, mut framed, mut size) = (Sha256::new(), Sha256::new_with_prefix(opening), 0);
+    archive.rewind()?;
+    let mut reader = BufReader::with_capacity(CHUNK_BYTES, &archive);
+    while let chunk @ [_, ..] = reader.fill_buf()? {
+        alone.update(chunk);
+        framed.update(chunk);
+        let length = chunk.len();
+        size += length as u64;
+        reader.consume(length);
+    }
+    archive.rewind()?;
+    Ok((archive, size, hex::encode(alone.finalize()), hex::encode(framed.chain_update(closing).finalize())))
+}
+
+/// Passes over a URL that is not the storage service's.
+pub async fn delete_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<(), Error> {
+    let is_stored = |url: &Url| {
+        url.path() == PATH && url.host_str().is_some_and(|host| host.split('.').next() == Some(STORAGE.name))
+    };
+    let Some(url) = Url::parse(url).ok().filter(is_stored) else { return Ok(()) };
+    let path = &url[url::Position::BeforePath..];
+    let call = Call {
+        scope: Some(namespace),
+        ..Call::new(STORAGE, Method::DELETE, path, String::new(), Duration::from_secs(30))
+    };
+    match services.call(call).await? {
+        (StatusCode::OK | StatusCode::NOT_FOUND, _) => Ok(()),
+        (status, reply) => Err(failed(format!("answered {status}: {}", one_line(&reply, 200)))),
+    }
+}

@@ -1,0 +1,176 @@
+//! A disposable bare copy of some of a remote's refs. Every call here blocks.
+
+use std::{
+    cell::Cell,
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use git2::{
+    AutotagOption, ErrorClass, FetchOptions, ObjectFormat, ProxyOptions, RemoteRedirect, Repository,
+    RepositoryInitOptions,
+};
+use parking_lot::Mutex;
+
+use super::{Access, Error, Objects, objects::Folders};
+use crate::{
+    limits,
+    names::CommitId,
+    platform::{Branch, RepoUrl},
+    text::one_line,
+};
+
+const FETCH_DEADLINE: Duration = Duration::from_secs(300);
+/// libgit2 cannot repack, and each fetch adds a pack and its index.
+const MAX_PACK_FILES: usize = 400;
+
+pub struct Mirror {
+    path: PathBuf,
+    writing: Mutex<()>,
+    folders: Mutex<Folders>,
+}
+
+impl Mirror {
+    pub fn new(path: PathBuf) -> Self {
+        super::configure();
+        Self { path, writing: Mutex::default(), folders: Mutex::default() }
+    }
+
+    pub fn open(&self) -> Result<Objects<'_>, Error> {
+        Ok(Objects::new(Repository::open_bare(&self.path)?, &self.folders))
+    }
+
+    /// Fetches `branch`, and gives its tip to `read`. If the mirror proves damaged, does it all again in a fresh one.
+    pub fn with_branch<T>(
+        &self,
+        repo: &RepoUrl,
+        branch: &Branch,
+        access: &Access,
+        mut read: impl FnMut(&Objects<'_>, &CommitId) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let name = format!("refs/heads/{branch}");
+        let mut attempt = || {
+            let (objects, mut tips) = self.fetch(repo, std::slice::from_ref(&name), access)?;
+            read(&objects, &tips.remove(&name).ok_or_else(|| Error::NoBranch(branch.to_string()))?)
+        };
+        if self.is_overgrown() {
+            self.discard();
+        }
+        attempt().or_else(|error| {
+            let Error::Damaged(cause) = error else { return Err(error) };
+            tracing::warn!(%repo, cause, "fetching into a fresh mirror");
+            self.discard();
+            attempt()
+        })
+    }
+
+    /// Fetches `refs`, wherever they have been moved, and returns the tips of those that the remote has.
+    pub fn fetch(
+        &self,
+        repo: &RepoUrl,
+        refs: &[String],
+        access: &Access,
+    ) -> Result<(Objects<'_>, BTreeMap<String, CommitId>), Error> {
+        let _writing = self.writing.lock();
+        let mirror =
+            if self.path.exists() { Repository::open_bare(&self.path)? } else { self.create(ObjectFormat::Sha1)? };
+        let (mirror, tips) = match fetch_into(&mirror, repo, refs, access) {
+            Err(Fetch::OtherFormat(format)) => {
+                drop(std::fs::remove_dir_all(&self.path));
+                let mirror = self.create(format)?;
+                let tips = fetch_into(&mirror, repo, refs, access);
+                (mirror, tips)
+            }
+            tips => (mirror, tips),
+        };
+        match tips {
+            Ok(tips) => Ok((Objects::new(mirror, &self.folders), tips)),
+            Err(Fetch::Failed(error)) => Err(error),
+            Err(Fetch::OtherFormat(_)) => Err(Error::Damaged("the remote keeps changing its object format".to_owned())),
+        }
+    }
+
+    pub fn discard(&self) {
+        let _writing = self.writing.lock();
+        if let Err(error) = std::fs::remove_dir_all(&self.path) {
+            tracing::debug!(%error, "cannot remove the mirror");
+        }
+    }
+
+    fn create(&self, format: ObjectFormat) -> Result<Repository, git2::Error> {
+        Repository::init_opts(
+            &self.path,
+            RepositoryInitOptions::new().bare(true).external_template(false).object_format(format),
+        )
+    }
+
+    fn is_overgrown(&self) -> bool {
+        let packs = std::fs::read_dir(self.path.join("objects/pack")).into_iter().flatten().flatten();
+        let sizes: Vec<u64> = packs.filter_map(|pack| Some(pack.metadata().ok()?.len())).collect();
+        sizes.len() > MAX_PACK_FILES || sizes.iter().sum::<u64>() > 2 * limits::PACK_BYTES
+    }
+}
+
+enum Fetch {
+    OtherFormat(ObjectFormat),
+    Failed(Error),
+}
+
+fn fetch_into(
+    mirror: &Repository,
+    repo: &RepoUrl,
+    refs: &[String],
+    access: &Access,
+) -> Result<BTreeMap<String, CommitId>, Fetch> {
+    let (started, is_too_large) = (Instant::now(), Cell::new(false));
+    let mut callbacks = access.callbacks(repo);
+    callbacks.transfer_progress(|progress| {
+        is_too_large.set(
+            progress.received_bytes() as u64 > limits::PACK_BYTES || progress.total_objects() > limits::PACK_OBJECTS,
+        );
+        !is_too_large.get() && started.elapsed() < FETCH_DEADLINE
+    });
+    callbacks.sideband_progress(|_| started.elapsed() < FETCH_DEADLINE);
+    let mut proxy = ProxyOptions::new();
+    proxy.auto();
+    let mut options = FetchOptions::new();
+    options.remote_callbacks(callbacks).proxy_options(proxy).follow_redirects(RemoteRedirect::None);
+    options.download_tags(AutotagOption::None).update_fetchhead(false);
+
+    let unreachable = |cause: &str| Error::Unreachable { repo: repo.to_string(), cause: one_line(cause, 200) };
+    let mut remote =
+        mirror.remote_anonymous(&repo.to_string()).map_err(|error| Fetch::Failed(unreachable(error.message())))?;
+    let refspecs: Vec<_> = refs.iter().map(|name| format!("+{name}:{name}")).collect();
+    let fetched = remote.fetch(&refspecs, Some(&mut options), None);
+    let heads = remote.list().unwrap_or_default();
+    if let Some(format) =
+        heads.first().map(|head| head.oid().object_format()).filter(|it| *it != mirror.object_format())
+    {
+        return Err(Fetch::OtherFormat(format));
+    }
+    let error = match fetched {
+        Ok(()) if heads.is_empty() => Error::Empty,
+        Ok(()) => {
+            let wanted = heads.iter().filter(|head| refs.iter().any(|name| name == head.name()));
+            return Ok(wanted
+                .filter_map(|head| Some((head.name().to_owned(), head.oid().to_string().parse().ok()?)))
+                .collect());
+        }
+        Err(_) if is_too_large.get() => Error::TooLarge(format!(
+            "a fetch may bring {} MiB in {} objects",
+            limits::PACK_BYTES / limits::MIB,
+            limits::PACK_OBJECTS
+        )),
+        Err(_) if started.elapsed() >= FETCH_DEADLINE => unreachable("it took too long"),
+        // Once the remote has answered, an error that is not of the network may well be the mirror's.
+        Err(error)
+            if !heads.is_empty()
+                && !matches!(error.class(), ErrorClass::Net | ErrorClass::Http | ErrorClass::Ssh | ErrorClass::Ssl) =>
+        {
+            error.into()
+        }
+        Err(error) => unreachable(error.message()),
+    };
+    Err(Fetch::Failed(error))
+}

@@ -1,0 +1,64 @@
+//! Git, read as objects from bare mirrors. Nothing of a tenant's is ever checked out or run.
+
+mod access;
+mod mirror;
+mod objects;
+mod worktree;
+
+use std::{sync::Once, time::Duration};
+
+pub use access::{Access, Token};
+pub use mirror::Mirror;
+pub use objects::Objects;
+pub use worktree::Worktree;
+
+/// How long a server may stay silent.
+const SOCKET_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot fetch {repo}: {cause}")]
+    Unreachable { repo: String, cause: String },
+    #[error("the repo is empty")]
+    Empty,
+    #[error("the repo has no branch `{0}`")]
+    NoBranch(String),
+    #[error("the repo is too large: {0}")]
+    TooLarge(String),
+    /// Fetching into a fresh mirror may help.
+    #[error("cannot read the mirror: {0}")]
+    Damaged(String),
+}
+
+impl From<git2::Error> for Error {
+    fn from(error: git2::Error) -> Self {
+        Self::Damaged(error.message().to_owned())
+    }
+}
+
+impl From<crate::source::Unreadable> for Error {
+    fn from(error: crate::source::Unreadable) -> Self {
+        Self::Damaged(error.0)
+    }
+}
+
+/// Sets libgit2's process-wide options. Every way into this module passes here first.
+fn configure() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        let millis = SOCKET_TIMEOUT.as_millis() as i32;
+        // SAFETY: these write plain globals, and `Once` holds back every other user of a repo until they are set.
+        #[expect(unsafe_code, reason = "libgit2 has no timeouts but these globals")]
+        let results = unsafe {
+            [
+                git2::opts::set_server_connect_timeout_in_milliseconds(millis),
+                git2::opts::set_server_timeout_in_milliseconds(millis),
+                // The check guards against hooks and helpers in another user's repo, and libgit2 runs neither.
+                git2::opts::set_verify_owner_validation(false),
+            ]
+        };
+        for error in results.into_iter().filter_map(Result::err) {
+            tracing::warn!(%error, "cannot configure libgit2");
+        }
+    });
+}

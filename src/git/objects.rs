@@ -1,0 +1,140 @@
+//! Commits, trees and blobs from a mirror.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use git2::{Oid, Repository};
+use parking_lot::Mutex;
+
+use super::Error;
+use crate::{
+    limits,
+    names::{CommitId, ObjectId},
+    plan::Commit,
+    source::{Blobs, Dir, Entry, Unreadable},
+    text::one_line,
+};
+
+const MAX_OBJECT_BYTES: u64 = 16 * limits::MIB;
+
+/// The folders that are in memory, so that a commit loads only those that it changed.
+#[derive(Default)]
+pub(super) struct Folders {
+    loaded: HashMap<Oid, Weak<Dir>>,
+    in_use: usize,
+}
+
+pub struct Objects<'a> {
+    pub repo: Repository,
+    folders: &'a Mutex<Folders>,
+}
+
+impl<'a> Objects<'a> {
+    pub(super) fn new(repo: Repository, folders: &'a Mutex<Folders>) -> Self {
+        Self { repo, folders }
+    }
+
+    /// The commit, and the id of its root folder.
+    pub fn commit(&self, id: &CommitId) -> Result<(Commit, ObjectId), Error> {
+        let commit = self.find_commit(Oid::from_str_ext(id.as_str(), self.repo.object_format())?)?;
+        // A forge's merge commit has its own message, so the tip that it merges counts too.
+        let merged = commit.parent_ids().nth(1).map(|id| self.find_commit(id)).transpose()?;
+        let (author, text) = (commit.author(), String::from_utf8_lossy);
+        let described = Commit {
+            id: id.clone(),
+            summary: one_line(&text(commit.summary_bytes().unwrap_or_default()), 200),
+            author: one_line(&format!("{} <{}>", text(author.name_bytes()), text(author.email_bytes())), 200),
+            confirms_deletion: confirms_deletion(&commit) || merged.as_ref().is_some_and(confirms_deletion),
+        };
+        Ok((described, ObjectId(commit.tree_id())))
+    }
+
+    pub fn root(&self, tree: ObjectId) -> Result<Arc<Dir>, Error> {
+        let mut folders = self.folders.lock();
+        if folders.loaded.len() > 2 * folders.in_use {
+            folders.loaded.retain(|_, dir| dir.strong_count() > 0);
+            folders.in_use = folders.loaded.len();
+        }
+        self.load(tree.0, &mut folders.loaded, 0, &mut 0)
+    }
+
+    fn find_commit(&self, id: Oid) -> Result<git2::Commit<'_>, Error> {
+        self.refuse_if_huge(id)?;
+        Ok(self.repo.find_commit(id)?)
+    }
+
+    fn refuse_if_huge(&self, id: Oid) -> Result<(), Error> {
+        if self.repo.odb()?.read_header(id)?.0 as u64 > MAX_OBJECT_BYTES {
+            return Err(Error::TooLarge(format!("the object {id} is over {} MiB", MAX_OBJECT_BYTES / limits::MIB)));
+        }
+        Ok(())
+    }
+
+    /// A tree that appears many times is loaded once, so one that would expand to billions of entries costs nothing.
+    fn load(
+        &self,
+        id: Oid,
+        loaded: &mut HashMap<Oid, Weak<Dir>>,
+        depth: usize,
+        seen: &mut u64,
+    ) -> Result<Arc<Dir>, Error> {
+        let within_limits = |entries: u64, depth: usize| match () {
+            () if entries > limits::REPO_ENTRIES => {
+                Err(Error::TooLarge(format!("it has more than {} files and folders", limits::REPO_ENTRIES)))
+            }
+            () if depth > limits::TREE_DEPTH => {
+                Err(Error::TooLarge(format!("its folders nest more than {} deep", limits::TREE_DEPTH)))
+            }
+            () => Ok(()),
+        };
+        if let Some(dir) = loaded.get(&id).and_then(Weak::upgrade) {
+            return Ok(dir);
+        }
+        self.refuse_if_huge(id)?;
+        let tree = self.repo.find_tree(id)?;
+        *seen += tree.len() as u64;
+        within_limits(*seen, depth)?;
+        let mut entries = Vec::with_capacity(tree.len());
+        for item in &tree {
+            let id = ObjectId(item.id());
+            let entry = match item.filemode() {
+                0o040_000 => Entry::Dir(self.load(id.0, loaded, depth + 1, seen)?),
+                0o120_000 => Entry::Link(id),
+                0o160_000 => Entry::Submodule,
+                mode => Entry::File { id, executable: mode == 0o100_755 },
+            };
+            entries.push((item.name_bytes().to_vec(), entry));
+        }
+        let dir = Arc::new(Dir::new(ObjectId(id), entries));
+        within_limits(dir.weight, dir.depth)?;
+        loaded.insert(id, Arc::downgrade(&dir));
+        Ok(dir)
+    }
+}
+
+fn confirms_deletion(commit: &git2::Commit<'_>) -> bool {
+    let is_trailer = |line: &str| {
+        line.split_once(':').is_some_and(|(key, value)| {
+            key.eq_ignore_ascii_case("Confirm-Delete") && value.trim().eq_ignore_ascii_case("yes")
+        })
+    };
+    String::from_utf8_lossy(commit.message_bytes()).lines().any(is_trailer)
+}
+
+impl From<git2::Error> for Unreadable {
+    fn from(error: git2::Error) -> Self {
+        Self(error.message().to_owned())
+    }
+}
+
+impl Blobs for Objects<'_> {
+    fn size(&self, id: ObjectId) -> Result<u64, Unreadable> {
+        Ok(self.repo.odb()?.read_header(id.0)?.0 as u64)
+    }
+
+    fn read(&self, id: ObjectId) -> Result<Vec<u8>, Unreadable> {
+        Ok(self.repo.find_blob(id.0)?.content().to_vec())
+    }
+}

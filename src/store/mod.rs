@@ -1,0 +1,53 @@
+//! The database: SQLite or PostgreSQL, through one set of queries. Production does not depend on anything in it.
+
+mod events;
+
+use std::{path::Path, time::Duration};
+
+pub use events::{EventFilter, Stored};
+use sqlx::{AnyPool, Executor, any::AnyPoolOptions, migrate::MigrateError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the database was written by a newer release of fission-gitops")]
+    Newer,
+    #[error("cannot migrate the database")]
+    Migrate(#[source] MigrateError),
+    #[error("cannot use the database")]
+    Database(#[from] sqlx::Error),
+    #[error("cannot read what the database holds")]
+    Contents(#[from] serde_json::Error),
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pool: AnyPool,
+}
+
+impl Store {
+    /// The URL of the SQLite database in `file`, which is made if need be.
+    pub fn sqlite_url(file: &Path) -> String {
+        let url = url::Url::from_file_path(std::path::absolute(file).unwrap_or_default());
+        format!("sqlite://{}?mode=rwc", url.as_ref().map_or("", url::Url::path))
+    }
+
+    pub async fn open(url: &str) -> Result<Self, Error> {
+        sqlx::any::install_default_drivers();
+        let options = AnyPoolOptions::new().max_connections(4).acquire_timeout(Duration::from_secs(5));
+        let options = options.after_connect(|connection, _| {
+            Box::pin(async move {
+                let settings = match connection.backend_name() {
+                    "SQLite" => "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
+                    _ => "SET statement_timeout = '30s'",
+                };
+                connection.execute(settings).await.map(drop)
+            })
+        });
+        let pool = options.connect(url).await?;
+        sqlx::migrate!("src/store/migrations").run(&pool).await.map_err(|error| match error {
+            MigrateError::VersionMissing(_) => Error::Newer,
+            other => Error::Migrate(other),
+        })?;
+        Ok(Self { pool })
+    }
+}
