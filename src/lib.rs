@@ -1,6 +1,7 @@
 //! A GitOps reconciler for Fission. `docs/architecture.md` says how the modules fit together.
 
 pub mod capabilities;
+pub mod cli;
 pub mod cluster;
 pub mod digest;
 pub mod fission;
@@ -14,8 +15,10 @@ pub mod platform;
 pub mod read;
 pub mod release;
 pub mod render;
+pub mod server;
 pub mod source;
 pub mod store;
+pub mod sync;
 #[cfg(test)]
 mod testing;
 pub mod text;

@@ -1,0 +1,5 @@
+runtime: nodejs
+env: {GREETING: Hello}
+http:
+  - path: /greet
+    methods: [GET, POST]

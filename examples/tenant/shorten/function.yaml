@@ -1,0 +1,4 @@
+# Go is always built, in the cluster.
+runtime: go
+http:
+  - prefix: /shorten

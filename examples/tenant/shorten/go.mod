@@ -1,0 +1,3 @@
+module shorten
+
+go 1.22

@@ -1,0 +1,36 @@
+//! `check`: every problem at once.
+
+use serde_json::json;
+
+use super::{
+    Error, Exit,
+    local::Folder,
+    output::{self, Format, Output},
+};
+use crate::{names::TenantName, text::count};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    folder: Folder,
+    /// With --config, check against this tenant's plan
+    #[arg(long)]
+    tenant: Option<TenantName>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args) -> Result<Exit, Error> {
+    let source = args.folder.read(args.tenant.as_ref())?.source;
+    let problems = source.problems();
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    let valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
+    if args.output.output == Format::Text {
+        output::problems(problems.iter().copied());
+    }
+    args.output.print(&json!({ "valid": valid, "problems": problems }), |out| match errors {
+        0 => writeln!(out, "{}, no errors", count(valid.len(), "function")),
+        _ => writeln!(out, "{}; {} can ship", count(errors, "error"), count(valid.len(), "function")),
+    })?;
+    Ok(if errors == 0 { Exit::Fine } else { Exit::Failed })
+}

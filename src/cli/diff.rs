@@ -1,0 +1,102 @@
+//! `diff`: what a sync would change.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{
+    Error, Exit,
+    output::{self, Output},
+    setup::{Home, Scope, State},
+    sync::{exit_of, until_all},
+};
+use crate::{
+    names::{FunctionName, Slot, TenantName},
+    plan::{ObjectChange, Verb},
+    sync::{Mode, Report, TargetView},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    home: Home,
+    // Accepted so that `diff` and `sync` take the same flags; `diff` keeps no state
+    #[command(flatten)]
+    _state: State,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default, Serialize)]
+struct Diff {
+    changes: Vec<Change>,
+    /// As they would be afterwards.
+    tenants: Vec<TargetView>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    tenant: TenantName,
+    function: Option<FunctionName>,
+    #[serde(flatten)]
+    change: ObjectChange,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Error> {
+    let spinner = output::spinner("reading the cluster");
+    // A server may be using the usual state directory.
+    let scratch = tempfile::tempdir()?;
+    let state = State::within(scratch.path());
+    let state_dir = state.open_dir()?;
+    let config = args.scope.source(&state_dir)?;
+    let running = state.start(Mode::Look, args.home, state_dir, config).await?;
+    let (engine, platform) = (&running.engine, running.engine.platform());
+    until_all(engine, &spinner, |_| true).await;
+
+    let (mut diff, mut exit) = (Diff::default(), Exit::Fine);
+    for (name, tenant) in &platform.tenants {
+        let Some((report, state)) = engine.report(name, Slot::Main).zip(engine.tenant(name)) else { continue };
+        let mut forecast = Default::default();
+        if let Some(snapshot) = &report.reading.snapshot {
+            forecast = engine
+                .forecast(&state, tenant, snapshot)
+                .await
+                .map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
+        }
+        diff.changes.extend(forecast.changes.into_iter().map(|(function, change)| Change {
+            tenant: name.clone(),
+            function,
+            change,
+        }));
+        let (target, reading, suspension) = (report.target.clone(), report.reading.clone(), report.suspension.clone());
+        let (states, blocked) = (forecast.states, forecast.blocked.map(|cause| (cause, None)));
+        let after = Report { target, reading, suspension, states, blocked, is_busy: false, ..*report };
+        exit = exit.max(exit_of(&after));
+        diff.tenants.push(TargetView::of(&after, platform.router_url.as_ref()));
+    }
+    running.stop().await;
+    drop(spinner);
+    args.output.print(&diff, |out| diff.changes.iter().try_for_each(|it| write_change(out, &it.change)))?;
+    diff.tenants.iter().for_each(output::troubles);
+    let number = |verb| diff.changes.iter().filter(|it| it.change.verb == verb).count();
+    output::note(match [Verb::Create, Verb::Update, Verb::Delete].map(number) {
+        [0, 0, 0] => "no changes".to_owned(),
+        [create, update, delete] => format!("{create} to create, {update} to change, {delete} to delete"),
+    });
+    Ok(exit)
+}
+
+fn write_change(out: &mut dyn Write, change: &ObjectChange) -> io::Result<()> {
+    let sign = match change.verb {
+        Verb::Create => '+',
+        Verb::Update => '~',
+        Verb::Delete => '-',
+    };
+    writeln!(out, "{sign} {}", change.object)?;
+    change.fields.iter().try_for_each(|field| {
+        let [from, to] = [&field.from, &field.to].map(|value| value.as_deref().unwrap_or("(none)"));
+        writeln!(out, "    {}: {from} -> {to}", field.path)
+    })
+}

@@ -1,0 +1,36 @@
+//! `doctor`: what is wrong, and the fix.
+
+use super::{
+    Error, Exit,
+    output::Output,
+    setup::{Config, Home, State},
+};
+use crate::{
+    cluster::Api,
+    fission::doctor::{self, Verdict},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: Config,
+    #[command(flatten)]
+    home: Home,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Error> {
+    let scratch = tempfile::tempdir()?;
+    let source = args.config.source(&State::within(scratch.path()).open_dir()?)?;
+    let platform = tokio::task::block_in_place(|| source.load())?;
+    let findings = doctor::examine(&Api::connect().await?, &args.home.namespace, &platform).await?;
+    args.output.print(&findings, |out| {
+        findings.iter().try_for_each(|finding| {
+            let verdict = format!("{:?}", finding.verdict).to_lowercase();
+            writeln!(out, "{verdict:8} {}: {}", finding.check, finding.detail)?;
+            finding.fix.iter().try_for_each(|fix| writeln!(out, "{:8} fix: {}", "", fix.replace('\n', "\n           ")))
+        })
+    })?;
+    Ok(if findings.iter().any(|finding| finding.verdict == Verdict::Problem) { Exit::Failed } else { Exit::Fine })
+}

@@ -1,0 +1,108 @@
+//! The one place where an error becomes a message and an exit code.
+
+use std::io;
+
+use super::output;
+use crate::{
+    cluster, git, store,
+    sync::{ConfigError, StartError},
+    text::{causes, printable},
+    yaml::Diagnostic,
+};
+
+/// In order of how bad.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Fine = 0,
+    /// The input or a function failed, or is held.
+    Failed = 1,
+    WrongCall = 2,
+    Unreachable = 3,
+}
+
+#[derive(Debug)]
+pub enum Error {
+    Message {
+        exit: Exit,
+        message: String,
+        hint: Option<String>,
+    },
+    Problems(Vec<Diagnostic>),
+    /// Whoever reads stdout has had enough.
+    ClosedPipe,
+}
+
+impl Error {
+    pub fn new(exit: Exit, message: impl Into<String>) -> Self {
+        Self::Message { exit, message: message.into(), hint: None }
+    }
+
+    pub fn hint(mut self, text: impl Into<String>) -> Self {
+        if let Self::Message { hint, .. } = &mut self {
+            *hint = Some(text.into());
+        }
+        self
+    }
+
+    pub fn report(self) -> Exit {
+        match self {
+            Self::ClosedPipe => Exit::Fine,
+            Self::Problems(problems) => {
+                output::problems(&problems);
+                Exit::Failed
+            }
+            Self::Message { exit, message, hint } => {
+                output::note(format!("error: {}", printable(&message)));
+                hint.into_iter().for_each(|hint| output::note(format!("help: {hint}")));
+                exit
+            }
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::ClosedPipe
+        } else {
+            Self::new(Exit::Failed, causes(&error))
+        }
+    }
+}
+
+impl From<ConfigError> for Error {
+    fn from(error: ConfigError) -> Self {
+        match error {
+            ConfigError::Invalid(problems) => Self::Problems(problems),
+            ConfigError::Git(git::Error::Unreachable { .. }) => Self::new(Exit::Unreachable, causes(&error)),
+            ConfigError::Git(_) => Self::new(Exit::Failed, causes(&error)),
+        }
+    }
+}
+
+impl From<cluster::Error> for Error {
+    fn from(error: cluster::Error) -> Self {
+        let hint = match error {
+            cluster::Error::Unreachable(_) => "the cluster comes from KUBECONFIG",
+            cluster::Error::Answered { .. } => "`fission-gitops doctor` checks the cluster",
+        };
+        Self::new(Exit::Unreachable, error.to_string()).hint(hint)
+    }
+}
+
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Cluster(error) | StartError::Lease(cluster::LeaseError::Api(error)) => error.into(),
+            StartError::Lease(held) => {
+                Self::new(Exit::Failed, held.to_string()).hint("push to the repo and let it deploy, or stop it first")
+            }
+        }
+    }
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        Self::new(if matches!(error, store::Error::Newer) { Exit::Failed } else { Exit::Unreachable }, causes(&error))
+    }
+}

@@ -1,0 +1,77 @@
+//! The command line. Data goes to stdout, and everything else to stderr.
+
+mod check;
+mod diff;
+mod doctor;
+mod error;
+mod init;
+mod local;
+mod output;
+mod render;
+mod serve;
+mod setup;
+mod sync;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use error::{Error, Exit};
+use tracing_subscriber::EnvFilter;
+
+/// Push a folder to git, and get a function on Fission.
+#[derive(Parser)]
+#[command(name = "fission-gitops", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a working function to start from
+    Init(init::Args),
+    /// Report every problem in a folder of functions
+    Check(check::Args),
+    /// Print the Kubernetes objects that a folder would become
+    Render(render::Args),
+    /// Show what a sync would change, field by field
+    Diff(diff::Args),
+    /// Deploy once, and return when every function has settled
+    Sync(sync::Args),
+    /// Deploy every push, repair drift, and answer over HTTP
+    Serve(serve::Args),
+    /// Say what is wrong with the cluster or its Fission, and how to fix it
+    Doctor(doctor::Args),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    crate::install_tls();
+    let default_level =
+        if matches!(command, Command::Serve(_)) { "warn,fission_gitops=info,kube=off" } else { "error,kube=off" };
+    let filter = EnvFilter::try_from_env("FISSION_GITOPS_LOG").unwrap_or_else(|_| default_level.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    let outcome = match command {
+        Command::Init(args) => init::run(args),
+        Command::Check(args) => check::run(args),
+        Command::Render(args) => render::run(args),
+        Command::Diff(args) => block_on(diff::run(args)),
+        Command::Sync(args) => block_on(sync::run(args)),
+        Command::Serve(args) => block_on(serve::run(args)),
+        Command::Doctor(args) => block_on(doctor::run(args)),
+    };
+    ExitCode::from(outcome.unwrap_or_else(Error::report) as u8)
+}
+
+fn block_on(command: impl Future<Output = Result<Exit, Error>>) -> Result<Exit, Error> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command);
+    // A fetch from a hung server cannot be interrupted, and is not worth waiting for.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,108 @@
+//! Printing: data as text or JSON on stdout, and notes and progress on stderr.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use indicatif::ProgressBar;
+use serde::Serialize;
+
+use crate::{sync::TargetView, yaml::Diagnostic};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[value(alias = "yaml")]
+    Text,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Output {
+    /// How to print the data
+    #[arg(short, long, value_enum, default_value = "text", value_name = "FORMAT")]
+    pub output: Format,
+}
+
+impl Output {
+    /// Prints `data` as JSON, or else as `text` writes it.
+    pub fn print<T: Serialize>(self, data: &T, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        match self.output {
+            Format::Json => {
+                serde_json::to_writer_pretty(&mut out, data).map_err(io::Error::from).and_then(|()| writeln!(out))?
+            }
+            Format::Text => text(&mut out)?,
+        }
+        out.flush()
+    }
+}
+
+pub fn note(text: impl Display) {
+    // There is nowhere left to say that stderr is closed.
+    drop(writeln!(io::stderr(), "{text}"));
+}
+
+pub fn problems<'a>(problems: impl IntoIterator<Item = &'a Diagnostic>) {
+    let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    problems.into_iter().for_each(|problem| note(format_args!("{}\n", problem.render(colour))));
+}
+
+/// Columns as wide as their contents.
+pub fn table<const N: usize>(
+    out: &mut dyn Write,
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    rows.iter().try_for_each(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}"));
+        writeln!(out, "{}", cells.collect::<Vec<_>>().join("  ").trim_end())
+    })
+}
+
+/// Shows only on a terminal, and clears itself when it is dropped.
+pub fn spinner(message: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(indicatif::ProgressFinish::AndClear);
+    if !spinner.is_hidden() {
+        spinner.enable_steady_tick(Duration::from_millis(100));
+    }
+    spinner
+}
+
+/// One row for each function.
+pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> {
+    let rows = targets.iter().flat_map(|target| {
+        target.functions.iter().map(|function| {
+            let release = function.release.as_ref().map_or("-".to_owned(), ToString::to_string);
+            let detail = function
+                .cause
+                .as_ref()
+                .map(ToString::to_string)
+                .or(function.waiting.clone())
+                .unwrap_or(function.urls.join(" "));
+            [format!("{}/{}", target.tenant, function.name), function.state.to_string(), release, detail]
+        })
+    });
+    table(out, ["FUNCTION", "STATE", "SERVING", "DETAIL"], rows)
+}
+
+/// Everything about a target that someone has to act on, each once and with its way out.
+pub fn troubles(target: &TargetView) {
+    target.error.iter().for_each(|error| note(format!("error: {}: {error}", target.tenant)));
+    problems(&target.problems);
+    let is_in_problems = |cause: &&crate::plan::Cause| {
+        target.problems.iter().any(|it| Some(&it.file) == cause.file.as_ref() && it.is_error())
+    };
+    let mut told = std::collections::HashSet::new();
+    let of_functions =
+        target.functions.iter().filter_map(|it| Some((format!("{}/{}", target.tenant, it.name), it.cause.as_ref()?)));
+    for (subject, cause) in target.blocked.iter().map(|cause| (target.tenant.to_string(), cause)).chain(of_functions) {
+        if !is_in_problems(&cause) && told.insert(cause.to_string()) {
+            note(format!("error: {subject}: {cause}\nhelp: {}", cause.hint));
+        }
+    }
+}

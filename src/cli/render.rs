@@ -1,0 +1,89 @@
+//! `render`: the objects that a folder would become.
+
+use std::{collections::BTreeMap, io::Cursor};
+
+use serde_json::{Value, json};
+
+use super::{
+    Error, Exit,
+    local::Folder,
+    output::{self, Output},
+    setup::Home,
+};
+use crate::{
+    digest::sha256_hex,
+    names::{Slot, TenantName},
+    render::{
+        Key, Renderer,
+        archive::{self, Archive},
+        guardrails::Guardrails,
+    },
+    source::{DataKind, Reader},
+    text::causes,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    folder: Folder,
+    /// The tenant to render for
+    #[arg(long)]
+    tenant: TenantName,
+    #[command(flatten)]
+    home: Home,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: Args) -> Result<Exit, Error> {
+    let local = args.folder.read(Some(&args.tenant))?;
+    let (home, tenant, problems) = (&args.home.namespace, &local.tenant, local.source.problems());
+    if problems.iter().any(|problem| problem.is_error()) {
+        return Err(Error::Problems(problems.into_iter().cloned().collect()));
+    }
+    output::problems(problems);
+    let guardrails = Guardrails::new(home, tenant, &tenant.namespace, &local.capabilities, false);
+    let renderer = Renderer::new(home.clone(), tenant.target(Slot::Main));
+    let mut objects: BTreeMap<Key, Value> =
+        guardrails.objects().map(|object| (object.key.clone(), object.body())).collect();
+    for definition in local.source.functions.values().flat_map(|function| &function.definition) {
+        let (version, rendered) = (&definition.version, renderer.version(&definition.version));
+        if let Some((package, object)) =
+            version.package().zip(rendered.package.as_ref()).filter(|(_, it)| !objects.contains_key(&it.key))
+        {
+            let packed = archive::pack(
+                &Reader::new(&local.worktree.root, &local.worktree),
+                &package.recipe,
+                Cursor::new(Vec::new()),
+            );
+            let bytes = packed.map_err(|error| Error::new(Exit::Failed, causes(&error)))?.into_inner();
+            let archive = if bytes.len() as u64 <= archive::LITERAL_BYTES {
+                Archive::Literal(bytes)
+            } else {
+                output::note(format!(
+                    "note: {} is too large to inline; a sync uploads it and fills in its URL",
+                    package.name
+                ));
+                Archive::Stored { url: String::new(), sha256: sha256_hex(&bytes) }
+            };
+            objects.insert(object.key.clone(), archive::fill(object, archive));
+        }
+        let configs: Vec<_> = definition
+            .data
+            .iter()
+            .filter(|data| data.kind == DataKind::Config)
+            .map(|data| renderer.data(data))
+            .collect();
+        for object in rendered.objects().chain(&configs) {
+            objects.entry(object.key.clone()).or_insert_with(|| object.body());
+        }
+    }
+    let mut list = json!({ "apiVersion": "v1", "kind": "List" });
+    list["items"] = objects.into_values().collect();
+    args.output.print(&list, |out| {
+        // Unlike serde_yaml, this quotes the `on` and `no` that kubectl would take for booleans.
+        let yaml = |object| serde_saphyr::to_string(object).map_err(std::io::Error::other);
+        crate::json::items(&list["items"]).try_for_each(|object| write!(out, "---\n{}", yaml(object)?))
+    })?;
+    Ok(Exit::Fine)
+}

@@ -1,0 +1,95 @@
+//! `sync`: deploy once, and wait for every function to settle.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+use tokio::sync::broadcast::error::RecvError;
+
+use super::{
+    Error, Exit,
+    output::{self, Output},
+    setup::{self, Home, Scope, State},
+};
+use crate::{
+    names::{Slot, TenantName},
+    sync::{Engine, Mode, Outcome, Report, TargetView},
+    text::count,
+    values::Span,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: Scope,
+    /// Stop waiting after this long
+    #[arg(long, default_value = "30m")]
+    timeout: Span,
+    #[command(flatten)]
+    home: Home,
+    #[command(flatten)]
+    state: State,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Synced {
+    tenants: Vec<TargetView>,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Error> {
+    let (spinner, interrupted) = (output::spinner("reading the cluster"), setup::interruption()?);
+    let state_dir = args.state.open_dir()?;
+    let config = args.scope.source(&state_dir)?;
+    let running = args.state.start(Mode::Once, args.home, state_dir, config).await?;
+    let engine = running.engine.clone();
+    let cut_short = tokio::select! {
+        () = until_all(&engine, &spinner, Report::is_settled) => None,
+        () = tokio::time::sleep(args.timeout.duration()) => Some(format!("not everything had settled after {}", args.timeout)),
+        () = interrupted => Some("interrupted before everything had settled".to_owned()),
+    };
+    let platform = engine.platform();
+    let reports: Vec<_> = platform.tenants.keys().filter_map(|tenant| engine.report(tenant, Slot::Main)).collect();
+    running.stop().await;
+    drop(spinner);
+
+    let tenants = reports.iter().map(|report| TargetView::of(report, platform.router_url.as_ref())).collect();
+    let synced = Synced { tenants };
+    args.output.print(&synced, |out| output::functions(out, &synced.tenants))?;
+    synced.tenants.iter().for_each(output::troubles);
+    let exit = reports.iter().map(|report| exit_of(report)).max().unwrap_or(Exit::Fine);
+    cut_short.map_or(Ok(exit), |message| Err(Error::new(Exit::Unreachable, message).hint("run it again to carry on")))
+}
+
+pub fn exit_of(report: &Report) -> Exit {
+    match report.outcome() {
+        Outcome::Success => Exit::Fine,
+        Outcome::Failure => Exit::Failed,
+        Outcome::Pending | Outcome::Unknown => Exit::Unreachable,
+    }
+}
+
+/// Waits until `is_done` holds for the latest report of every tenant's production.
+pub async fn until_all(engine: &Engine, spinner: &indicatif::ProgressBar, is_done: fn(&Report) -> bool) {
+    let (mut reports, platform) = (engine.subscribe(), engine.platform());
+    let open = |tenant: &TenantName| engine.report(tenant, Slot::Main).is_none_or(|report| !is_done(&report));
+    let all_open =
+        || platform.tenants.keys().filter(|tenant| open(tenant)).map(|tenant| (tenant.clone(), None)).collect();
+    let mut waiting: BTreeMap<TenantName, Option<Arc<Report>>> = all_open();
+    while let Some((tenant, latest)) = waiting.first_key_value() {
+        let mut states = latest.iter().flat_map(|report| &report.states);
+        let doing = states.find_map(|(name, status)| Some(format!("{tenant}/{name}: {}", status.wait.as_ref()?)));
+        spinner.set_message(format!(
+            "{} to go; {}",
+            count(waiting.len(), "tenant"),
+            doing.unwrap_or_else(|| format!("{tenant}: reading its repo"))
+        ));
+        match reports.recv().await {
+            Ok(report) if report.target.slot != Slot::Main => {}
+            Ok(report) if is_done(&report) => drop(waiting.remove(&report.target.tenant)),
+            Ok(report) => drop(waiting.insert(report.target.tenant.clone(), Some(report))),
+            Err(RecvError::Lagged(_)) => waiting = all_open(),
+            Err(RecvError::Closed) => return,
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Carries out a plan's steps. It decides nothing.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    io::{Cursor, Seek, Write},
+    sync::Arc,
+};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+
+use super::{Engine, TenantState};
+use crate::{
+    cluster::{self, WriteError},
+    fission,
+    plan::{Action, Detail, Live, Purpose, Rejection, RejectionKind, Step},
+    release::Recipe,
+    render::{
+        Key, Kind, Object,
+        archive::{self, Archive},
+    },
+    source::Reader,
+    text::{causes, one_line},
+    values::Span,
+};
+
+/// Of one tenant, so that a huge push leaves room for the others.
+const AT_ONCE: usize = 16;
+const LONGEST_PAUSE_SECONDS: u32 = 300;
+
+type Refusal = (RejectionKind, String);
+
+fn refusal(error: WriteError) -> Refusal {
+    (error.kind(), error.to_string())
+}
+
+impl TenantState {
+    /// Blocks.
+    pub(super) fn pack<W: Write + Seek>(&self, recipe: &Recipe, out: W) -> Result<W, String> {
+        pack(&self.mirror.open().map_err(|error| causes(&error))?, recipe, out)
+    }
+
+    /// The Packages of `steps` with their archives inside, from one opening of the mirror. Blocks.
+    fn pack_all(&self, steps: &[Step]) -> HashMap<Key, Result<String, String>> {
+        let objects = self.mirror.open().map_err(|error| causes(&error));
+        let fill = |object: &Object, recipe| {
+            let packed = pack(objects.as_ref()?, recipe, Cursor::new(Vec::new()))?;
+            Ok(archive::fill(object, Archive::Literal(packed.into_inner())).to_string())
+        };
+        let packs = steps.iter().filter_map(|step| match &step.action {
+            Action::Pack(object, package) => Some((object.key.clone(), fill(object, &package.recipe))),
+            _ => None,
+        });
+        packs.collect()
+    }
+}
+
+fn pack<W: Write + Seek>(objects: &crate::git::Objects<'_>, recipe: &Recipe, out: W) -> Result<W, String> {
+    let root = objects.root(recipe.tree).map_err(|error| causes(&error))?;
+    archive::pack(&Reader::new(&root, objects), recipe, out).map_err(|error| causes(&error))
+}
+
+impl Engine {
+    /// Returns the steps that changed something. Those that were turned down go into `rejections`.
+    pub(super) async fn execute(
+        &self,
+        tenant: &Arc<TenantState>,
+        steps: Vec<Step>,
+        rejections: &mut HashMap<Key, Rejection>,
+    ) -> Vec<Step> {
+        let in_use = &self.still_in_use(&steps).await;
+        // Archives are packed a few at a time, as they are needed, so that memory stays flat.
+        let batches = futures::stream::iter(steps).chunks(AT_ONCE).then(async |batch| {
+            let mut packed = HashMap::new();
+            if batch.iter().any(|step| matches!(step.action, Action::Pack(..))) {
+                let (tenant, batch) = (tenant.clone(), batch.clone());
+                packed = tokio::task::spawn_blocking(move || tenant.pack_all(&batch)).await.unwrap_or_default();
+            }
+            futures::stream::iter(batch.into_iter().map(move |step| (packed.remove(step.action.key()), step)))
+        });
+        let admitted = batches.flatten().take_while(|_| std::future::ready(self.leads()));
+        let attempts = admitted.map(|(packed, step)| async move { (self.attempt(&step, packed, in_use).await, step) });
+        let mut done = Vec::new();
+        for (outcome, step) in attempts.buffer_unordered(AT_ONCE).boxed().collect::<Vec<_>>().await {
+            let earlier = rejections.remove(step.action.key());
+            match outcome {
+                Ok(has_changed) => done.extend(has_changed.then_some(step)),
+                Err(refusal) => drop(rejections.insert(step.action.key().clone(), reject(&step, refusal, earlier))),
+            }
+        }
+        done
+    }
+
+    async fn attempt(
+        &self,
+        step: &Step,
+        packed: Option<Result<String, String>>,
+        in_use: &Result<HashSet<Key>, cluster::Error>,
+    ) -> Result<bool, Refusal> {
+        match &step.action {
+            Action::Create(object) => self.writer.create(&object.key, object.json().to_owned()).await.map_err(refusal),
+            Action::Pack(object, _) => {
+                let body = packed.unwrap_or_else(|| Err("the program is stopping".to_owned()));
+                let body =
+                    body.map_err(|cause| (RejectionKind::Passing, format!("cannot pack the archive: {cause}")))?;
+                self.writer.create(&object.key, body).await.map_err(refusal)
+            }
+            Action::Update(object, live) => self.writer.update(object, live).await.map_err(refusal),
+            Action::Delete(live) => {
+                if live.key.kind == Kind::Function
+                    && in_use.as_ref().map_err(|error| refusal(error.clone().into()))?.contains(&live.key)
+                {
+                    return Err((RejectionKind::Passing, "a trigger still points at it".to_owned()));
+                }
+                self.writer.delete(live).await.map_err(refusal)?;
+                // An edited Package may name archives that are not its own.
+                if step.purpose == Purpose::Prune {
+                    self.discard_archives(live);
+                }
+                Ok(true)
+            }
+        }
+    }
+
+    /// The Functions that triggers point at, wherever `steps` would delete one.
+    async fn still_in_use(&self, steps: &[Step]) -> Result<HashSet<Key>, cluster::Error> {
+        let doomed = steps.iter().filter(|step| matches!(step.action, Action::Delete(_))).map(|step| step.action.key());
+        let namespaces: BTreeSet<_> =
+            doomed.filter(|key| key.kind == Kind::Function).filter_map(|key| key.namespace.clone()).collect();
+        let mut in_use = HashSet::new();
+        for namespace in namespaces {
+            in_use.extend(
+                self.writer
+                    .functions_in_use(&namespace)
+                    .await?
+                    .iter()
+                    .map(|name| Key::new(Kind::Function, &namespace, name)),
+            );
+        }
+        Ok(in_use)
+    }
+
+    /// Deletes the stored archives of a Package that has been deleted, in the background.
+    pub(super) fn discard_archives(&self, package: &Live) {
+        let (Detail::Package { urls, .. }, Some(namespace), Some(_)) =
+            (&package.detail, &package.key.namespace, &package.function)
+        else {
+            return;
+        };
+        let is_as_written = package.applied == Some(package.fingerprint);
+        for url in urls.iter().filter(|_| is_as_written) {
+            let (services, namespace, url) = (self.services(), namespace.clone(), url.clone());
+            self.passes.spawn(async move {
+                if let Err(error) = fission::delete_archive(&services, &namespace, &url).await {
+                    tracing::warn!(%error, url, "cannot delete an archive");
+                }
+            });
+        }
+    }
+}
+
+fn reject(step: &Step, (kind, message): Refusal, earlier: Option<Rejection>) -> Rejection {
+    let fingerprint = step.action.object().map(|object| object.fingerprint);
+    let attempts = earlier.filter(|earlier| earlier.fingerprint == fingerprint).map_or(0, |earlier| earlier.attempts);
+    let first_pause: u32 = if kind == RejectionKind::Passing { 1 } else { 5 };
+    let pause = Span::seconds((first_pause << attempts.min(16)).min(LONGEST_PAUSE_SECONDS));
+    let message = one_line(&message, 400);
+    if kind != RejectionKind::Taken {
+        tracing::warn!(object = %step.action.key(), error = message, "a write did not go through; next try in {pause}");
+    }
+    Rejection { fingerprint, kind, message, attempts: attempts + 1, retry_at: pause.after(Timestamp::now()) }
+}

@@ -1,0 +1,204 @@
+//! Fetches and reads a tenant's repo in the background. What it finds is an observation for the next pass.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use super::{Engine, Mode, TenantState, watch_files::Changes};
+use crate::{
+    git::{self, Access, Objects, Token},
+    names::{CommitId, Slot},
+    plan::{Commit, Snapshot, Wanted},
+    platform::{Platform, RepoUrl, Tenant},
+    source::{Context, Dir, ScanError, Scanner, SecretSource},
+};
+
+/// A fetch that takes longer than this stops counting against the others, so hung servers starve no one.
+const BRISK: Duration = Duration::from_millis(250);
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+
+/// What is known of each of a tenant's targets' source.
+#[derive(Default)]
+pub struct Feed {
+    pub readings: BTreeMap<Slot, Reading>,
+    /// The last list of pull requests was complete, so a preview with no reading has ended.
+    pub knows_previews: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Reading {
+    /// The last commit that could be read.
+    pub snapshot: Option<Arc<Snapshot>>,
+    /// When that commit was first seen.
+    pub seen_at: Timestamp,
+    /// Why the latest attempt failed.
+    pub error: Option<SourceError>,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum SourceError {
+    #[error("{0}")]
+    Unreachable(String),
+    /// The repo answered, and what it holds cannot be used.
+    #[error("{cause}")]
+    Refused { commit: Option<Box<Commit>>, cause: String },
+}
+
+impl From<git::Error> for SourceError {
+    fn from(error: git::Error) -> Self {
+        match error {
+            git::Error::Unreachable { .. } | git::Error::Damaged(_) => Self::Unreachable(error.to_string()),
+            _ => Self::Refused { commit: None, cause: error.to_string() },
+        }
+    }
+}
+
+impl Reading {
+    pub fn wanted(&self) -> Wanted<'_> {
+        match (&self.snapshot, &self.error) {
+            (Some(snapshot), None) => Wanted::Current(snapshot),
+            (last, _) => Wanted::Unknown(last.as_deref()),
+        }
+    }
+
+    pub fn update(&mut self, read: Result<Arc<Snapshot>, SourceError>) {
+        self.error = read.as_ref().err().cloned();
+        if let Ok(snapshot) = read {
+            if self.snapshot.as_ref().is_none_or(|last| last.commit.id != snapshot.commit.id) {
+                self.seen_at = Timestamp::now();
+            }
+            self.snapshot = Some(snapshot);
+        }
+    }
+}
+
+/// Reads one target's commits, remembering enough that each costs only what it changed.
+#[derive(Default)]
+pub struct CommitReader {
+    scanner: Option<Scanner>,
+    /// The last snapshot, its root, and the root that its secrets came from.
+    last: Option<(Arc<Snapshot>, Arc<Dir>, Option<crate::names::ObjectId>)>,
+}
+
+impl CommitReader {
+    /// With no `secrets`, they come from the commit itself. Only damage to the mirror is the outer error.
+    pub fn read(
+        &mut self,
+        objects: &Objects<'_>,
+        id: &CommitId,
+        context: &Context,
+        secrets: Option<SecretSource>,
+    ) -> Result<Result<Arc<Snapshot>, SourceError>, git::Error> {
+        if self.scanner.take_if(|scanner| scanner.context() != context).is_some() {
+            self.last = None;
+        }
+        let secrets_id = secrets.as_ref().and_then(SecretSource::root).map(|root| root.id);
+        if let Some((snapshot, ..)) =
+            self.last.as_ref().filter(|(last, _, secrets)| last.commit.id == *id && *secrets == secrets_id)
+        {
+            return Ok(Ok(snapshot.clone()));
+        }
+        let (commit, tree) = objects.commit(id)?;
+        let refuse = |commit, cause: &dyn ToString| {
+            Ok(Err(SourceError::Refused { commit: Some(Box::new(commit)), cause: cause.to_string() }))
+        };
+        let root = match objects.root(tree) {
+            Err(error @ git::Error::TooLarge(_)) => return refuse(commit, &error),
+            root => root?,
+        };
+        let secrets = secrets.unwrap_or_else(|| SecretSource::Branch(root.clone()));
+        let source =
+            match self.scanner.get_or_insert_with(|| Scanner::new(context.clone())).scan(&root, &secrets, objects) {
+                Ok(source) => source,
+                Err(ScanError::Unreadable(error)) => return Err(error.into()),
+                Err(error) => return refuse(commit, &error),
+            };
+        let snapshot = Arc::new(Snapshot { commit, source });
+        self.last = Some((snapshot.clone(), root, secrets_id));
+        Ok(Ok(snapshot))
+    }
+}
+
+/// Spreads out the polls of tenants that started together.
+pub fn jittered(period: Duration) -> Duration {
+    period.mul_f64(0.8 + 0.4 * fastrand::f64())
+}
+
+impl Engine {
+    pub fn context(&self, tenant: &Tenant, slot: Slot) -> Context {
+        let (runtimes, fission_namespace) = (self.platform().runtimes.clone(), self.capabilities().namespace.clone());
+        Context { target: tenant.target(slot), runtimes, path: tenant.path.clone(), fission_namespace }
+    }
+
+    /// The credentials for `repo`, read afresh so that a rotated token is picked up.
+    pub async fn access(&self, platform: &Platform, repo: &RepoUrl) -> Result<Access, SourceError> {
+        let file = platform.forge_of(repo).and_then(|(_, forge)| forge.token_file.as_ref());
+        let token = file.map(|file| {
+            Token::from_file("oauth2", file)
+                .map_err(|error| SourceError::Unreachable(format!("{}: {error}", file.display())))
+        });
+        Ok(Access { token: token.transpose()?, ssh: platform.ssh.clone() })
+    }
+
+    pub(super) async fn follow_repo(self: Arc<Self>, state: Arc<TenantState>) {
+        let (mut reader, mut changes, mut watched) = (CommitReader::default(), Changes::default(), None);
+        let (mut is_hinted, mut retry) = (false, FIRST_RETRY);
+        loop {
+            let platform = self.platform();
+            let Some(tenant) = platform.tenants.get(&state.name).cloned() else { return };
+            if self.mode == Mode::Serve && (watched.as_ref() != Some(&tenant.repo) || !changes.is_watching()) {
+                changes =
+                    if let RepoUrl::Local(repo) = &tenant.repo { self.files.repo(repo) } else { Changes::default() };
+                watched = Some(tenant.repo.clone());
+            }
+            let read = self.read_branch(&platform, tenant, &state, &mut reader, is_hinted).await;
+            let poll = platform.poll.duration();
+            let pause = if matches!(read, Err(SourceError::Unreachable(_))) { retry.min(poll) } else { poll };
+            retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(poll) };
+            {
+                let mut feed = state.feed.lock();
+                let reading = feed.readings.entry(Slot::Main).or_default();
+                if let Some(error) = read.as_ref().err().filter(|error| reading.error.as_ref() != Some(error)) {
+                    tracing::warn!(tenant = %state.name, %error, "cannot read the repo; nothing will be deleted");
+                }
+                reading.update(read);
+            }
+            self.wake(&state.name);
+            if self.mode != Mode::Serve {
+                return;
+            }
+            drop(platform);
+            is_hinted = tokio::select! {
+                () = tokio::time::sleep(jittered(pause)) => false,
+                () = state.refresh.notified() => true,
+                () = changes.next() => true,
+            };
+        }
+    }
+
+    async fn read_branch(
+        &self,
+        platform: &Platform,
+        tenant: Arc<Tenant>,
+        state: &Arc<TenantState>,
+        reader: &mut CommitReader,
+        is_hinted: bool,
+    ) -> Result<Arc<Snapshot>, SourceError> {
+        let (access, context) = (self.access(platform, &tenant.repo).await?, self.context(&tenant, Slot::Main));
+        // Someone is waiting for a push that we were told of, so it does not queue behind the polls.
+        let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };
+        let (state, mut lent) = (state.clone(), std::mem::take(reader));
+        let mut job = tokio::task::spawn_blocking(move || {
+            let read = state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {
+                lent.read(objects, tip, &context, None)
+            });
+            (lent, read)
+        });
+        let brisk = tokio::time::timeout(BRISK, &mut job).await;
+        drop(permit);
+        let finished = if let Ok(finished) = brisk { finished } else { job.await };
+        let (returned, read) = finished.map_err(|error| SourceError::Unreachable(error.to_string()))?;
+        *reader = returned;
+        read?
+    }
+}

@@ -1,0 +1,99 @@
+//! Writes events to the database, and holds them while it is away, so that no deploy waits for it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, broadcast};
+
+use crate::{
+    plan::{Event, Happening},
+    store::Store,
+    text::causes,
+};
+
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_BACKLOG: usize = 50_000;
+
+pub struct History {
+    pub store: Store,
+    backlog: Mutex<VecDeque<Event>>,
+    has_backlog: Notify,
+    happened: broadcast::Sender<Event>,
+}
+
+impl History {
+    pub fn new(store: Store) -> Self {
+        Self { store, backlog: Mutex::default(), has_backlog: Notify::new(), happened: broadcast::Sender::new(1024) }
+    }
+
+    /// Every event from now on, once it is in the database or waiting to be.
+    pub fn subscribe(&self) -> broadcast::Receiver<Event> {
+        self.happened.subscribe()
+    }
+
+    pub async fn add(&self, events: Vec<Event>) {
+        if events.is_empty() {
+            return;
+        }
+        events.iter().for_each(log);
+        let is_behind = !self.backlog.lock().is_empty();
+        if is_behind || !self.write(&events).await {
+            let mut backlog = self.backlog.lock();
+            let room = MAX_BACKLOG.saturating_sub(backlog.len());
+            if events.len() > room {
+                tracing::error!(
+                    lost = events.len() - room,
+                    "the database has been away too long to keep more history for it"
+                );
+            }
+            backlog.extend(events.iter().take(room).cloned());
+            self.has_backlog.notify_one();
+        }
+        events.into_iter().for_each(|event| drop(self.happened.send(event)));
+    }
+
+    pub(super) async fn keep_catching_up(&self) {
+        loop {
+            self.has_backlog.notified().await;
+            while !self.catch_up().await {
+                tokio::time::sleep(PATIENCE).await;
+            }
+        }
+    }
+
+    /// False if the database is still away.
+    pub(super) async fn catch_up(&self) -> bool {
+        loop {
+            let batch: Vec<_> = self.backlog.lock().iter().take(200).cloned().collect();
+            if batch.is_empty() || !self.write(&batch).await {
+                return batch.is_empty();
+            }
+            self.backlog.lock().drain(..batch.len());
+        }
+    }
+
+    async fn write(&self, events: &[Event]) -> bool {
+        let error = match tokio::time::timeout(PATIENCE, self.store.add_events(events)).await {
+            Ok(Ok(())) => return true,
+            Ok(Err(error)) => causes(&error),
+            Err(_) => "it did not answer".to_owned(),
+        };
+        tracing::warn!(error, "cannot write the history yet");
+        false
+    }
+}
+
+fn log(event: &Event) {
+    let _span = tracing::info_span!("event", tenant = %event.tenant, slot = %event.slot).entered();
+    let function = event.function.as_ref().map(tracing::field::display);
+    match &event.what {
+        Happening::Deployed { version, .. } => tracing::info!(function, release = %version.release.name, "deployed"),
+        Happening::Failed { cause, .. } => tracing::warn!(function, %cause, "failed"),
+        Happening::Removed => tracing::info!(function, "removed"),
+        Happening::Expired => tracing::info!(function, "expired"),
+        Happening::Repaired(change) => {
+            tracing::warn!(function, object = %change.object, by = change.manager, "repaired drift")
+        }
+        Happening::Guardrails { changes } => tracing::info!(objects = changes.len(), "applied guardrails"),
+    }
+}

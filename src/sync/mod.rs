@@ -1,0 +1,157 @@
+//! The loop: wake, observe, decide, execute, record, report. `sync`, `diff` and `serve` all run this one engine.
+
+mod config;
+mod execute;
+mod feed;
+mod history;
+mod jobs;
+mod offboard;
+mod pass;
+mod report;
+mod rollout;
+mod run;
+mod state_dir;
+mod view;
+mod watch_files;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+pub use config::{ConfigError, ConfigSource};
+pub use feed::{CommitReader, Feed, Reading, SourceError};
+pub use offboard::OffboardError;
+use parking_lot::{Mutex, RwLock};
+pub use report::{Outcome, Report};
+pub use run::{Mode, Options, Running, StartError};
+pub use state_dir::StateDir;
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+pub use view::{FunctionView, TargetView};
+
+use crate::{
+    capabilities::Capabilities,
+    cluster::{Lease, Shelf, ShelfError, Writer},
+    fission::{Enroller, Services},
+    git::Mirror,
+    names::{Namespace, Slot, TenantName},
+    plan::{Changes, Records},
+    platform::Platform,
+};
+
+pub struct Engine {
+    pub writer: Writer,
+    pub history: history::History,
+    pub state_dir: StateDir,
+    pub platform: watch::Sender<Arc<Platform>>,
+    pub capabilities: watch::Sender<Arc<Capabilities>>,
+    /// Cancelled when the program is asked to stop.
+    pub stopping: CancellationToken,
+    /// Why the platform file that is in force is not the latest.
+    pub config_error: Mutex<Option<String>>,
+    mode: Mode,
+    lease: Lease,
+    tenants: RwLock<HashMap<TenantName, Arc<TenantState>>>,
+    reports: RwLock<BTreeMap<(TenantName, Slot), Arc<Report>>>,
+    reported: broadcast::Sender<Arc<Report>>,
+    wakes: mpsc::UnboundedSender<TenantName>,
+    /// Passes, which are allowed to finish the step in hand before the Lease is given up.
+    passes: TaskTracker,
+    enroller: Enroller,
+    rollouts: rollout::Rollouts,
+    files: watch_files::FileWatcher,
+    fetches: Semaphore,
+    uploads: Semaphore,
+}
+
+/// What is kept in memory for a tenant while it is in the platform file.
+pub struct TenantState {
+    pub name: TenantName,
+    pub mirror: Mirror,
+    pub feed: Mutex<Feed>,
+    refresh: Notify,
+    /// Cancelled when the tenant leaves the platform file.
+    pub left: CancellationToken,
+    targets: tokio::sync::Mutex<BTreeMap<Slot, pass::TargetState>>,
+}
+
+impl Engine {
+    pub fn platform(&self) -> Arc<Platform> {
+        self.platform.borrow().clone()
+    }
+
+    pub fn capabilities(&self) -> Arc<Capabilities> {
+        self.capabilities.borrow().clone()
+    }
+
+    /// Our own namespace.
+    pub fn home(&self) -> &Namespace {
+        &self.writer.cache.installation
+    }
+
+    pub fn services(&self) -> Services {
+        Services { api: self.writer.api.express(), capabilities: self.capabilities() }
+    }
+
+    pub fn tenant(&self, name: &TenantName) -> Option<Arc<TenantState>> {
+        self.tenants.read().get(name).cloned()
+    }
+
+    /// Whether this process may write to the cluster now.
+    pub fn leads(&self) -> bool {
+        self.lease.is_held() && !self.stopping.is_cancelled()
+    }
+
+    /// Asks for a pass. Wakes that come close together become one.
+    pub fn wake(&self, tenant: &TenantName) {
+        // No one listens while the program is stopping.
+        drop(self.wakes.send(tenant.clone()));
+    }
+
+    fn wake_all(&self) {
+        self.tenants.read().keys().for_each(|tenant| self.wake(tenant));
+    }
+
+    /// Asks for the tenant's repo to be fetched now. A burst becomes one fetch, or two.
+    pub fn refresh(&self, tenant: &TenantName) {
+        self.tenant(tenant).iter().for_each(|state| state.refresh.notify_one());
+    }
+
+    /// The latest report of each of a tenant's targets, production first.
+    pub fn reports(&self, tenant: &TenantName) -> Vec<Arc<Report>> {
+        let range = (tenant.clone(), Slot::Main)..=(tenant.clone(), Slot::Preview(u32::MAX));
+        self.reports.read().range(range).map(|(_, report)| report.clone()).collect()
+    }
+
+    pub fn report(&self, tenant: &TenantName, slot: Slot) -> Option<Arc<Report>> {
+        self.reports.read().get(&(tenant.clone(), slot)).cloned()
+    }
+
+    /// Every report from now on. A receiver that lags can catch up through [`Self::reports`].
+    pub fn subscribe(&self) -> broadcast::Receiver<Arc<Report>> {
+        self.reported.subscribe()
+    }
+
+    /// Changes a target's records for a manual step. `decide` is asked again if another write came first.
+    pub async fn amend<E: From<ShelfError>>(
+        &self,
+        tenant: &TenantName,
+        slot: Slot,
+        mut decide: impl FnMut(&Records) -> Result<Changes, E>,
+    ) -> Result<(), E> {
+        let mut shelf = Shelf::new(tenant, slot);
+        let mut pauses = [20, 100, 500, 2000].into_iter().map(std::time::Duration::from_millis);
+        loop {
+            shelf.refresh(&self.writer.cache.read().inventory, self.home())?;
+            let changes = decide(&shelf.records)?;
+            match (shelf.write(&self.writer, &changes).await, pauses.next()) {
+                (Err(error), Some(pause)) if error.is_conflict() => tokio::time::sleep(pause).await,
+                (written, _) => {
+                    self.wake(tenant);
+                    return Ok(written?);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! How a target stood at the end of a pass. Commands, statuses and pages are all made from this.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Reading, SourceError};
+use crate::{
+    digest::Digest,
+    names::FunctionName,
+    plan::{Cause, Commit, State, Status, Suspension},
+    platform::Target,
+    text::count,
+    yaml::Diagnostic,
+};
+
+#[derive(Debug)]
+pub struct Report {
+    pub target: Target,
+    pub at: Timestamp,
+    pub reading: Reading,
+    /// In order of name.
+    pub states: Vec<(FunctionName, Status)>,
+    /// What stands in the way of the whole target, and the approval that would clear it.
+    pub blocked: Option<(Cause, Option<Digest>)>,
+    pub suspension: Option<Suspension>,
+    /// There is more to write, or the namespace is not ready.
+    pub is_busy: bool,
+    /// A preview whose pull request has ended.
+    pub is_ending: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Pending,
+    Success,
+    Failure,
+    /// The repo cannot be reached.
+    Unknown,
+}
+
+impl Report {
+    /// The commit that this report is about.
+    pub fn commit(&self) -> Option<&Commit> {
+        match &self.reading.error {
+            Some(SourceError::Refused { commit: Some(commit), .. }) => Some(commit),
+            _ => self.reading.snapshot.as_ref().map(|snapshot| &snapshot.commit),
+        }
+    }
+
+    pub fn status(&self, function: &FunctionName) -> Option<&Status> {
+        self.states.binary_search_by(|(name, _)| name.cmp(function)).ok().map(|index| &self.states[index].1)
+    }
+
+    /// Every error and warning in the commit's files.
+    pub fn problems(&self) -> Vec<&Diagnostic> {
+        self.reading.snapshot.iter().flat_map(|snapshot| snapshot.source.problems()).collect()
+    }
+
+    /// Whether nothing more will change by itself.
+    pub fn is_settled(&self) -> bool {
+        let is_read = self.reading.snapshot.is_some() || self.reading.error.is_some();
+        is_read && !self.is_busy && self.states.iter().all(|(_, status)| status.state.is_settled())
+    }
+
+    /// The first thing that someone has to act on, in one line.
+    pub fn trouble(&self) -> Option<String> {
+        if let Some(error @ SourceError::Refused { .. }) = &self.reading.error {
+            return Some(error.to_string());
+        }
+        let in_function = || {
+            let (name, cause) = self.states.iter().find_map(|(name, status)| Some((name, status.cause.as_ref()?)))?;
+            Some(if cause.file.is_some() { cause.to_string() } else { format!("{name}: {cause}") })
+        };
+        let in_file = || Some(self.reading.snapshot.as_ref()?.source.unreadable.values().flatten().next()?.to_string());
+        self.blocked.as_ref().map(|(cause, _)| cause.to_string()).or_else(in_function).or_else(in_file)
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match &self.reading.error {
+            Some(SourceError::Unreachable(_)) => Outcome::Unknown,
+            _ if !self.is_settled() => Outcome::Pending,
+            _ if self.trouble().is_some() => Outcome::Failure,
+            _ => Outcome::Success,
+        }
+    }
+
+    /// "2 live, 1 failed".
+    pub fn tally(&self) -> String {
+        let mut counts = BTreeMap::<State, usize>::new();
+        self.states.iter().for_each(|(_, status)| *counts.entry(status.state).or_default() += 1);
+        match counts.iter().map(|(state, number)| format!("{number} {state}")).collect::<Vec<_>>() {
+            parts if parts.is_empty() => count(0, "function"),
+            parts => parts.join(", "),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The folder for the mirrors and SQLite. Everything in it can be lost.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Read, Write},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+pub struct StateDir {
+    pub path: PathBuf,
+    /// Names this process in the Lease. The lock makes it safe for the next process here to take up the same
+    /// name, and with it the Lease of one that was killed, at once.
+    pub identity: String,
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        let mut lock =
+            File::options().read(true).write(true).create(true).truncate(false).open(path.join("identity"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another fission-gitops is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        let mut token = String::new();
+        if lock.read_to_string(&mut token)? == 0 {
+            token = format!("{:016x}", fastrand::u64(..));
+            lock.write_all(token.as_bytes())?;
+        }
+        // The host and the place keep a copy of the folder from passing for the original.
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "fission-gitops".to_owned());
+        let path = path.canonicalize()?;
+        let identity =
+            format!("{host}-{:.12}", crate::digest::Digest::of(&(path.to_string_lossy(), token)).to_string());
+        Ok(Self { path, identity, _lock: lock })
+    }
+
+    pub fn mirror(&self, name: &str) -> PathBuf {
+        self.path.join("mirrors").join(format!("{name}.git"))
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join("fission-gitops.db")
+    }
+}

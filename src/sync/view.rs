@@ -1,0 +1,83 @@
+//! A report as data, for `-o json` and whatever else shows it to people.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Outcome, Report};
+use crate::{
+    names::{CommitId, FunctionName, Namespace, ObjectName, Slot, TenantName},
+    plan::{Cause, Commit, Manual, State, Status},
+    platform::Target,
+    yaml::Diagnostic,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TargetView {
+    pub tenant: TenantName,
+    pub slot: Slot,
+    pub namespace: Namespace,
+    pub commit: Option<Commit>,
+    pub outcome: Outcome,
+    /// Why the repo cannot be read.
+    pub error: Option<String>,
+    /// What stands in the way of the whole namespace.
+    pub blocked: Option<Cause>,
+    pub functions: Vec<FunctionView>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FunctionView {
+    pub name: FunctionName,
+    pub state: State,
+    /// The release that serves, whatever the state of a newer one.
+    pub release: Option<ObjectName>,
+    /// The commit that last changed what serves.
+    pub commit: Option<CommitId>,
+    pub urls: Vec<String>,
+    pub cause: Option<Cause>,
+    pub waiting: Option<String>,
+    /// Set while a rollback holds.
+    pub rollback: Option<Manual>,
+}
+
+impl TargetView {
+    pub fn of(report: &Report, router: Option<&Url>) -> Self {
+        let target = &report.target;
+        Self {
+            tenant: target.tenant.clone(),
+            slot: target.slot,
+            namespace: target.namespace.clone(),
+            commit: report.commit().cloned(),
+            outcome: report.outcome(),
+            error: report.reading.error.as_ref().map(ToString::to_string),
+            blocked: report.blocked.as_ref().map(|(cause, _)| cause.clone()),
+            functions: report
+                .states
+                .iter()
+                .map(|(name, status)| FunctionView::of(name, status, target, router))
+                .collect(),
+            problems: report.problems().into_iter().cloned().collect(),
+        }
+    }
+}
+
+impl FunctionView {
+    pub fn of(name: &FunctionName, status: &Status, target: &Target, router: Option<&Url>) -> Self {
+        let serving = status.serving();
+        let routes = serving.iter().flat_map(|served| &served.version.triggers.routes);
+        Self {
+            name: name.clone(),
+            state: status.state,
+            release: serving.map(|served| served.version.release.name.clone()),
+            commit: serving.map(|served| served.commit.clone()),
+            urls: routes.map(|route| target.prefix.url(&route.path, router)).collect(),
+            cause: status.cause.as_deref().cloned(),
+            waiting: status.wait.as_ref().map(ToString::to_string),
+            rollback: status.record.as_ref().and_then(|record| Some(record.pin.as_ref()?.manual.clone())),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The integration tests: one binary, one module for each behaviour.
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test's helpers fail by panicking, as tests do")]
+
+#[allow(dead_code, reason = "the benchmarks and the demo use parts that the tests do not")]
+mod support;
+mod world;
+
+mod deploy;
+mod drift;
