@@ -16,6 +16,7 @@ pub mod read;
 pub mod release;
 pub mod render;
 pub mod server;
+pub mod sops;
 pub mod source;
 pub mod store;
 pub mod sync;

@@ -15,6 +15,8 @@ pub const SOURCE_FILES: usize = 20_000;
 /// All functions together, counting shared code each time that it is packed.
 pub const TOTAL_SOURCE_FILES: usize = 1_000_000;
 pub const FUNCTIONS: usize = 2_000;
+/// Files under `secrets/`.
+pub const SECRETS: usize = 2_000;
 /// A `function.yaml`, secret or config.
 pub const MANIFEST_BYTES: u64 = 512 * KIB;
 pub const PLATFORM_BYTES: u64 = 8 * MIB;

@@ -139,6 +139,18 @@ pub struct Recipe {
     pub exclude: Vec<String>,
 }
 
+impl Recipe {
+    /// Where in the repo a packed file came from.
+    pub fn origin_of(&self, packed: &str) -> Option<RepoPath> {
+        let packed = packed.trim_start_matches("./");
+        let (first, rest) = packed.split_once('/').unwrap_or((packed, ""));
+        match self.include.iter().find(|included| included.name() == Some(first)) {
+            Some(included) => included.join(rest),
+            None => self.dir.join(packed),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Triggers {

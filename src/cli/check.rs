@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::{
     Error, Exit,
-    local::Folder,
+    local::{Folder, Local},
     output::{self, Format, Output},
 };
-use crate::{names::TenantName, text::count};
+use crate::{names::TenantName, source::Reader, text::count};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,8 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
-    let source = args.folder.read(args.tenant.as_ref())?.source;
-    let problems = source.problems();
+    let Local { source, worktree, tenant, .. } = args.folder.read(args.tenant.as_ref())?;
+    let warnings = source.hard_coded_mounts(&Reader::new(&worktree.root, &worktree), &tenant.namespace);
+    let warnings = warnings.map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
+    let problems: Vec<_> = source.problems().into_iter().chain(&warnings).collect();
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     let valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
     if args.output.output == Format::Text {

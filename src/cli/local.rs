@@ -12,7 +12,7 @@ use crate::{
     manifest::{self, QueueKind},
     names::{RepoPath, Slot, TenantName},
     platform::{Plan, Platform, QueueRule, Tenant},
-    source::{Context, Scanner, SecretSource, Source},
+    source::{Context, Opener, Scanner, SecretSource, Source},
     sync::ConfigSource,
 };
 
@@ -67,6 +67,8 @@ impl Folder {
                 false => ancestors.find(has_data).unwrap_or_default(),
             },
             fission_namespace: capabilities.namespace.clone(),
+            opener: Opener::ShapeOnly,
+            signing_keys: Vec::new(),
         };
         let (mut scanner, mut wanted) = (Scanner::new(context).within(within.clone()), vec![within]);
         // What a function includes from outside its folder is known only once it has been read.

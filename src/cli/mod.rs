@@ -3,6 +3,7 @@
 mod check;
 mod diff;
 mod doctor;
+mod encrypt;
 mod error;
 mod init;
 mod local;
@@ -34,6 +35,8 @@ enum Command {
     Check(check::Args),
     /// Print the Kubernetes objects that a folder would become
     Render(render::Args),
+    /// Encrypt a secret from stdin, in the format of SOPS
+    Encrypt(encrypt::Args),
     /// Show what a sync would change, field by field
     Diff(diff::Args),
     /// Deploy once, and return when every function has settled
@@ -60,6 +63,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Render(args) => render::run(args),
+        Command::Encrypt(args) => encrypt::run(args),
         Command::Diff(args) => block_on(diff::run(args)),
         Command::Sync(args) => block_on(sync::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),

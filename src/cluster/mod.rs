@@ -2,6 +2,7 @@
 
 mod api;
 mod cache;
+mod keyring;
 mod lease;
 mod shelf;
 mod watch;
@@ -9,6 +10,7 @@ mod write;
 
 pub use api::{Api, Error, collection_path, object_path};
 pub use cache::{Cache, Touched};
+pub use keyring::{KeyringError, Keys, PublicKeys};
 pub use lease::{Lease, LeaseError};
 pub use shelf::{Shelf, ShelfError};
 pub use watch::{RawObject, changes};

@@ -3,6 +3,7 @@
 mod access;
 mod mirror;
 mod objects;
+mod signature;
 mod worktree;
 
 use std::{sync::Once, time::Duration};

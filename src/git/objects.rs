@@ -47,6 +47,7 @@ impl<'a> Objects<'a> {
             summary: one_line(&text(commit.summary_bytes().unwrap_or_default()), 200),
             author: one_line(&format!("{} <{}>", text(author.name_bytes()), text(author.email_bytes())), 200),
             confirms_deletion: confirms_deletion(&commit) || merged.as_ref().is_some_and(confirms_deletion),
+            signature: None,
         };
         Ok((described, ObjectId(commit.tree_id())))
     }

@@ -36,7 +36,7 @@ pub use inventory::Inventory;
 use jiff::Timestamp;
 pub use live::{Build, Claim, Condition, Detail, Live, QuotaUse, pointed_at};
 pub use record::{Change, Changes, Failure, Head, Manual, Pin, Record, Records, Served, Suspension};
-pub use resolve::{Absent, Commit, Intent, Intents, Keep, Resolved, Snapshot, Wanted, resolve};
+pub use resolve::{Absent, Commit, Intent, Intents, Keep, Resolved, Signature, Snapshot, Wanted, resolve};
 use status::Stop;
 pub use status::{State, Status, Wait};
 pub use step::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step};

@@ -31,6 +31,31 @@ pub struct Commit {
     pub author: String,
     /// It has the trailer `Confirm-Delete: yes`.
     pub confirms_deletion: bool,
+    /// Checked only for a tenant that has `signingKeys`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<Signature>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Signature {
+    /// The name and fingerprint of a listed key.
+    Signer(String),
+    /// What is wrong, in words that follow "the commit".
+    Untrusted(String),
+}
+
+impl Commit {
+    pub fn signer(&self) -> Option<&str> {
+        if let Some(Signature::Signer(signer)) = &self.signature { Some(signer) } else { None }
+    }
+
+    /// Why nothing of this commit may be acted on.
+    pub fn distrust(&self) -> Option<Cause> {
+        let Some(Signature::Untrusted(why)) = &self.signature else { return None };
+        let hint = "push a commit that is signed with a listed key, as with `git commit --allow-empty -S`";
+        Some(Cause::new(CauseKind::Signature, format!("the commit {} {why}", self.id.short()), hint))
+    }
 }
 
 /// One commit, read in full.
@@ -109,6 +134,9 @@ impl Intent {
 pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> Intents {
     let records = observed.records;
     let snapshot = wanted.snapshot();
+    if let Some((snapshot, cause)) = snapshot.and_then(|snapshot| Some((snapshot, snapshot.commit.distrust()?))) {
+        return hold_untrusted(snapshot, &cause, resolve(Wanted::Unknown(None), observed, now));
+    }
     let empty = Source::default();
     let source = snapshot.map_or(&empty, |snapshot| &snapshot.source);
     let is_current = !matches!(wanted, Wanted::Unknown(_));
@@ -169,6 +197,18 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
         hold_mass_deletion(&mut intents, snapshot, observed);
     }
     admission::share_routes(&mut intents.functions);
+    intents
+}
+
+/// All goes on as if git could not be read, so such a commit cannot even change a secret or end a rollback.
+fn hold_untrusted(snapshot: &Snapshot, cause: &Cause, mut intents: Intents) -> Intents {
+    for name in snapshot.source.functions.keys() {
+        let unknown = Resolved { intent: Intent::Keep(Keep::Unknown), declared: None, record: None };
+        intents.functions.entry(name.clone()).or_insert(unknown);
+    }
+    for function in intents.functions.values_mut().filter(|it| matches!(it.intent, Intent::Keep(Keep::Unknown))) {
+        function.intent = Intent::Keep(Keep::Blocked(State::Held, Box::new(cause.clone()), None));
+    }
     intents
 }
 

@@ -3,6 +3,7 @@
 mod overlap;
 mod repo_url;
 mod runtimes;
+mod signing_key;
 mod spec;
 mod target;
 
@@ -10,6 +11,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 pub use repo_url::RepoUrl;
 pub use runtimes::{Conventions, Entrypoint, Runtime, RuntimeSpec};
+pub use signing_key::SigningKey;
 pub use spec::*;
 pub use target::{Prefix, Target};
 use url::Url;
@@ -55,6 +57,7 @@ pub struct Tenant {
     pub prefix: Prefix,
     pub allow: Vec<Allow>,
     pub pull_secret: Option<ObjectName>,
+    pub signing_keys: Vec<SigningKey>,
 }
 
 impl Default for Platform {
@@ -177,6 +180,7 @@ impl Tenant {
             prefix: Prefix { host: None, path: format!("/{name}") },
             allow: Vec::new(),
             pull_secret: None,
+            signing_keys: Vec::new(),
             name,
         }
     }
@@ -205,6 +209,7 @@ impl Tenant {
             prefix: Prefix { host: spec.host, path },
             allow: spec.allow,
             pull_secret: spec.pull_secret,
+            signing_keys: spec.signing_keys,
             ..defaults
         }
     }

@@ -220,6 +220,9 @@ pub struct TenantSpec {
     pub allow: Vec<Allow>,
     /// A Secret that the admin keeps in the tenant's namespace, for the images of container functions.
     pub pull_secret: Option<ObjectName>,
+    /// SSH public keys. If there are any, a commit that none of them signed is held.
+    #[serde(default)]
+    pub signing_keys: Vec<super::SigningKey>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

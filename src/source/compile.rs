@@ -299,7 +299,7 @@ impl Job<'_> {
             Some(Some(data)) => drop(self.data.insert((kind, name.clone()), data)),
             // In production, a secret that is not in the repo is one that an admin made.
             Some(None) if kind == DataKind::Config || target.slot != Slot::Main => {
-                let path = self.library.folder(kind).child(&format!("{name}.yaml"));
+                let path = self.context.folder(kind).child(&format!("{name}.yaml"));
                 let hint = if kind == DataKind::Config { "commit it" } else { "commit it to the tracked branch" };
                 self.refuse(key, format!("there is no {path}"), hint);
             }

@@ -50,6 +50,16 @@ impl SecretSource {
 
 type Opened = Result<Arc<Data>, Diagnostic>;
 
+impl Context {
+    pub(super) fn folder(&self, kind: DataKind) -> RepoPath {
+        match (kind, self.target.slot) {
+            (DataKind::Config, _) => self.path.child("configs"),
+            (DataKind::Secret, Slot::Main) => self.path.child("secrets"),
+            (DataKind::Secret, Slot::Preview(_)) => self.path.child("secrets").child("preview"),
+        }
+    }
+}
+
 /// Opens each file once for all the functions of one scan.
 pub(super) struct Library<'a> {
     context: &'a Context,
@@ -73,36 +83,23 @@ impl<'a> Library<'a> {
         matches!(self.source, SecretSource::Withheld)
     }
 
-    pub fn folder(&self, kind: DataKind) -> RepoPath {
-        match (kind, self.context.target.slot) {
-            (DataKind::Config, _) => self.context.path.child("configs"),
-            (DataKind::Secret, Slot::Main) => self.context.path.child("secrets"),
-            (DataKind::Secret, Slot::Preview(_)) => self.context.path.child("secrets").child("preview"),
-        }
-    }
-
     /// `None` if the repo has no such file.
     pub fn open(&self, kind: DataKind, name: &DataName) -> Result<Option<Arc<Data>>, Error> {
         let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
         for extension in ["yaml", "yml"] {
-            let path = self.folder(kind).child(&format!("{name}.{extension}"));
+            let path = self.context.folder(kind).child(&format!("{name}.{extension}"));
             let Some((id, bytes)) = reader.small_file(&path)? else { continue };
             let mut opened = self.opened.borrow_mut();
             let data = opened.entry((kind, name.clone())).or_insert_with(|| {
                 let values = match kind {
                     DataKind::Config => read_config(&path, &bytes),
-                    DataKind::Secret => self.read_secret(&path, &bytes),
+                    DataKind::Secret => self.context.opener.open(&path, &bytes),
                 };
                 Ok(Arc::new(Data { kind, name: name.clone(), id, values: values? }))
             });
             return Ok(Some(data.clone()?));
         }
         Ok(None)
-    }
-
-    fn read_secret(&self, path: &RepoPath, _bytes: &[u8]) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
-        let hint = "ask an admin to make the Secret in the tenant's namespace";
-        Err(Diagnostic::error(path.as_str(), "this tenant has no key to decrypt with").hint(hint))
     }
 }
 

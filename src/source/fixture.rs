@@ -61,7 +61,14 @@ pub fn tenant() -> Tenant {
 
 pub fn context(slot: Slot) -> Context {
     let (target, runtimes) = (tenant().target(slot), Platform::default().runtimes);
-    Context { target, runtimes, path: RepoPath::default(), fission_namespace: "fission".parse().unwrap() }
+    Context {
+        target,
+        runtimes,
+        path: RepoPath::default(),
+        fission_namespace: "fission".parse().unwrap(),
+        opener: super::Opener::ShapeOnly,
+        signing_keys: Vec::new(),
+    }
 }
 
 pub fn scan_in<P: AsRef<str>, T: AsRef<str>>(context: Context, files: &[(P, T)]) -> Source {

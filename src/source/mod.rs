@@ -4,7 +4,9 @@ mod code;
 mod compile;
 mod data;
 pub mod files;
+mod mount_paths;
 mod reader;
+mod sealed;
 mod tree;
 mod triggers;
 
@@ -21,12 +23,13 @@ use std::{
 pub use compile::PREVIEW_MOUNTS;
 pub use data::{Data, DataKind, SecretSource};
 pub use reader::{Error, Reader};
+pub use sealed::Opener;
 pub use tree::{Blobs, Dir, Entry, Unreadable};
 
 use crate::{
     limits,
-    names::{FunctionName, Namespace, RepoPath},
-    platform::{Catalogue, Target},
+    names::{FunctionName, Namespace, ObjectId, RepoPath},
+    platform::{Catalogue, SigningKey, Target},
     release::Version,
     values::{Day, Span},
     yaml::Diagnostic,
@@ -40,6 +43,8 @@ pub struct Context {
     /// The tenant's folder in the repo.
     pub path: RepoPath,
     pub fission_namespace: Namespace,
+    pub opener: Opener,
+    pub signing_keys: Vec<SigningKey>,
 }
 
 /// What one commit declares.
@@ -48,6 +53,8 @@ pub struct Source {
     pub functions: BTreeMap<FunctionName, Arc<Declared>>,
     /// Files with a function whose name is not known for sure. While there is one, nothing counts as removed.
     pub unreadable: BTreeMap<RepoPath, Vec<Diagnostic>>,
+    /// Files under `secrets/` that are not encrypted. They fail the commit, and stop only the functions that use them.
+    pub exposed: Vec<Diagnostic>,
 }
 
 #[derive(Debug, Clone)]
@@ -74,7 +81,7 @@ impl Source {
     /// Every error and warning once, in the order of the files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
         let declared = self.functions.values().flat_map(|function| &function.problems);
-        let mut problems: Vec<_> = declared.chain(self.unreadable.values().flatten()).collect();
+        let mut problems: Vec<_> = declared.chain(self.unreadable.values().flatten()).chain(&self.exposed).collect();
         problems.sort_by_key(|problem| (&problem.file, problem.position, &problem.message));
         problems.dedup();
         problems
@@ -98,6 +105,8 @@ pub struct Scanner {
     /// The folder to look for functions in.
     within: RepoPath,
     compiled: HashMap<RepoPath, Compiled>,
+    /// What was found in the `secrets/` folder with this id.
+    exposed: (Option<ObjectId>, Vec<Diagnostic>),
 }
 
 struct Compiled {
@@ -108,7 +117,7 @@ struct Compiled {
 
 impl Scanner {
     pub fn new(context: Context) -> Self {
-        Self { within: context.path.clone(), context, compiled: HashMap::new() }
+        Self { within: context.path.clone(), context, compiled: HashMap::new(), exposed: Default::default() }
     }
 
     /// For checking one folder of a repo.
@@ -156,7 +165,17 @@ impl Scanner {
             self.compiled.insert(path, compiled);
         }
         source.functions = without_clashes(declared);
+        source.exposed = self.exposed(root, blobs)?;
         Ok(source)
+    }
+
+    fn exposed(&mut self, root: &Arc<Dir>, blobs: &dyn Blobs) -> Result<Vec<Diagnostic>, Unreadable> {
+        let folder = self.context.path.child("secrets");
+        let id = root.find(&folder).and_then(|entry| entry.identity().0);
+        if id != self.exposed.0 {
+            self.exposed = (id, sealed::refuse_plain_text(root, blobs, &folder, &self.context)?);
+        }
+        Ok(self.exposed.1.clone())
     }
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{Engine, Mode, TenantState, watch_files::Changes};
 use crate::{
+    cluster::{Keys, PublicKeys},
     git::{self, Access, Objects, Token},
     names::{CommitId, Slot},
     plan::{Commit, Snapshot, Wanted},
@@ -23,6 +24,8 @@ pub struct Feed {
     pub readings: BTreeMap<Slot, Reading>,
     /// The last list of pull requests was complete, so a preview with no reading has ended.
     pub knows_previews: bool,
+    /// As last seen, so that they can be put back if their Secret is deleted.
+    pub(super) keys: Option<Keys>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -33,6 +36,7 @@ pub struct Reading {
     pub seen_at: Timestamp,
     /// Why the latest attempt failed.
     pub error: Option<SourceError>,
+    pub keys: Option<PublicKeys>,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -99,6 +103,7 @@ impl CommitReader {
             return Ok(Ok(snapshot.clone()));
         }
         let (commit, tree) = objects.commit(id)?;
+        let commit = Commit { signature: objects.signature(id, &context.signing_keys)?, ..commit };
         let refuse = |commit, cause: &dyn ToString| {
             Ok(Err(SourceError::Refused { commit: Some(Box::new(commit)), cause: cause.to_string() }))
         };
@@ -127,7 +132,15 @@ pub fn jittered(period: Duration) -> Duration {
 impl Engine {
     pub fn context(&self, tenant: &Tenant, slot: Slot) -> Context {
         let (runtimes, fission_namespace) = (self.platform().runtimes.clone(), self.capabilities().namespace.clone());
-        Context { target: tenant.target(slot), runtimes, path: tenant.path.clone(), fission_namespace }
+        let (opener, signing_keys) = (self.opener(&tenant.name, slot), tenant.signing_keys.clone());
+        Context {
+            target: tenant.target(slot),
+            runtimes,
+            path: tenant.path.clone(),
+            fission_namespace,
+            opener,
+            signing_keys,
+        }
     }
 
     /// The credentials for `repo`, read afresh so that a rotated token is picked up.
@@ -157,7 +170,9 @@ impl Engine {
             retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(poll) };
             {
                 let mut feed = state.feed.lock();
+                let keys = feed.keys.as_ref().map(Keys::public);
                 let reading = feed.readings.entry(Slot::Main).or_default();
+                reading.keys = keys;
                 if let Some(error) = read.as_ref().err().filter(|error| reading.error.as_ref() != Some(error)) {
                     tracing::warn!(tenant = %state.name, %error, "cannot read the repo; nothing will be deleted");
                 }
@@ -184,6 +199,7 @@ impl Engine {
         reader: &mut CommitReader,
         is_hinted: bool,
     ) -> Result<Arc<Snapshot>, SourceError> {
+        self.keep_keys(state).await.map_err(|error| SourceError::Unreachable(error.to_string()))?;
         let (access, context) = (self.access(platform, &tenant.repo).await?, self.context(&tenant, Slot::Main));
         // Someone is waiting for a push that we were told of, so it does not queue behind the polls.
         let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };

@@ -5,6 +5,7 @@ mod execute;
 mod feed;
 mod history;
 mod jobs;
+mod keys;
 mod offboard;
 mod pass;
 mod report;

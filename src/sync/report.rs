@@ -75,7 +75,10 @@ impl Report {
             let (name, cause) = self.states.iter().find_map(|(name, status)| Some((name, status.cause.as_ref()?)))?;
             Some(if cause.file.is_some() { cause.to_string() } else { format!("{name}: {cause}") })
         };
-        let in_file = || Some(self.reading.snapshot.as_ref()?.source.unreadable.values().flatten().next()?.to_string());
+        let in_file = || {
+            let source = &self.reading.snapshot.as_ref()?.source;
+            Some(source.unreadable.values().flatten().chain(&source.exposed).next()?.to_string())
+        };
         self.blocked.as_ref().map(|(cause, _)| cause.to_string()).or_else(in_function).or_else(in_file)
     }
 

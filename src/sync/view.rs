@@ -6,6 +6,7 @@ use url::Url;
 
 use super::{Outcome, Report};
 use crate::{
+    cluster::PublicKeys,
     names::{CommitId, FunctionName, Namespace, ObjectName, Slot, TenantName},
     plan::{Cause, Commit, Manual, State, Status},
     platform::Target,
@@ -26,6 +27,8 @@ pub struct TargetView {
     pub blocked: Option<Cause>,
     pub functions: Vec<FunctionView>,
     pub problems: Vec<Diagnostic>,
+    /// What to encrypt secrets to. Given with production.
+    pub keys: Option<PublicKeys>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -61,6 +64,7 @@ impl TargetView {
                 .map(|(name, status)| FunctionView::of(name, status, target, router))
                 .collect(),
             problems: report.problems().into_iter().cloned().collect(),
+            keys: report.reading.keys.clone(),
         }
     }
 }

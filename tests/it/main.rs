@@ -7,3 +7,5 @@ mod world;
 
 mod deploy;
 mod drift;
+mod secrets;
+mod signatures;

@@ -1,0 +1,123 @@
+//! Reads an encrypted file: first its shape, which needs no key, and then its values.
+
+use sha2::{Digest, Sha256, Sha512};
+use subtle::ConstantTimeEq;
+
+use super::{
+    METADATA, PrivateKey, Values,
+    cipher::{Ciphertext, FileKey},
+    context, entries, error_at, mac, parse,
+};
+use crate::{
+    manifest::DataKey,
+    yaml::{self, Diagnostic, Node, Position, Value},
+};
+
+const LEAKED: &str = "treat the value as leaked if it was pushed, and encrypt a new one with `sops` or \
+                      `fission-gitops encrypt`";
+const ALTERED: &str = "restore the file from git, or encrypt it again; edit it only through `sops`";
+
+/// A well-formed file in which every value is encrypted.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sealed {
+    file: Box<str>,
+    /// In document order, which the MAC depends on. SOPS leaves an empty value as it is.
+    values: Vec<(DataKey, Position, Option<Ciphertext>)>,
+    /// The file's key, encrypted to each recipient.
+    envelopes: Vec<Envelope>,
+    mac: Ciphertext,
+    last_modified: String,
+    mac_only_encrypted: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Envelope {
+    recipient: String,
+    armored: String,
+}
+
+impl Sealed {
+    pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        let document = parse(file, bytes)?;
+        let Some(metadata) = document.root.get(METADATA) else {
+            return Err(error_at(&document, &document.root, "this secret is not encrypted").hint(LEAKED));
+        };
+        let mut values = Vec::new();
+        for entry in entries(&document)? {
+            let problem = |message: &str| error_at(&document, entry.node, format!("`{}` {message}", entry.key));
+            let value = match Ciphertext::parse(entry.text) {
+                None if entry.text.starts_with(Ciphertext::OPENING) => return Err(problem("is damaged").hint(ALTERED)),
+                None if !entry.text.is_empty() => return Err(problem("is not encrypted").hint(LEAKED)),
+                value => value,
+            };
+            values.push((entry.key, entry.node.position, value));
+        }
+        let envelopes = envelopes(metadata);
+        if envelopes.is_empty() {
+            let problem = error_at(&document, metadata, "this secret is not encrypted to an age key");
+            return Err(problem.hint("use `sops encrypt --age <public key>`, with one key group"));
+        }
+        let text = |key| metadata.get(key).and_then(Node::text);
+        let (Some(mac), Some(last_modified)) = (text("mac").and_then(Ciphertext::parse), text("lastmodified")) else {
+            return Err(error_at(&document, metadata, "`mac` or `lastmodified` is missing or damaged").hint(ALTERED));
+        };
+        let mac_only_encrypted = text("mac_only_encrypted").and_then(yaml::boolean).unwrap_or(false);
+        Ok(Self { file: file.into(), values, envelopes, mac, last_modified: last_modified.into(), mac_only_encrypted })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &DataKey> {
+        self.values.iter().map(|(key, ..)| key)
+    }
+
+    /// Gives every value, or none if anything was changed, added, removed or moved.
+    pub fn open(&self, identity: &PrivateKey) -> Result<Values, Diagnostic> {
+        let file_key = self.file_key(identity)?;
+        let mut digest = Sha512::new();
+        if self.mac_only_encrypted {
+            digest.update(Sha256::digest(b"sops"));
+        }
+        let mut values = Values::new();
+        for (key, position, sealed) in &self.values {
+            let altered = || Diagnostic { position: Some(*position), ..self.altered(&format!("`{key}`")) };
+            let mut plain = match sealed {
+                Some(sealed) => file_key.open(sealed, &context(key)).ok_or_else(altered)?,
+                None => Vec::new(),
+            };
+            digest.update(&plain);
+            // SOPS stores `True`, and gives back `true`.
+            if sealed.as_ref().is_some_and(Ciphertext::is_boolean) && matches!(&plain[..], b"True" | b"False") {
+                plain.make_ascii_lowercase();
+            }
+            let binary =
+                |_| Diagnostic::error(&self.file, format!("`{key}` is not text")).hint("encode it, as with `base64`");
+            values.insert(key.clone(), String::from_utf8(plain).map_err(binary)?.into());
+        }
+        match file_key.open(&self.mac, &self.last_modified) {
+            Some(expected) if expected.ct_eq(mac(digest).as_bytes()).into() => Ok(values),
+            _ => Err(self.altered("the file")),
+        }
+    }
+
+    fn file_key(&self, identity: &PrivateKey) -> Result<FileKey, Diagnostic> {
+        let public = identity.public().to_string();
+        let Some(envelope) = self.envelopes.iter().find(|envelope| envelope.recipient == public) else {
+            let problem = Diagnostic::error(&self.file, format!("this secret is not encrypted to the key {public}"));
+            return Err(problem.hint("add that key with `sops updatekeys`, or encrypt the values to it again"));
+        };
+        let bytes = age::decrypt(&identity.0, envelope.armored.as_bytes()).ok().and_then(|key| key.try_into().ok());
+        bytes.map(|bytes| FileKey::new(&bytes)).ok_or_else(|| self.altered("the file's key"))
+    }
+
+    fn altered(&self, what: &str) -> Diagnostic {
+        Diagnostic::error(&self.file, format!("{what} was changed after it was encrypted")).hint(ALTERED)
+    }
+}
+
+fn envelopes(metadata: &Node) -> Vec<Envelope> {
+    let Some(Value::List(items)) = metadata.get("age").map(|age| &age.value) else { return Vec::new() };
+    let envelope = |item: &Node| {
+        let text = |key| item.get(key)?.text().map(str::to_owned);
+        Some(Envelope { recipient: text("recipient")?, armored: text("enc")? })
+    };
+    items.iter().filter_map(envelope).collect()
+}
