@@ -27,6 +27,8 @@ pub struct World<'a> {
     pub namespace: String,
     /// The installation's.
     pub home: String,
+    /// What the binary runs with: an account with the chart's role, under its admission policy.
+    pub kubeconfig: PathBuf,
     pub repo: Repo,
     pub dir: TempDir,
 }
@@ -92,7 +94,10 @@ impl<'a> World<'a> {
         let tenant = format!("t{}x{:04x}", COUNT.fetch_add(1, Ordering::Relaxed), fastrand::u16(..));
         let dir = tempfile::tempdir().unwrap();
         let (namespace, home) = (format!("fn-{tenant}"), format!("fission-gitops-{tenant}"));
-        let world = Self { cluster, tenant, namespace, home, repo: Repo::init(dir.path().join("repo")), dir };
+        let kubeconfig = dir.path().join("kubeconfig");
+        cluster.make_account(&home, &kubeconfig);
+        let world =
+            Self { cluster, tenant, namespace, home, kubeconfig, repo: Repo::init(dir.path().join("repo")), dir };
         world.configure("", "");
         world
     }
@@ -113,7 +118,7 @@ impl<'a> World<'a> {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = binary();
-        command.current_dir(&self.dir).args(arguments).env("KUBECONFIG", &self.cluster.kubeconfig);
+        command.current_dir(&self.dir).args(arguments).env("KUBECONFIG", &self.kubeconfig);
         command.env("FISSION_GITOPS_NAMESPACE", &self.home).env("FISSION_GITOPS_STATE_DIR", self.file("state"));
         command
     }

@@ -4,7 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
-    sync::LazyLock,
+    sync::{LazyLock, Once},
 };
 
 use fission_gitops::{
@@ -28,6 +28,7 @@ pub struct Cluster {
     pub kubeconfig: PathBuf,
     pub api: Api,
     pub local: Option<Local>,
+    pub(super) has_policy: Once,
 }
 
 /// The processes of a cluster that was started here.
@@ -54,7 +55,7 @@ impl Cluster {
             let kubeconfig = PathBuf::from(
                 std::env::var_os("KUBECONFIG").expect("KUBECONFIG must name a cluster that runs Fission"),
             );
-            Cluster { api: connect(&kubeconfig), kubeconfig, local: None }
+            Cluster { api: connect(&kubeconfig), kubeconfig, local: None, has_policy: Once::new() }
         });
         &OUTSIDE
     }
@@ -106,7 +107,7 @@ impl Cluster {
         api_server
             .wait_until_up(|| block_on(api.text(http::Method::GET, "/readyz", "text/plain", String::new())).is_ok());
         let local = Local { api_server, command, etcd_url, _etcd: etcd, _cleanup: Watchdog::removing(dir.path()), dir };
-        let cluster = Self { kubeconfig, api, local: Some(local) };
+        let cluster = Self { kubeconfig, api, local: Some(local), has_policy: Once::new() };
         cluster.install_crds();
         cluster
     }

@@ -1,7 +1,9 @@
 //! Real servers and small helpers, shared by the tests, the benchmarks and the demo.
 
+pub mod chart;
 pub mod cluster;
 pub mod process;
+pub mod proxy;
 pub mod repo;
 pub mod tools;
 

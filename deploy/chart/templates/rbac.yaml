@@ -1,0 +1,81 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "metadata" . | nindent 2 }}
+---
+# Tenants' namespaces do not exist yet, so no Role can name them. The admission policy confines these writes.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- include "sharedMetadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, resourcequotas, limitranges, serviceaccounts, secrets, configmaps]
+    verbs: &manage [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: *manage
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: *manage
+  - apiGroups: [fission.io]
+    resources: [fissiontenants, environments, packages, functions, httptriggers, timetriggers, messagequeuetriggers]
+    verbs: *manage
+  # To give Fission's components, in each tenant's namespace, rights that we do not have ourselves.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles]
+    verbs: [escalate, bind]
+  # To find Fission, and to add namespaces to its static list.
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [httptriggers.fission.io]
+    verbs: [get]
+  # For the API server's address, which tenants' NetworkPolicies must allow.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch]
+  # To say why a function does not start.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [get]
+  {{- if .Values.rbac.portForward }}
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- include "sharedMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "sharedName" . }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+---
+# The records and the Lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, secrets]
+    verbs: [update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
