@@ -26,7 +26,8 @@ impl Planner<'_> {
             return;
         }
         let mut referenced = HashSet::new();
-        for live in observed.inventory.owned_by(&owner) {
+        // Only a running Fission holds on to what was deleted. Otherwise `sync` would end before the watch caught up.
+        for live in observed.inventory.owned_by(&owner).filter(|live| !live.terminating || self.is_running()) {
             let at = live.key.namespace.as_ref();
             match &live.detail {
                 Detail::Trigger { functions, .. } => {
