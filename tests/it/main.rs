@@ -1,11 +1,13 @@
 //! The integration tests: one binary, one module for each behaviour.
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test's helpers fail by panicking, as tests do")]
 
+mod lab;
 #[allow(dead_code, reason = "the benchmarks and the demo use parts that the tests do not")]
 mod support;
 mod world;
 
 mod deploy;
 mod drift;
+mod on_fission;
 mod secrets;
 mod signatures;

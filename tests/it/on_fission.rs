@@ -1,0 +1,242 @@
+//! Functions really answer. These need a running Fission with its Python and Node images: see `docs/fission.md`.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use fission_gitops::{fission::Pods, render::Kind};
+use serde_json::Value;
+
+use crate::{
+    lab::{Lab, capabilities, under_load},
+    support::{block_on, eventually, wait_until, within},
+};
+
+fn pods(lab: &Lab, selector: &str) -> Vec<Value> {
+    block_on(Pods { api: &lab.cluster.api, namespace: &lab.namespace.parse().unwrap() }.list(selector)).unwrap()
+}
+
+/// A function whose build writes the module that it answers from.
+fn built(lab: &Lab, name: &str, last_line: &str) {
+    let script = format!(
+        "#!/bin/sh\nset -e\ncp -r \"$SRC_PKG\" \"$DEPLOY_PKG\"\necho 'WORD = \"built\"' > \"$DEPLOY_PKG/made.py\"\n{last_line}\n"
+    );
+    lab.repo.python(name, "", "build: ./build.sh").write(&format!("{name}/build.sh"), script);
+    lab.repo.write(&format!("{name}/main.py"), "from made import WORD\ndef main():\n    return WORD\n");
+    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(lab.repo.path.join(name).join("build.sh"), executable).unwrap();
+}
+
+#[track_caller]
+fn assert_all_answered(answers: &[(u16, String)]) {
+    let failed: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
+    eprintln!("{} calls, {} failed", answers.len(), failed.len());
+    assert!(answers.len() > 20 && failed.is_empty(), "{failed:?}");
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn functions_answer_whether_built_or_not() {
+    let lab = Lab::new();
+    lab.repo.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tenant").as_ref()).remove("shorten");
+    built(&lab, "made", "");
+    lab.repo.python("pip", "pip", "").write("pip/requirements.txt", "# Nothing, so that no index is needed.\n");
+    lab.repo
+        .write("loud/function.yaml", "runtime: python")
+        .write("loud/main.py", "def main():\n    print('CALLED')\n    return ''\n");
+    lab.run(&["init", "repo/starter", "--runtime", "nodejs"]).exits(0);
+    lab.push().exits(0).says("live");
+    let answers = ["/hello", "/greet?name=you", "/made", "/pip", "/starter"].map(|route| lab.answer(route));
+    assert_eq!(answers, ["Hello, world!\n", "Hello, you!\n", "built", "pip", "Hello, world!\n"]);
+    assert!(lab.answer("/orders/7").contains("12.50 EUR"));
+    assert_eq!(calls(&lab, "loud"), 0, "starting a release does not call it");
+    lab.run(&["doctor", "--config", "platform.yaml"]).exits(0);
+}
+
+/// How often `function` has printed `CALLED`.
+fn calls(lab: &Lab, function: &str) -> usize {
+    let (namespace, release) = (lab.namespace.parse().unwrap(), lab.of(function, Kind::Function).remove(0));
+    let pods = pods(lab, &format!("functionUid={}", release["metadata"]["uid"].as_str().unwrap()));
+    assert!(!pods.is_empty());
+    let log = |pod: &Value| {
+        let container = release["spec"]["environment"]["name"].as_str().unwrap();
+        block_on(
+            Pods { api: &lab.cluster.api, namespace: &namespace }.log(crate::support::cluster::name(pod), container),
+        )
+    };
+    pods.iter().map(|pod| log(pod).matches("CALLED").count()).sum()
+}
+
+fn twenty_pushes(settings: &str) {
+    let lab = Lab::new();
+    lab.repo.python("a", "0", settings);
+    lab.push().exits(0);
+    assert_eq!(lab.answer("/a"), "0");
+    let _server = lab.serve();
+    let answers = under_load(&lab.url("/a"), || {
+        for push in 1..=20 {
+            lab.repo.python("a", &push.to_string(), settings).commit("Change");
+            wait_until("the new release answers", || lab.answer("/a") == push.to_string());
+        }
+        wait_until("the old releases have drained", || lab.list(Kind::Function).len() == 1);
+    });
+    assert_all_answered(&answers);
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn twenty_pushes_under_load_fail_no_call_in_the_warm_pool() {
+    twenty_pushes("timeout: 20s");
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn twenty_pushes_under_load_fail_no_call_with_a_deployment() {
+    twenty_pushes("timeout: 20s\nscale: {min: 1, max: 2}");
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
+    let first = Lab::new();
+    first.repo.python("pooled", "1", "").python("scaled", "1", "scale: {min: 1}");
+    first.push().exits(0);
+    assert_eq!([first.answer("/pooled"), first.answer("/scaled")], ["1", "1"]);
+    let names =
+        || pods(&first, "functionUid").iter().map(|pod| pod["metadata"]["uid"].to_string()).collect::<BTreeSet<_>>();
+    let (before, mut scaled) = (names(), Vec::new());
+    let pooled = under_load(&first.url("/pooled"), || {
+        scaled = under_load(&first.url("/scaled"), || {
+            let second = Lab::new();
+            second.repo.python("b", "2", "");
+            second.push().exits(0);
+            assert_eq!(second.answer("/b"), "2");
+            let namespace = second.namespace.clone();
+            drop(second);
+            wait_until("the namespace is gone", || first.cluster.get(Kind::Namespace, "", &namespace).is_none());
+        });
+    });
+    assert_all_answered(&[pooled, scaled].concat());
+    assert!(names().is_superset(&before), "the first tenant lost a pod");
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn each_failure_has_its_own_cause_and_the_old_release_answers() {
+    let lab = Lab::new();
+    let plans = "runtimes: {missing: {image: local/no-such-image:1, like: python}}\nplans: {default: {memory: 1Gi}}";
+    lab.configure(plans, "");
+    lab.repo.python("a", "good", "").commit("Good");
+    lab.sync().exits(0);
+    let source = |code: &'static str, settings: &'static str| {
+        move |lab: &Lab| _ = lab.repo.python("a", "", settings).write("a/main.py", code)
+    };
+    let fine = "def main():\n    return ''\n";
+    type Spoil<'a> = &'a dyn Fn(&Lab);
+    let cases: [(Spoil<'_>, &str, &str); 10] = [
+        (&source("import os\n\ndef main(:\n", ""), "code", "a/main.py:3 SyntaxError"),
+        (
+            &source("import os\nimport nowhere\n", "scale: {min: 1}"),
+            "code",
+            "a/main.py:2 ModuleNotFoundError: No module named 'nowhere'",
+        ),
+        (&source(fine, "entrypoint: main.handler"), "entrypoint", "`main.handler`"),
+        (&source(fine, "secrets: [absent]"), "missing-data", "secret"),
+        (&source("HOG = b'x' * (300 << 20)\n", "resources: {memory: 96Mi}"), "out-of-memory", "memory"),
+        (&|lab| built(lab, "a", "echo 'the tests did not pass' >&2; exit 1"), "build", "the tests did not pass"),
+        (
+            &|lab| _ = lab.repo.write("a/requirements.txt", "--no-index\nno-such-thing\n"),
+            "build",
+            "No matching distribution found for no-such-thing",
+        ),
+        (
+            &|lab| _ = lab.repo.write("a/function.yaml", "runtime: nodejs").write("a/index.js", "\nconst = 1;\n"),
+            "code",
+            "a/index.js:2 SyntaxError",
+        ),
+        (
+            &|lab| _ = lab.repo.write("a/function.yaml", "runtime: missing"),
+            "image",
+            "`local/no-such-image:1` cannot be pulled",
+        ),
+        (
+            &|lab| {
+                _ = lab.repo.python("a", "", "resources: {memory: 1Gi}").python(
+                    "hog",
+                    "",
+                    "scale: {min: 1}\nresources: {memory: 1Gi}",
+                )
+            },
+            "quota",
+            "quota is used up",
+        ),
+    ];
+    let good = lab.repo.git(&["rev-parse", "HEAD"]);
+    let mut wrong = Vec::new();
+    for (spoil, kind, message) in cases {
+        lab.repo.git(&["reset", "--hard", &good]);
+        if kind == "quota" {
+            lab.repo.python("hog", "", "scale: {min: 1}\nresources: {memory: 1Gi}");
+            lab.push();
+        }
+        spoil(&lab);
+        lab.repo.commit("Bad");
+        let synced = lab.run(&["sync", "--config", "platform.yaml", "-o", "json"]);
+        let function = synced.json()["tenants"][0]["functions"][0].take();
+        eprintln!("{}", synced.stderr.trim());
+        if function["state"] != "failed" || function["cause"]["kind"] != kind || !synced.stderr.contains(message) {
+            wrong.push(format!("wanted {kind} `{message}`, got {function}"));
+        }
+        assert_eq!(lab.answer("/a"), "good");
+    }
+    assert_eq!(wrong, Vec::<String>::new());
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission with `storagesvc.archivePruner.interval: 1`"]
+fn large_archives_outlive_the_pruner_and_go_with_their_packages() {
+    let lab = Lab::new();
+    let mut noise = vec![0; 20 << 20];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let code = "import os\ndef main():\n    return str(os.path.getsize(os.path.dirname(__file__) + '/noise.bin'))\n";
+    lab.repo.python("big", "", "").write("big/noise.bin", noise).write("big/main.py", code);
+    built(&lab, "made", "");
+    lab.push().exits(0);
+    assert_eq!(lab.answer("/big"), (20 << 20).to_string());
+
+    let home = capabilities().namespace;
+    let storage = Pods { api: &lab.cluster.api, namespace: &home };
+    let pod = block_on(storage.list("svc=storagesvc")).unwrap().remove(0);
+    assert!(pod.to_string().contains(r#"{"name":"PRUNE_INTERVAL","value":"1"}"#), "the pruner must run every minute");
+    // It spares archives for a minute, runs once a minute, and then the idle pods are reaped.
+    std::thread::sleep(Duration::from_secs(130));
+    within(Duration::from_secs(240), "the functions are cold", || pods(&lab, "functionUid").is_empty().then_some(()));
+    assert_eq!([lab.answer("/big"), lab.answer("/made")], [(20 << 20).to_string(), "built".to_owned()]);
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn a_schedule_fires_and_then_nothing_is_written_for_five_minutes() {
+    let lab = Lab::new();
+    lab.repo.write("tick/function.yaml", "runtime: python\nschedule: '*/5 * * * * *'");
+    lab.repo.write("tick/main.py", "def main():\n    print('CALLED', flush=True)\n    return ''\n");
+    lab.repo.python("scaled", "1", "scale: {min: 0, max: 2}\nresources: {cpu: 0.1, memory: 0.125Gi}\nenv: {A: ''}");
+    built(&lab, "made", "");
+    lab.push().exits(0);
+    let server = lab.serve();
+    eventually("the schedule has fired twice", || (calls(&lab, "tick") >= 2).then_some(()));
+    // Fission keeps its own status, and the quota's, up to date.
+    let specs = || {
+        let kinds = Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide() && **kind != Kind::ResourceQuota);
+        let version = |kind: Kind, it: Value| {
+            (
+                kind,
+                it["metadata"]["uid"].clone(),
+                it["metadata"][if kind.is_fission() { "generation" } else { "resourceVersion" }].clone(),
+            )
+        };
+        kinds.flat_map(|kind| lab.list(*kind).into_iter().map(|it| version(*kind, it))).collect::<Vec<_>>()
+    };
+    let before = (specs(), lab.cluster.list(Kind::ConfigMap, &lab.home));
+    std::thread::sleep(Duration::from_secs(300));
+    assert_eq!((specs(), lab.cluster.list(Kind::ConfigMap, &lab.home)), before);
+    assert!(!server.daemon.log().contains("repaired"), "{}", server.daemon.log());
+}
