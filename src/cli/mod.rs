@@ -1,17 +1,21 @@
 //! The command line. Data goes to stdout, and everything else to stderr.
 
 mod check;
+mod client;
 mod diff;
 mod doctor;
 mod encrypt;
 mod error;
+mod history;
 mod init;
 mod local;
 mod output;
 mod render;
 mod serve;
 mod setup;
+mod status;
 mod sync;
+mod token;
 
 use std::{io::IsTerminal, process::ExitCode};
 
@@ -45,6 +49,12 @@ enum Command {
     Serve(serve::Args),
     /// Say what is wrong with the cluster or its Fission, and how to fix it
     Doctor(doctor::Args),
+    /// Show what runs, and what is wrong
+    Status(status::Args),
+    /// Show what happened, newest first
+    History(history::Args),
+    /// Create, list and revoke tokens
+    Token(token::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -68,6 +78,9 @@ pub fn main() -> ExitCode {
         Command::Sync(args) => block_on(sync::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Doctor(args) => block_on(doctor::run(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::History(args) => block_on(history::run(args)),
+        Command::Token(args) => block_on(token::run(args)),
     };
     ExitCode::from(outcome.unwrap_or_else(Error::report) as u8)
 }

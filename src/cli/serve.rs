@@ -8,10 +8,12 @@ use super::{
     Error, Exit,
     setup::{self, Config, Home, State},
 };
-use crate::{server, sync::Mode};
+use crate::{server, store::Hashed, sync::Mode};
 
 /// Requests in flight get this long to finish, once the Lease has been handed over.
 const GRACE: Duration = Duration::from_secs(2);
+const ADMIN_TOKEN: &str = "FISSION_GITOPS_ADMIN_TOKEN";
+const MIN_TOKEN_LENGTH: usize = 16;
 
 #[derive(clap::Args)]
 #[command(mut_arg("config", |config| config.required(true)))]
@@ -29,23 +31,40 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let mut interrupted = std::pin::pin!(setup::interruption()?);
+    let admin_token = admin_token()?;
     let listener = TcpListener::bind(&args.listen).await;
     let listener =
         listener.map_err(|error| Error::new(Exit::WrongCall, format!("cannot listen on {}: {error}", args.listen)))?;
     let state_dir = args.state.open_dir()?;
     let config = args.config.source(&state_dir)?;
-    let running = tokio::select! {
+    let mut running = tokio::select! {
         running = args.state.start(Mode::Serve, args.home, state_dir, config) => running?,
         () = &mut interrupted => return Ok(Exit::Fine),
     };
     let engine = running.engine.clone();
     tracing::info!(address = %listener.local_addr()?, tenants = engine.platform().tenants.len(), "serving");
+    let app = server::App::start(&mut running, admin_token);
     let stopping = engine.stopping.clone().cancelled_owned();
     let server =
-        tokio::spawn(axum::serve(listener, server::router(engine)).with_graceful_shutdown(stopping).into_future());
+        tokio::spawn(axum::serve(listener, server::router(app)).with_graceful_shutdown(stopping).into_future());
     interrupted.await;
     tracing::info!("stopping");
     running.stop().await;
     drop(tokio::time::timeout(GRACE, server).await);
     Ok(Exit::Fine)
+}
+
+/// Never a flag, which every user of the machine could read.
+fn admin_token() -> Result<Option<Hashed>, Error> {
+    match std::env::var(ADMIN_TOKEN).unwrap_or_default().trim() {
+        "" => {
+            tracing::warn!("{ADMIN_TOKEN} is not set, so only tokens that were created earlier are let in");
+            Ok(None)
+        }
+        token if token.len() < MIN_TOKEN_LENGTH || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            let message = format!("{ADMIN_TOKEN} needs at least {MIN_TOKEN_LENGTH} ASCII characters, and no spaces");
+            Err(Error::new(Exit::WrongCall, message).hint("make one with `openssl rand -hex 32`"))
+        }
+        token => Ok(Some(Hashed::of(token))),
+    }
 }

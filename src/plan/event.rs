@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Purpose, Step};
+use super::{Cause, Manual, Purpose, Step, Verdict};
 use crate::{
     digest::Digest,
     names::{CommitId, FunctionName, ObjectName, Slot, TenantName},
@@ -53,6 +53,49 @@ pub enum Happening {
     Guardrails {
         changes: Vec<ObjectChange>,
     },
+    /// Someone took a manual step.
+    Steered {
+        #[serde(flatten)]
+        step: ManualStep,
+        manual: Manual,
+    },
+    /// The event's commit has settled. It can be told again with another verdict, until one is a success.
+    Concluded(Box<Verdict>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "step", rename_all = "kebab-case")]
+pub enum ManualStep {
+    /// To this release. A `Deployed` follows once it serves.
+    Rollback {
+        release: ObjectName,
+    },
+    Suspend {
+        until: Option<Timestamp>,
+    },
+    Resume,
+    /// What was held.
+    Approve {
+        hold: String,
+    },
+    Retry,
+    Revive,
+    Offboard,
+}
+
+impl std::fmt::Display for ManualStep {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Rollback { release } => write!(f, "rolled back to {release}"),
+            Self::Suspend { until: Some(until) } => write!(f, "suspended until {until:.0}"),
+            Self::Suspend { until: None } => f.write_str("suspended"),
+            Self::Resume => f.write_str("resumed"),
+            Self::Approve { hold } => write!(f, "approved ({hold})"),
+            Self::Retry => f.write_str("retried"),
+            Self::Revive => f.write_str("revived"),
+            Self::Offboard => f.write_str("offboarded"),
+        }
+    }
 }
 
 /// What a write does to one object.
@@ -106,6 +149,18 @@ impl Event {
             commit: None,
             what,
         }
+    }
+
+    pub fn steered(
+        tenant: &TenantName,
+        slot: Slot,
+        function: Option<FunctionName>,
+        step: ManualStep,
+        manual: &Manual,
+    ) -> Self {
+        let what = Happening::Steered { step, manual: manual.clone() };
+        let id = Digest::of(&(tenant, slot, &function, &what));
+        Self { id, at: manual.at, tenant: tenant.clone(), slot, function, commit: None, what }
     }
 
     /// The events of steps that were carried out. Deploys and prunes are told by the records that they lead to.

@@ -293,7 +293,7 @@ fn reported(failure: &Failure) -> Stop {
     }
 }
 
-fn suspended(Suspension { until, manual }: &Suspension) -> Cause {
+fn suspended(Suspension { until, manual, .. }: &Suspension) -> Cause {
     let until = until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
     let message = format!("suspended by {}{until}: {}", manual.by, manual.reason);
     Cause::new(CauseKind::Suspended, message, "`fission-gitops resume` ends it")

@@ -21,6 +21,7 @@ mod resolve;
 mod routes;
 mod status;
 mod step;
+mod verdict;
 
 #[cfg(test)]
 mod tests;
@@ -31,7 +32,7 @@ use std::{
 };
 
 pub use cause::{Cause, CauseKind, Fault};
-pub use event::{Event, Happening, ObjectChange, Verb};
+pub use event::{Event, Happening, ManualStep, ObjectChange, Verb};
 pub use inventory::Inventory;
 use jiff::Timestamp;
 pub use live::{Build, Claim, Condition, Detail, Live, QuotaUse, pointed_at};
@@ -40,6 +41,7 @@ pub use resolve::{Absent, Commit, Intent, Intents, Keep, Resolved, Signature, Sn
 use status::Stop;
 pub use status::{State, Status, Wait};
 pub use step::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step};
+pub use verdict::{Aspect, FunctionChange, Trouble, Verdict};
 
 use crate::{
     capabilities::Capabilities,

@@ -100,6 +100,9 @@ pub struct Pin {
 pub struct Suspension {
     #[schemars(with = "Option<String>")]
     pub until: Option<Timestamp>,
+    /// An admin's, which the tenant cannot end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locked: bool,
     #[serde(flatten)]
     pub manual: Manual,
 }

@@ -1,13 +1,43 @@
 //! What `serve` answers over HTTP.
 
+pub mod api;
+pub mod auth;
+mod board;
+mod error;
+
 use std::sync::Arc;
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
+pub use board::Health;
+pub use error::Refusal;
 
-use crate::sync::Engine;
+use crate::{
+    store::Hashed,
+    sync::{Engine, Running},
+};
 
-pub fn router(engine: Arc<Engine>) -> Router {
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(engine)
+/// What the API and the dashboard work from.
+pub struct App {
+    engine: Arc<Engine>,
+    /// The token that the server was started with.
+    admin_token: Option<Hashed>,
+    board: board::Board,
+}
+
+impl App {
+    /// Starts the tasks that keep it up to date.
+    pub fn start(running: &mut Running, admin_token: Option<Hashed>) -> Arc<Self> {
+        let app = Arc::new(Self { engine: running.engine.clone(), admin_token, board: board::Board::default() });
+        running.spawn(Engine::record_verdicts);
+        running.spawn(|_| app.clone().keep_board());
+        app
+    }
+}
+
+pub fn router(app: Arc<App>) -> Router {
+    let engine = app.engine.clone();
+    let open = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(engine);
+    open.merge(api::router().with_state(app))
 }
 
 /// The server starts answering only once the cache is filled, so it is ready until it begins to stop.

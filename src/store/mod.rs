@@ -1,11 +1,13 @@
 //! The database: SQLite or PostgreSQL, through one set of queries. Production does not depend on anything in it.
 
 mod events;
+mod tokens;
 
 use std::{path::Path, time::Duration};
 
 pub use events::{EventFilter, Stored};
 use sqlx::{AnyPool, Executor, any::AnyPoolOptions, migrate::MigrateError};
+pub use tokens::{Hashed, Token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -95,5 +95,7 @@ fn log(event: &Event) {
             tracing::warn!(function, object = %change.object, by = change.manager, "repaired drift")
         }
         Happening::Guardrails { changes } => tracing::info!(objects = changes.len(), "applied guardrails"),
+        Happening::Steered { step, manual } => tracing::info!(function, by = manual.by, why = manual.reason, "{step}"),
+        Happening::Concluded(verdict) => tracing::info!(commit = verdict.commit.id.short(), "{}", verdict.tally),
     }
 }

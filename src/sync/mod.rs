@@ -12,6 +12,7 @@ mod report;
 mod rollout;
 mod run;
 mod state_dir;
+mod verdicts;
 mod view;
 mod watch_files;
 

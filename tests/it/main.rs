@@ -2,10 +2,12 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test's helpers fail by panicking, as tests do")]
 
 mod lab;
+mod client;
 #[allow(dead_code, reason = "the benchmarks and the demo use parts that the tests do not")]
 mod support;
 mod world;
 
+mod api;
 mod deploy;
 mod drift;
 mod on_fission;

@@ -1,0 +1,136 @@
+//! What happened, in words.
+
+use axum::Json;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Page, Paging, Query};
+use crate::{
+    names::{CommitId, FunctionName, ObjectName, Slot},
+    plan::{Cause, Event, Happening},
+    server::{
+        Refusal,
+        auth::{Access, status_in},
+    },
+    store::{EventFilter, Stored},
+    text::count,
+};
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Entry {
+    /// Its place in the history.
+    pub seq: i64,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub slot: Slot,
+    pub function: Option<FunctionName>,
+    pub commit: Option<CommitId>,
+    #[serde(flatten)]
+    pub told: Told,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Told {
+    pub kind: EntryKind,
+    /// One line, for people.
+    pub message: String,
+    pub release: Option<ObjectName>,
+    pub cause: Option<Cause>,
+    /// Who took a manual step.
+    pub by: Option<String>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum EntryKind {
+    Deployed,
+    Failed,
+    Removed,
+    Expired,
+    Repaired,
+    Guardrails,
+    Manual,
+    CommitSucceeded,
+    CommitFailed,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Filter {
+    /// Only this function, which may have been removed since.
+    pub function: Option<FunctionName>,
+}
+
+impl Told {
+    pub fn of(what: &Happening) -> Self {
+        let told = |kind, message: String| Self { kind, message, release: None, cause: None, by: None, reason: None };
+        match what {
+            Happening::Deployed { version, replaced, rollback, .. } => {
+                let release = &version.release.name;
+                let message = match replaced {
+                    _ if *rollback => format!("{release} serves again"),
+                    Some(replaced) if replaced == release => format!("changed the triggers of {release}"),
+                    Some(replaced) => format!("{release} replaced {replaced}"),
+                    None => format!("deployed {release}"),
+                };
+                Self { release: Some(release.clone()), ..told(EntryKind::Deployed, message) }
+            }
+            Happening::Failed { release, cause, .. } => Self {
+                release: Some(release.clone()),
+                cause: Some(cause.clone()),
+                ..told(EntryKind::Failed, format!("failed: {cause}"))
+            },
+            Happening::Removed => told(EntryKind::Removed, "removed".to_owned()),
+            Happening::Expired => told(EntryKind::Expired, "expired".to_owned()),
+            Happening::Repaired(change) => {
+                let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
+                told(EntryKind::Repaired, format!("put back {}{by}", change.object))
+            }
+            Happening::Guardrails { changes } => {
+                told(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
+            }
+            Happening::Steered { step, manual } => Self {
+                by: Some(manual.by.clone()),
+                reason: Some(manual.reason.clone()),
+                ..told(EntryKind::Manual, format!("{step} by {}: {}", manual.by, manual.reason))
+            },
+            Happening::Concluded(verdict) => {
+                let kind = if verdict.is_success() { EntryKind::CommitSucceeded } else { EntryKind::CommitFailed };
+                let cause = verdict.troubles.first().map(|trouble| trouble.cause.clone());
+                Self { cause, ..told(kind, format!("{} ({})", verdict.commit.summary, verdict.tally)) }
+            }
+        }
+    }
+}
+
+impl From<Stored> for Entry {
+    fn from(Stored { seq, event: Event { at, slot, function, commit, what, .. } }: Stored) -> Self {
+        Self { seq, at, slot, function, commit, told: Told::of(&what) }
+    }
+}
+
+/// The history outlasts both functions and tenants, so a name is refused only if it has none.
+pub(in crate::server) async fn page(access: &Access, filter: &Filter, paging: &Paging) -> Result<Page<Entry>, Refusal> {
+    let (limit, before) = (paging.limit()?, paging.after()?);
+    let which = filter.function.as_ref().map_or(EventFilter::All, EventFilter::Function);
+    let events = access.engine().history.store.events(&access.tenant, which, before, limit + 1).await?;
+    if events.is_empty() && before.is_none() {
+        access.listed()?;
+        let reports = access.engine().reports(&access.tenant);
+        if let Some((name, main)) = filter.function.as_ref().zip(reports.first())
+            && reports.iter().all(|report| report.status(name).is_none())
+        {
+            status_in(main, name)?;
+        }
+    }
+    Ok(Page::of(events.into_iter().map(Entry::from).collect(), limit, |entry| entry.seq.to_string()))
+}
+
+pub(super) async fn list(
+    access: Access,
+    Query(filter): Query<Filter>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Entry>>, Refusal> {
+    page(&access, &filter, &paging).await.map(Json)
+}

@@ -1,0 +1,101 @@
+//! What runs, and what is wrong.
+
+use std::{collections::BTreeMap, ops::Bound};
+
+use axum::Json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Page, Paging, Query};
+use crate::{
+    names::{FunctionName, Slot, TenantName},
+    plan::{Commit, State, Suspension},
+    server::{
+        Health, Refusal,
+        auth::{Access, Caller, status_in},
+    },
+    sync::{Engine, Report, TargetView},
+};
+
+/// A tenant's production at a glance.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TenantSummary {
+    pub name: TenantName,
+    pub health: Health,
+    pub commit: Option<Commit>,
+    /// How many are in each state.
+    pub functions: BTreeMap<State, usize>,
+    pub previews: usize,
+    /// The first thing that someone has to act on.
+    pub trouble: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TenantStatus {
+    pub name: TenantName,
+    pub health: Health,
+    pub suspension: Option<Suspension>,
+    /// Production first, and then the previews.
+    pub targets: Vec<TargetView>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Filter {
+    /// Only this function.
+    pub function: Option<FunctionName>,
+    /// Only the preview of this pull request.
+    pub preview: Option<u32>,
+}
+
+impl Filter {
+    pub fn slot(&self) -> Slot {
+        self.preview.map_or(Slot::Main, Slot::Preview)
+    }
+}
+
+impl TenantSummary {
+    pub(in crate::server) fn of(engine: &Engine, name: &TenantName) -> Self {
+        let reports = engine.reports(name);
+        let main = reports.first().map(|report| &**report).filter(|report| report.target.slot == Slot::Main);
+        let mut functions = BTreeMap::new();
+        main.iter().flat_map(|it| &it.states).for_each(|(_, status)| *functions.entry(status.state).or_default() += 1);
+        Self {
+            name: name.clone(),
+            health: Health::of(main),
+            commit: main.and_then(Report::commit).cloned(),
+            functions,
+            previews: reports.iter().filter(|report| report.target.slot != Slot::Main).count(),
+            trouble: main.and_then(|it| it.reading.error.as_ref().map(ToString::to_string).or_else(|| it.trouble())),
+        }
+    }
+}
+
+pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result<Json<Page<TenantSummary>>, Refusal> {
+    let (platform, limit, after) = (caller.engine().platform(), paging.limit()?, paging.after::<TenantName>()?);
+    let names: Vec<_> = match &caller.tenant {
+        Some(own) => {
+            platform.tenants.get(own).map(|it| &it.name).filter(|own| Some(*own) > after.as_ref()).into_iter().collect()
+        }
+        None => {
+            let rest = platform.tenants.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+            rest.map(|(name, _)| name).take(limit as usize + 1).collect()
+        }
+    };
+    let summaries = names.into_iter().map(|name| TenantSummary::of(caller.engine(), name)).collect();
+    Ok(Json(Page::of(summaries, limit, |summary| summary.name.to_string())))
+}
+
+pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result<Json<TenantStatus>, Refusal> {
+    let (engine, report) = (access.engine(), access.report(filter.slot())?);
+    let declared = filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?.map(|it| &it.declared);
+    let is_whole = filter.function.is_none() && filter.preview.is_none();
+    let reports = if is_whole { engine.reports(&access.tenant) } else { vec![report.clone()] };
+    let platform = engine.platform();
+    let mut targets: Vec<_> = reports.iter().map(|it| TargetView::of(it, platform.router_url.as_ref())).collect();
+    for target in &mut targets {
+        target.functions.retain(|function| filter.function.as_ref().is_none_or(|name| *name == function.name));
+        target.problems.retain(|problem| declared.is_none_or(|it| it.iter().any(|it| it.problems.contains(problem))));
+    }
+    let (health, suspension) = (Health::of(Some(&report)), report.suspension.clone());
+    Ok(Json(TenantStatus { name: access.tenant, health, suspension, targets }))
+}

@@ -1,0 +1,72 @@
+//! Creating, listing and revoking tokens, which only admins do.
+
+use axum::{Json, extract::Path};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Body, Page, Paging, Query};
+use crate::{
+    names::TenantName,
+    server::{
+        Refusal,
+        auth::{Admin, new_secret},
+    },
+    store::{Hashed, Token},
+    text::one_line,
+};
+
+/// Lets secret scanners know a token when they see one.
+const PREFIX: &str = "fgo_";
+const MAX_NAME: usize = 60;
+
+/// Exactly one of `tenant` and `admin`, so that leaving something out never makes an admin.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewToken {
+    pub tenant: Option<TenantName>,
+    #[serde(default)]
+    pub admin: bool,
+    /// Who or what will hold it. The default is the tenant's name, or `admin`.
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CreatedToken {
+    /// Shown this once.
+    pub secret: String,
+    #[serde(flatten)]
+    pub token: Token,
+}
+
+pub(super) async fn create(Admin(caller): Admin, Body(new): Body<NewToken>) -> Result<Json<CreatedToken>, Refusal> {
+    if new.admin == new.tenant.is_some() {
+        return Err(Refusal::bad_request("give either `tenant` or `admin`"));
+    }
+    if new.tenant.as_ref().is_some_and(|tenant| !caller.engine().platform().tenants.contains_key(tenant)) {
+        return Err(Refusal::not_found("the platform file has no such tenant"));
+    }
+    let name = new.name.unwrap_or_else(|| new.tenant.as_ref().map_or("admin", TenantName::as_str).to_owned());
+    if name.is_empty() || name != one_line(&name, MAX_NAME) {
+        return Err(Refusal::bad_request(format!("a token's name is one line of 1 to {MAX_NAME} characters")));
+    }
+    let (id, secret) = (format!("{:.10}", new_secret()?), format!("{PREFIX}{}", new_secret()?));
+    let created_by = caller.name.clone();
+    let token = Token { id, name, tenant: new.tenant, created_by, created_at: Timestamp::now(), revoked: false };
+    caller.engine().history.store.add_token(&token, &Hashed::of(&secret)).await?;
+    tracing::info!(id = token.id, name = token.name, by = caller.name, "created a token");
+    Ok(Json(CreatedToken { secret, token }))
+}
+
+pub(super) async fn list(Admin(caller): Admin, Query(paging): Query<Paging>) -> Result<Json<Page<Token>>, Refusal> {
+    let limit = paging.limit()?;
+    let tokens = caller.engine().history.store.tokens(paging.after.as_deref().unwrap_or_default(), limit + 1).await?;
+    Ok(Json(Page::of(tokens, limit, |token| token.id.clone())))
+}
+
+pub(super) async fn revoke(Admin(caller): Admin, Path(id): Path<String>) -> Result<Json<Token>, Refusal> {
+    let token = caller.engine().history.store.revoke_token(&id).await?;
+    let token = token.ok_or_else(|| Refusal::not_found("no token has this id").hint("`token list` shows the ids"))?;
+    tracing::info!(id, by = caller.name, "revoked a token");
+    Ok(Json(token))
+}

@@ -1,0 +1,143 @@
+//! Who is asking, and what they may see. A handler gets at the [`App`] only through one of these extractors.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{FromRequestParts, RawPathParams},
+    http::{StatusCode, header::AUTHORIZATION, request::Parts},
+};
+use jiff::Timestamp;
+
+use super::{App, Refusal};
+use crate::{
+    names::{FunctionName, Slot, TenantName},
+    plan::{Manual, Status},
+    platform::Tenant,
+    store::Hashed,
+    sync::{Engine, Report},
+    text::{one_line, suggest},
+};
+
+const MAX_REASON: usize = 300;
+
+/// The holder of a valid token.
+#[derive(Clone)]
+pub struct Caller {
+    pub app: Arc<App>,
+    /// As it is recorded with manual steps.
+    pub name: String,
+    /// `None` for an admin.
+    pub tenant: Option<TenantName>,
+}
+
+pub struct Admin(pub Caller);
+
+/// A caller who may see the `{tenant}` in the path. It may have left the platform file, or never have been in it.
+pub struct Access {
+    pub caller: Caller,
+    pub tenant: TenantName,
+}
+
+/// 256 random bits.
+pub fn new_secret() -> Result<String, Refusal> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| Refusal::unavailable("the system's randomness", &error))?;
+    Ok(hex::encode(bytes))
+}
+
+impl Caller {
+    /// Only hashes are compared, so the time that it takes says nothing about any secret.
+    pub async fn holding(app: &Arc<App>, token: &Hashed) -> Result<Option<Self>, Refusal> {
+        if app.admin_token.as_ref() == Some(token) {
+            return Ok(Some(Self { app: app.clone(), name: "admin".to_owned(), tenant: None }));
+        }
+        let token = app.engine.history.store.valid_token(token).await?;
+        Ok(token.map(|it| Self { app: app.clone(), name: format!("{} (token {})", it.name, it.id), tenant: it.tenant }))
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.app.engine
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.tenant.is_none()
+    }
+
+    /// A manual step that this caller takes now.
+    pub fn manual(&self, reason: &str) -> Result<Manual, Refusal> {
+        match one_line(reason, MAX_REASON + 1) {
+            reason if reason.is_empty() => Err(Refusal::bad_request("give a reason; it is kept with the step")),
+            reason if reason.chars().count() > MAX_REASON => {
+                Err(Refusal::bad_request(format!("the reason is longer than {MAX_REASON} characters")))
+            }
+            reason => Ok(Manual { by: self.name.clone(), reason, at: Timestamp::now() }),
+        }
+    }
+}
+
+impl Access {
+    pub async fn of(caller: Caller, parts: &mut Parts) -> Result<Self, Refusal> {
+        let params = RawPathParams::from_request_parts(parts, &()).await;
+        let named = params.iter().flatten().find(|(key, _)| *key == "tenant").and_then(|(_, name)| name.parse().ok());
+        let tenant = named.filter(|named| caller.tenant.as_ref().is_none_or(|own| own == named));
+        Ok(Self { tenant: tenant.ok_or_else(Refusal::no_tenant)?, caller })
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        self.caller.engine()
+    }
+
+    /// The tenant's entry in the platform file.
+    pub fn listed(&self) -> Result<Arc<Tenant>, Refusal> {
+        self.engine().platform().tenants.get(&self.tenant).cloned().ok_or_else(Refusal::no_tenant)
+    }
+
+    pub fn report(&self, slot: Slot) -> Result<Arc<Report>, Refusal> {
+        self.listed()?;
+        self.engine().report(&self.tenant, slot).ok_or_else(|| match slot {
+            Slot::Main => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the tenant is still being read"),
+            Slot::Preview(number) => Refusal::not_found(format!("pull request {number} has no preview")),
+        })
+    }
+}
+
+/// A function of a report that the caller may see.
+pub fn status_in<'a>(report: &'a Report, function: &FunctionName) -> Result<&'a Status, Refusal> {
+    report.status(function).ok_or_else(|| {
+        let hint = suggest(function.as_str(), report.states.iter().map(|(name, _)| name.as_str()));
+        Refusal::not_found(format!("`{}` has no function `{function}`", report.target.tenant))
+            .hint(one_line(&hint, 300))
+    })
+}
+
+/// From the `Authorization` header alone: a browser sends cookies by itself, and so must not reach the API with one.
+impl FromRequestParts<Arc<App>> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
+        let refuse = || {
+            Refusal::new(StatusCode::UNAUTHORIZED, "the token is missing, wrong or revoked")
+                .hint("an admin can make one with `fission-gitops token create`")
+        };
+        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) = header.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(refuse)?;
+        Self::holding(app, &Hashed::of(token.trim())).await?.ok_or_else(refuse)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Admin {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
+        let caller = Some(Caller::from_request_parts(parts, app).await?).filter(Caller::is_admin);
+        caller.map(Self).ok_or_else(|| Refusal::new(StatusCode::FORBIDDEN, "this needs an admin's token"))
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Access {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
+        Self::of(Caller::from_request_parts(parts, app).await?, parts).await
+    }
+}

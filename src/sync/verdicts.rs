@@ -1,0 +1,102 @@
+//! Puts each commit's outcome in the history, so that a status's link explains it after newer commits have come.
+
+use std::{collections::HashMap, sync::Arc};
+
+use tokio::sync::broadcast::error::RecvError;
+
+use super::{Engine, Outcome, Report, SourceError};
+use crate::{
+    digest::Digest,
+    names::{FunctionName, ObjectName, Slot, TenantName},
+    plan::{Cause, CauseKind, Event, FunctionChange, Happening, Trouble, Verdict},
+    store::EventFilter,
+};
+
+/// How many changes, troubles and problems a verdict keeps of each.
+const KEPT: usize = 200;
+
+impl Report {
+    /// How its commit stands. A report does not know of functions that are gone, so removals are not in it.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let commit = self.commit()?.clone();
+        let seconds = self.at.duration_since(self.reading.seen_at).as_secs_f64().max(0.0);
+        let of_commit = |cause| Trouble { function: None, cause };
+        if let Some(SourceError::Refused { commit: Some(_), cause }) = &self.reading.error {
+            let troubles = vec![of_commit(Cause::new(CauseKind::Manifest, cause, "what was deployed goes on serving"))];
+            let (tally, changes, problems) = ("refused".to_owned(), Vec::new(), Vec::new());
+            return Some(Verdict { commit, tally, seconds: 0.0, changes, troubles, problems });
+        }
+        let blocked = self.blocked.as_ref().map(|(cause, _)| cause);
+        let of_functions = self.states.iter().filter_map(|(name, status)| {
+            let cause = status.cause.as_deref().filter(|cause| Some(*cause) != blocked)?;
+            Some(Trouble { function: Some(name.clone()), cause: cause.clone() })
+        });
+        let mut troubles: Vec<_> = blocked.cloned().map(of_commit).into_iter().chain(of_functions).take(KEPT).collect();
+        let problems: Vec<_> = self.problems().into_iter().take(KEPT).cloned().collect();
+        for problem in problems.iter().filter(|problem| problem.is_error()) {
+            if !troubles.iter().any(|trouble| trouble.cause.file.as_ref() == Some(&problem.file)) {
+                troubles.push(of_commit(problem.into()));
+            }
+        }
+        let changes = self.states.iter().filter_map(|(name, status)| FunctionChange::of(name, status, &commit.id));
+        let changes = changes.take(KEPT).collect();
+        Some(Verdict { commit, tally: self.tally(), seconds, changes, troubles, problems })
+    }
+}
+
+/// What was last seen of a target when it had settled.
+#[derive(Default)]
+struct Seen {
+    /// Of the commit and its troubles.
+    outcome: Option<Digest>,
+    serving: Vec<(FunctionName, ObjectName)>,
+}
+
+impl Engine {
+    pub async fn record_verdicts(self: Arc<Self>) {
+        let mut reports = self.subscribe();
+        let mut seen = HashMap::<(TenantName, Slot), Seen>::new();
+        let all = || self.platform().tenants.keys().flat_map(|tenant| self.reports(tenant)).collect();
+        let mut batch: Vec<_> = all();
+        loop {
+            for report in batch {
+                let id = (report.target.tenant.clone(), report.target.slot);
+                if report.is_ending {
+                    seen.remove(&id);
+                } else if self.leads() && matches!(report.outcome(), Outcome::Success | Outcome::Failure) {
+                    self.conclude(&report, seen.entry(id).or_default()).await;
+                }
+            }
+            batch = match reports.recv().await {
+                Ok(report) => vec![report],
+                Err(RecvError::Lagged(_)) => all(),
+                Err(RecvError::Closed) => return,
+            };
+        }
+    }
+
+    async fn conclude(&self, report: &Report, seen: &mut Seen) {
+        let outcome = Some(Digest::of(&(report.commit(), report.trouble(), report.tally())));
+        let Some(mut verdict) = (seen.outcome != outcome).then(|| report.verdict()).flatten() else { return };
+        let serving = report
+            .states
+            .iter()
+            .filter_map(|(name, it)| Some((name.clone(), it.serving()?.version.release.name.clone())));
+        let before = std::mem::replace(seen, Seen { outcome, serving: serving.collect() });
+        let removed = before.serving.into_iter().filter(|(name, _)| report.status(name).is_none());
+        verdict.changes.extend(removed.take(KEPT).map(|(name, release)| FunctionChange::removal(name, release)));
+
+        // The history knows what an earlier process has told. While it is away, telling twice is the lesser harm.
+        let (target, commit) = (&report.target, verdict.commit.id.clone());
+        let told = self.history.store.events(&target.tenant, EventFilter::Commit(&commit), None, KEPT as u32).await;
+        let last = told.iter().flatten().find_map(|stored| match &stored.event.what {
+            Happening::Concluded(verdict) if stored.event.slot == target.slot => Some(verdict),
+            _ => None,
+        });
+        if last.is_none_or(|last| !last.is_success() && last.troubles != verdict.troubles) {
+            let what = Happening::Concluded(Box::new(verdict));
+            let event = Event::new(target, None, what, &("concluded", &commit, report.at), report.at);
+            self.history.add(vec![Event { commit: Some(commit), ..event }]).await;
+        }
+    }
+}
