@@ -34,6 +34,8 @@ pub struct Installation {
     /// The key that Fission's components sign their calls with.
     pub auth: Option<Auth>,
     pub prunes_archives: bool,
+    /// The storage service must not be restarted, so it never learns of new namespaces.
+    pub has_volatile_storage: bool,
     pub kafka: bool,
     pub keda: bool,
 }
@@ -85,6 +87,7 @@ impl Capabilities {
     /// Where archives must be named by a Package to survive the pruner, if not in their tenant's namespace.
     pub fn pin_namespace(&self) -> Option<&Namespace> {
         let fission = self.running.as_ref()?;
-        (fission.prunes_archives && fission.tenancy != Tenancy::Static).then_some(&fission.default_namespace)
+        let is_blind = fission.tenancy != Tenancy::Static || fission.has_volatile_storage;
+        (fission.prunes_archives && is_blind).then_some(&fission.default_namespace)
     }
 }

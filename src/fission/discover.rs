@@ -41,9 +41,15 @@ impl Component {
         variables.find(|variable| variable["name"] == name).map(|variable| string(&variable["value"]))
     }
 
-    /// The namespaces on its list, if it is one of those that have a list.
+    /// The storage service with no volume, which loses every archive when it is restarted.
+    fn is_volatile(&self) -> bool {
+        let mut volumes = items(&self.json["spec"]["template"]["spec"]["volumes"]);
+        volumes.any(|volume| volume["name"] == "fission-storage" && volume.get("emptyDir").is_some())
+    }
+
+    /// The namespaces on its list, if it has one that can be changed.
     pub fn listed(&self) -> Option<BTreeSet<Namespace>> {
-        Some(self.env(NAMESPACE_LIST)?.split(',').filter_map(|name| name.trim().parse().ok()).collect())
+        Some(self.env(NAMESPACE_LIST).filter(|_| !self.is_volatile())?.split(',').filter_map(|name| name.trim().parse().ok()).collect())
     }
 
     pub fn is_rolled_out(&self) -> bool {
@@ -160,6 +166,7 @@ async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error
         grants: grants(api, home, &default_namespace).await?,
         auth: key("secret").map(|secret| Auth { secret, old_secret: key("oldSecret") }),
         prunes_archives: named("storagesvc").is_some_and(|storage| storage.env("PRUNE_ENABLED") != Some("false")),
+        has_volatile_storage: named("storagesvc").is_some_and(Component::is_volatile),
         kafka: named("mqtrigger-kafka").is_some(),
         keda: has_keda,
         listed,

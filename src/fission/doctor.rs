@@ -152,6 +152,11 @@ async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: 
 
 fn pruner(fission: &Installation) -> Finding {
     match (fission.prunes_archives, fission.tenancy) {
+        _ if fission.has_volatile_storage => Finding::warning(
+            "pruner",
+            "archives are kept in a pod, and large or built functions will be lost with it",
+            "set the Helm value `persistence.enabled: true`",
+        ),
         (false, _) => Finding::ok("pruner", "off; archives are deleted with their Packages"),
         (true, Tenancy::Static) => Finding::ok("pruner", "on, and it sees every tenant's Packages"),
         (true, _) => Finding::warning(

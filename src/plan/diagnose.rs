@@ -107,7 +107,8 @@ fn exception(line: &str) -> Option<&str> {
 /// Why a function did not start, from its runtime's `log` and from what Fission said.
 pub fn start(log: &str, reply: &str, recipe: Option<&Recipe>, entrypoint: &str) -> Fault {
     let lines: Vec<_> = log.lines().collect();
-    let raised = lines.iter().enumerate().find_map(|(index, line)| Some((index, exception(line)?)));
+    // A traceback that the code printed and got over comes before the one that stopped it.
+    let raised = lines.iter().enumerate().rev().find_map(|(index, line)| Some((index, exception(line)?)));
     let python_frame = |line: &&str| {
         let (file, rest) = line.trim().strip_prefix("File \"")?.strip_prefix(CODE_DIR)?.split_once("\", line ")?;
         Some((file.to_owned(), rest.split(',').next()?.parse().ok()?))
@@ -126,32 +127,33 @@ pub fn start(log: &str, reply: &str, recipe: Option<&Recipe>, entrypoint: &str) 
             .any(|it| message.contains(it));
         match (frame, recipe) {
             (Some((file, line)), Some(recipe)) => located(cause, recipe, &file, line),
-            (None, Some(_)) if is_lookup => {
-                let message = format!("the entrypoint `{entrypoint}` was not found: {}", cause.message);
-                Cause::new(CauseKind::Entrypoint, message, "set `entrypoint` to a module and function that exist")
-            }
+            (None, Some(_)) if is_lookup && !message.contains(" imported from ") => no_entrypoint(entrypoint, &cause.message),
             _ => cause,
         }
     });
     let whole = format!("{log}\n{reply}");
-    with_log(cause.unwrap_or_else(|| unexplained(&whole, reply, &lines)), whole.trim())
+    with_log(cause.unwrap_or_else(|| unexplained(&whole, reply, &lines, entrypoint)), whole.trim())
 }
 
-fn unexplained(whole: &str, reply: &str, lines: &[&str]) -> Cause {
+fn no_entrypoint(entrypoint: &str, detail: &str) -> Cause {
+    let message = format!("the entrypoint `{entrypoint}` was not found: {detail}");
+    Cause::new(CauseKind::Entrypoint, message, "set `entrypoint` to a module and function that exist")
+}
+
+fn unexplained(whole: &str, reply: &str, lines: &[&str], entrypoint: &str) -> Cause {
     let lower = whole.to_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
     if has(&[
-        "secret was not found",
-        "error getting secret",
-        "secret must be in same namespace",
-        "secret namespace must match",
-    ]) {
+        "secret was not found", "error getting secret"]) || (has(&["must be in same namespace"]) && has(&["secret "])) {
         let hint = "commit it under `secrets/`, or ask an admin to make it in the tenant's namespace";
         Cause::new(CauseKind::MissingData, "a secret that the function names does not exist", hint)
     } else if has(&["error downloading", "failed to download", "checksum validation failed", "connection refused"])
         || lines.is_empty()
     {
         Cause::infrastructure(reply)
+    } else if has(&["user code load"]) {
+        // Node loaded the module and found no such export, or found no such module.
+        no_entrypoint(entrypoint, "no module exports it")
     } else {
         let last = lines.iter().rfind(|line| line.to_lowercase().contains("error")).or(lines.last());
         Cause::new(CauseKind::Code, last.unwrap_or(&reply), "fix it and push; the log has the rest")

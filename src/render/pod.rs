@@ -1,5 +1,6 @@
 //! The pod settings that Environments and container Functions have in common.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::Renderer;
@@ -41,7 +42,7 @@ impl Renderer {
             };
             json!({ "name": format!("{folder}-{name}"), "mountPath": path, "readOnly": true })
         });
-        json!({ "name": name, "env": listed(env), "volumeMounts": listed(mounts) })
+        json!({ "name": name, "env": listed(env.chain(node_preload(pod))), "volumeMounts": listed(mounts) })
     }
 
     /// The pod's own settings, if it has any.
@@ -58,6 +59,14 @@ impl Renderer {
         }
         json!({ "containers": [], "volumes": volumes, "runtimeClassName": pod.runtime_class })
     }
+}
+
+/// The stock Node runtime answers every error in loading a module with "Cannot find module", as it retries without
+/// the extension. This makes it print the real error, with its file and line.
+fn node_preload(pod: &Pod) -> Option<Value> {
+    let applies = pod.image.ends_with("fission/node-env:1.35") && !pod.env.keys().any(|name| name.as_str() == "NODE_OPTIONS");
+    let script = applies.then(|| BASE64_STANDARD.encode(include_str!("node_preload.mjs")))?;
+    Some(json!({ "name": "NODE_OPTIONS", "value": format!("--import=data:text/javascript;base64,{script}") }))
 }
 
 fn volumes(pod: &Pod) -> impl Iterator<Item = (&'static str, &DataName)> {
