@@ -49,7 +49,13 @@ impl Component {
 
     /// The namespaces on its list, if it has one that can be changed.
     pub fn listed(&self) -> Option<BTreeSet<Namespace>> {
-        Some(self.env(NAMESPACE_LIST).filter(|_| !self.is_volatile())?.split(',').filter_map(|name| name.trim().parse().ok()).collect())
+        Some(
+            self.env(NAMESPACE_LIST)
+                .filter(|_| !self.is_volatile())?
+                .split(',')
+                .filter_map(|name| name.trim().parse().ok())
+                .collect(),
+        )
     }
 
     pub fn is_rolled_out(&self) -> bool {

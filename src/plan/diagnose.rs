@@ -127,7 +127,9 @@ pub fn start(log: &str, reply: &str, recipe: Option<&Recipe>, entrypoint: &str) 
             .any(|it| message.contains(it));
         match (frame, recipe) {
             (Some((file, line)), Some(recipe)) => located(cause, recipe, &file, line),
-            (None, Some(_)) if is_lookup && !message.contains(" imported from ") => no_entrypoint(entrypoint, &cause.message),
+            (None, Some(_)) if is_lookup && !message.contains(" imported from ") => {
+                no_entrypoint(entrypoint, &cause.message)
+            }
             _ => cause,
         }
     });
@@ -143,8 +145,9 @@ fn no_entrypoint(entrypoint: &str, detail: &str) -> Cause {
 fn unexplained(whole: &str, reply: &str, lines: &[&str], entrypoint: &str) -> Cause {
     let lower = whole.to_lowercase();
     let has = |words: &[&str]| words.iter().any(|word| lower.contains(word));
-    if has(&[
-        "secret was not found", "error getting secret"]) || (has(&["must be in same namespace"]) && has(&["secret "])) {
+    if has(&["secret was not found", "error getting secret"])
+        || (has(&["must be in same namespace"]) && has(&["secret "]))
+    {
         let hint = "commit it under `secrets/`, or ask an admin to make it in the tenant's namespace";
         Cause::new(CauseKind::MissingData, "a secret that the function names does not exist", hint)
     } else if has(&["error downloading", "failed to download", "checksum validation failed", "connection refused"])

@@ -64,7 +64,8 @@ impl Renderer {
 /// The stock Node runtime answers every error in loading a module with "Cannot find module", as it retries without
 /// the extension. This makes it print the real error, with its file and line.
 fn node_preload(pod: &Pod) -> Option<Value> {
-    let applies = pod.image.ends_with("fission/node-env:1.35") && !pod.env.keys().any(|name| name.as_str() == "NODE_OPTIONS");
+    let applies =
+        pod.image.ends_with("fission/node-env:1.35") && !pod.env.keys().any(|name| name.as_str() == "NODE_OPTIONS");
     let script = applies.then(|| BASE64_STANDARD.encode(include_str!("node_preload.mjs")))?;
     Some(json!({ "name": "NODE_OPTIONS", "value": format!("--import=data:text/javascript;base64,{script}") }))
 }
