@@ -5,6 +5,7 @@ pub mod cli;
 pub mod cluster;
 pub mod digest;
 pub mod fission;
+pub mod forge;
 pub mod git;
 pub mod json;
 pub mod limits;

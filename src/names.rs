@@ -192,6 +192,13 @@ pub enum Slot {
     Preview(u32),
 }
 
+impl Slot {
+    /// The number of its pull request.
+    pub fn preview(self) -> Option<u32> {
+        if let Self::Preview(number) = self { Some(number) } else { None }
+    }
+}
+
 impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

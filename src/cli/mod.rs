@@ -16,6 +16,7 @@ mod setup;
 mod status;
 mod sync;
 mod token;
+mod webhook;
 
 use std::{io::IsTerminal, process::ExitCode};
 
@@ -55,6 +56,8 @@ enum Command {
     History(history::Args),
     /// Create, list and revoke tokens
     Token(token::Args),
+    /// Register the server's webhook with a tenant's repo
+    Webhook(webhook::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -77,6 +80,7 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => block_on(diff::run(args)),
         Command::Sync(args) => block_on(sync::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
+        Command::Webhook(args) => block_on(webhook::run(args)),
         Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::History(args) => block_on(history::run(args)),

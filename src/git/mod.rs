@@ -1,6 +1,7 @@
 //! Git, read as objects from bare mirrors. Nothing of a tenant's is ever checked out or run.
 
 mod access;
+mod merge;
 mod mirror;
 mod objects;
 mod signature;

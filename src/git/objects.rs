@@ -38,7 +38,7 @@ impl<'a> Objects<'a> {
 
     /// The commit, and the id of its root folder.
     pub fn commit(&self, id: &CommitId) -> Result<(Commit, ObjectId), Error> {
-        let commit = self.find_commit(Oid::from_str_ext(id.as_str(), self.repo.object_format())?)?;
+        let commit = self.find_commit(self.oid(id)?)?;
         // A forge's merge commit has its own message, so the tip that it merges counts too.
         let merged = commit.parent_ids().nth(1).map(|id| self.find_commit(id)).transpose()?;
         let (author, text) = (commit.author(), String::from_utf8_lossy);
@@ -61,12 +61,20 @@ impl<'a> Objects<'a> {
         self.load(tree.0, &mut folders.loaded, 0, &mut 0)
     }
 
-    fn find_commit(&self, id: Oid) -> Result<git2::Commit<'_>, Error> {
+    pub fn has(&self, commit: &CommitId) -> bool {
+        self.oid(commit).is_ok_and(|id| self.repo.odb().is_ok_and(|odb| odb.exists(id)))
+    }
+
+    pub(super) fn oid(&self, commit: &CommitId) -> Result<Oid, Error> {
+        Ok(Oid::from_str_ext(commit.as_str(), self.repo.object_format())?)
+    }
+
+    pub(super) fn find_commit(&self, id: Oid) -> Result<git2::Commit<'_>, Error> {
         self.refuse_if_huge(id)?;
         Ok(self.repo.find_commit(id)?)
     }
 
-    fn refuse_if_huge(&self, id: Oid) -> Result<(), Error> {
+    pub(super) fn refuse_if_huge(&self, id: Oid) -> Result<(), Error> {
         if self.repo.odb()?.read_header(id)?.0 as u64 > MAX_OBJECT_BYTES {
             return Err(Error::TooLarge(format!("the object {id} is over {} MiB", MAX_OBJECT_BYTES / limits::MIB)));
         }

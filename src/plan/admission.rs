@@ -10,7 +10,7 @@ use crate::{
     release::Version,
     render::guardrails::DEFAULT_REQUEST,
     text::count,
-    values::Method,
+    values::{Cpu, Memory, Method},
 };
 
 type Functions = BTreeMap<FunctionName, Resolved>;
@@ -61,6 +61,24 @@ fn refuse(functions: &mut Functions, refused: Vec<(FunctionName, Cause)>) {
             let (file, line) = function.declared.as_ref().map(|it| (it.file.as_str().into(), it.line)).unzip();
             function.intent = Intent::invalid(Cause { file, line, ..cause });
         }
+    }
+}
+
+/// How much of a plan's limits some functions take up.
+#[derive(Debug, Clone, Copy)]
+pub struct Share {
+    pub functions: usize,
+    pub environments: usize,
+    pub cpu: Cpu,
+    pub memory: Memory,
+}
+
+impl Share {
+    pub fn of<'a>(versions: impl Iterator<Item = &'a Version>) -> Self {
+        let mut used = Usage::default();
+        versions.for_each(|version| used.add(version));
+        let Usage { functions, environments, cpu, memory } = used;
+        Self { functions, environments: environments.len(), cpu: Cpu(cpu), memory: Memory(memory) }
     }
 }
 

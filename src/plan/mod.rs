@@ -14,6 +14,7 @@ mod function;
 mod guardrails;
 mod inventory;
 mod live;
+pub mod previews;
 mod prune;
 mod record;
 mod release;
@@ -31,6 +32,7 @@ use std::{
     sync::Arc,
 };
 
+pub use admission::Share;
 pub use cause::{Cause, CauseKind, Fault};
 pub use event::{Event, Happening, ManualStep, ObjectChange, Verb};
 pub use inventory::Inventory;

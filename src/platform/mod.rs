@@ -58,6 +58,7 @@ pub struct Tenant {
     pub allow: Vec<Allow>,
     pub pull_secret: Option<ObjectName>,
     pub signing_keys: Vec<SigningKey>,
+    pub statuses: bool,
 }
 
 impl Default for Platform {
@@ -181,6 +182,7 @@ impl Tenant {
             allow: Vec::new(),
             pull_secret: None,
             signing_keys: Vec::new(),
+            statuses: true,
             name,
         }
     }
@@ -210,6 +212,7 @@ impl Tenant {
             allow: spec.allow,
             pull_secret: spec.pull_secret,
             signing_keys: spec.signing_keys,
+            statuses: spec.statuses.unwrap_or(defaults.statuses),
             ..defaults
         }
     }

@@ -102,6 +102,15 @@ pub struct Forge {
     pub webhook_secret_file: Option<PathBuf>,
     /// A GitHub App, in place of `tokenFile`.
     pub app: Option<GithubApp>,
+    /// What statuses and comments go by, to tell two installations apart. Default: fission-gitops.
+    pub status_name: Option<ForgeName>,
+}
+
+impl Forge {
+    /// Without any, its API is not used: there are no statuses and no previews.
+    pub fn has_credentials(&self) -> bool {
+        self.token_file.is_some() || self.app.is_some()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -223,6 +232,8 @@ pub struct TenantSpec {
     /// SSH public keys. If there are any, a commit that none of them signed is held.
     #[serde(default)]
     pub signing_keys: Vec<super::SigningKey>,
+    /// Whether its commits get statuses on its forge. Default: true.
+    pub statuses: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,10 +4,16 @@ pub mod api;
 pub mod auth;
 mod board;
 mod error;
+mod hooks;
 
 use std::sync::Arc;
 
-use axum::{Router, extract::State, http::StatusCode, routing::get};
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    routing::{get, post},
+};
 pub use board::Health;
 pub use error::Refusal;
 
@@ -36,7 +42,11 @@ impl App {
 
 pub fn router(app: Arc<App>) -> Router {
     let engine = app.engine.clone();
-    let open = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(engine);
+    let open = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/hooks/{forge}", post(hooks::receive))
+        .with_state(engine);
     open.merge(api::router().with_state(app))
 }
 

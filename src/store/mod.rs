@@ -1,11 +1,14 @@
 //! The database: SQLite or PostgreSQL, through one set of queries. Production does not depend on anything in it.
 
 mod events;
+mod notices;
+mod pull_heads;
 mod tokens;
 
 use std::{path::Path, time::Duration};
 
 pub use events::{EventFilter, Stored};
+pub use notices::{Notice, Queued};
 use sqlx::{AnyPool, Executor, any::AnyPoolOptions, migrate::MigrateError};
 pub use tokens::{Hashed, Token};
 

@@ -7,16 +7,17 @@ use jiff::Timestamp;
 use super::{Engine, Mode, TenantState, watch_files::Changes};
 use crate::{
     cluster::{Keys, PublicKeys},
-    git::{self, Access, Objects, Token},
+    git::{self, Access, Objects},
     names::{CommitId, Slot},
     plan::{Commit, Snapshot, Wanted},
     platform::{Platform, RepoUrl, Tenant},
     source::{Context, Dir, ScanError, Scanner, SecretSource},
+    text::causes,
 };
 
 /// A fetch that takes longer than this stops counting against the others, so hung servers starve no one.
 const BRISK: Duration = Duration::from_millis(250);
-const FIRST_RETRY: Duration = Duration::from_secs(2);
+pub(super) const FIRST_RETRY: Duration = Duration::from_secs(2);
 
 /// What is known of each of a tenant's targets' source.
 #[derive(Default)]
@@ -65,6 +66,10 @@ impl Reading {
         }
     }
 
+    pub fn is_refused(&self) -> bool {
+        matches!(self.error, Some(SourceError::Refused { .. }))
+    }
+
     pub fn update(&mut self, read: Result<Arc<Snapshot>, SourceError>) {
         self.error = read.as_ref().err().cloned();
         if let Ok(snapshot) = read {
@@ -85,6 +90,18 @@ pub struct CommitReader {
 }
 
 impl CommitReader {
+    /// Runs `read`, which may block, on a thread that is meant for that.
+    pub(super) async fn lend(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<Arc<Snapshot>, SourceError> + Send + 'static,
+    ) -> Result<Arc<Snapshot>, SourceError> {
+        let mut lent = std::mem::take(self);
+        let job = tokio::task::spawn_blocking(move || (read(&mut lent), lent));
+        let read;
+        (read, *self) = job.await.map_err(|error| SourceError::Unreachable(error.to_string()))?;
+        read
+    }
+
     /// With no `secrets`, they come from the commit itself. Only damage to the mirror is the outer error.
     pub fn read(
         &mut self,
@@ -145,12 +162,12 @@ impl Engine {
 
     /// The credentials for `repo`, read afresh so that a rotated token is picked up.
     pub async fn access(&self, platform: &Platform, repo: &RepoUrl) -> Result<Access, SourceError> {
-        let file = platform.forge_of(repo).and_then(|(_, forge)| forge.token_file.as_ref());
-        let token = file.map(|file| {
-            Token::from_file("oauth2", file)
-                .map_err(|error| SourceError::Unreachable(format!("{}: {error}", file.display())))
-        });
-        Ok(Access { token: token.transpose()?, ssh: platform.ssh.clone() })
+        let token = match platform.forge_of(repo) {
+            Some((_, forge)) => self.forges.git_token(forge, repo).await,
+            None => Ok(None),
+        };
+        let token = token.map_err(|error| SourceError::Unreachable(causes(&error)))?;
+        Ok(Access { token, ssh: platform.ssh.clone() })
     }
 
     pub(super) async fn follow_repo(self: Arc<Self>, state: Arc<TenantState>) {
@@ -176,7 +193,12 @@ impl Engine {
                 if let Some(error) = read.as_ref().err().filter(|error| reading.error.as_ref() != Some(error)) {
                     tracing::warn!(tenant = %state.name, %error, "cannot read the repo; nothing will be deleted");
                 }
+                let before = reading.snapshot.clone();
                 reading.update(read);
+                // Previews take their secrets from this branch.
+                if before.as_ref().map(Arc::as_ptr) != reading.snapshot.as_ref().map(Arc::as_ptr) {
+                    state.pulls.relist.send();
+                }
             }
             self.wake(&state.name);
             if self.mode != Mode::Serve {
@@ -185,7 +207,7 @@ impl Engine {
             drop(platform);
             is_hinted = tokio::select! {
                 () = tokio::time::sleep(jittered(pause)) => false,
-                () = state.refresh.notified() => true,
+                () = state.refresh.next() => true,
                 () = changes.next() => true,
             };
         }
@@ -203,18 +225,14 @@ impl Engine {
         let (access, context) = (self.access(platform, &tenant.repo).await?, self.context(&tenant, Slot::Main));
         // Someone is waiting for a push that we were told of, so it does not queue behind the polls.
         let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };
-        let (state, mut lent) = (state.clone(), std::mem::take(reader));
-        let mut job = tokio::task::spawn_blocking(move || {
-            let read = state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {
-                lent.read(objects, tip, &context, None)
-            });
-            (lent, read)
-        });
+        let state = state.clone();
+        let mut job = std::pin::pin!(reader.lend(move |reader| {
+            state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {
+                reader.read(objects, tip, &context, None)
+            })?
+        }));
         let brisk = tokio::time::timeout(BRISK, &mut job).await;
         drop(permit);
-        let finished = if let Ok(finished) = brisk { finished } else { job.await };
-        let (returned, read) = finished.map_err(|error| SourceError::Unreachable(error.to_string()))?;
-        *reader = returned;
-        read?
+        if let Ok(read) = brisk { read } else { job.await }
     }
 }

@@ -1,13 +1,16 @@
 //! The loop: wake, observe, decide, execute, record, report. `sync`, `diff` and `serve` all run this one engine.
 
+mod announce;
 mod config;
 mod execute;
 mod feed;
 mod history;
 mod jobs;
 mod keys;
+mod nudge;
 mod offboard;
 mod pass;
+mod pulls;
 mod report;
 mod rollout;
 mod run;
@@ -28,7 +31,7 @@ use parking_lot::{Mutex, RwLock};
 pub use report::{Outcome, Report};
 pub use run::{Mode, Options, Running, StartError};
 pub use state_dir::StateDir;
-use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
+use tokio::sync::{Semaphore, broadcast, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use view::{FunctionView, TargetView};
 
@@ -36,6 +39,7 @@ use crate::{
     capabilities::Capabilities,
     cluster::{Lease, Shelf, ShelfError, Writer},
     fission::{Enroller, Services},
+    forge::Forges,
     git::Mirror,
     names::{Namespace, Slot, TenantName},
     plan::{Changes, Records},
@@ -61,6 +65,7 @@ pub struct Engine {
     /// Passes, which are allowed to finish the step in hand before the Lease is given up.
     passes: TaskTracker,
     enroller: Enroller,
+    forges: Forges,
     rollouts: rollout::Rollouts,
     files: watch_files::FileWatcher,
     fetches: Semaphore,
@@ -72,7 +77,9 @@ pub struct TenantState {
     pub name: TenantName,
     pub mirror: Mirror,
     pub feed: Mutex<Feed>,
-    refresh: Notify,
+    refresh: nudge::Nudge,
+    pulls: pulls::Pulls,
+    announcer: announce::Announcer,
     /// Cancelled when the tenant leaves the platform file.
     pub left: CancellationToken,
     targets: tokio::sync::Mutex<BTreeMap<Slot, pass::TargetState>>,
@@ -115,9 +122,9 @@ impl Engine {
         self.tenants.read().keys().for_each(|tenant| self.wake(tenant));
     }
 
-    /// Asks for the tenant's repo to be fetched now. A burst becomes one fetch, or two.
+    /// Asks for the tenant's repo to be fetched now. A burst becomes a few fetches.
     pub fn refresh(&self, tenant: &TenantName) {
-        self.tenant(tenant).iter().for_each(|state| state.refresh.notify_one());
+        self.tenant(tenant).iter().for_each(|state| state.refresh.send());
     }
 
     /// The latest report of each of a tenant's targets, production first.

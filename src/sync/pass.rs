@@ -135,7 +135,7 @@ impl Engine {
     }
 
     /// Production, the previews that are wanted, and those of which something is left.
-    fn slots(&self, state: &TenantState) -> BTreeSet<Slot> {
+    pub(super) fn slots(&self, state: &TenantState) -> BTreeSet<Slot> {
         let mut slots: BTreeSet<_> = state.feed.lock().readings.keys().copied().chain([Slot::Main]).collect();
         let inventory = &self.writer.cache.read().inventory;
         slots.extend(Shelf::slots(&state.name, inventory));

@@ -93,6 +93,7 @@ impl Running {
             reports: Default::default(),
             passes: Default::default(),
             rollouts: Default::default(),
+            forges: Default::default(),
             state_dir,
             mode,
             wakes,
@@ -112,6 +113,7 @@ impl Running {
         engine.adopt_platform(Arc::new(platform));
         if mode == Mode::Serve {
             running.spawn(|engine| engine.follow_config(config));
+            running.spawn(Engine::queue_statuses);
         }
         Ok(running)
     }
@@ -253,7 +255,10 @@ impl Engine {
         for (name, tenant) in &platform.tenants {
             match before.tenants.get(name) {
                 Some(earlier) if earlier == tenant && !concerns_all => {}
-                Some(_) => self.refresh(name),
+                Some(_) => {
+                    self.refresh(name);
+                    self.refresh_pulls(name);
+                }
                 None => self.add_tenant(name),
             }
         }
@@ -266,9 +271,14 @@ impl Engine {
             left: self.stopping.child_token(),
             feed: Default::default(),
             refresh: Default::default(),
+            pulls: Default::default(),
+            announcer: Default::default(),
             targets: Default::default(),
         });
         self.tenants.write().insert(name.clone(), state.clone());
+        if self.mode == Mode::Serve {
+            tokio::spawn(state.left.clone().run_until_cancelled_owned(self.clone().follow_forge(state.clone())));
+        }
         let engine = self.clone();
         tokio::spawn(async move {
             tokio::join!(state.left.run_until_cancelled(engine.follow_repo(state.clone())), state.left.cancelled());

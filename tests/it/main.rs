@@ -1,8 +1,8 @@
 //! The integration tests: one binary, one module for each behaviour.
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a test's helpers fail by panicking, as tests do")]
 
-mod lab;
 mod client;
+mod lab;
 #[allow(dead_code, reason = "the benchmarks and the demo use parts that the tests do not")]
 mod support;
 mod world;
@@ -10,6 +10,7 @@ mod world;
 mod api;
 mod deploy;
 mod drift;
+mod forge;
 mod on_fission;
 mod secrets;
 mod signatures;

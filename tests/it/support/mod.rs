@@ -2,9 +2,11 @@
 
 pub mod chart;
 pub mod cluster;
+pub mod gitea;
 pub mod process;
 pub mod proxy;
 pub mod repo;
+pub mod stand_in_forge;
 pub mod tools;
 
 use std::time::{Duration, Instant};

@@ -1,0 +1,143 @@
+//! Open pull requests, which GitLab calls merge requests.
+
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{Error, Repo, error::found};
+use crate::{names::CommitId, platform::ForgeKind};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PullRequest {
+    pub number: u32,
+    pub head: CommitId,
+    /// The branch to file its statuses under. `None` for a fork on GitLab, which takes them only in the fork.
+    pub status_branch: Option<String>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// A branch of the repository itself, which takes write access to push to.
+    Inside,
+    /// A fork, or Gitea's AGit flow: anyone who can read the repository may have written it.
+    Outside,
+}
+
+impl Repo {
+    /// The open pull requests against `branch`, by number.
+    ///
+    /// Pages shift while they are read, so any of `expected` that the listing lacks is looked up on its own
+    /// before it is taken for closed.
+    pub async fn open_pull_requests(&self, branch: &str, expected: &[u32]) -> Result<Vec<PullRequest>, Error> {
+        match self.kind() {
+            ForgeKind::Gitlab => {
+                let query = [("state", "opened"), ("target_branch", branch)];
+                self.list_open::<MergeRequest>("merge_requests", query, branch, expected).await
+            }
+            ForgeKind::Github => {
+                self.list_open::<Pull>("pulls", [("state", "open"), ("base", branch)], branch, expected).await
+            }
+            ForgeKind::Gitea => {
+                self.list_open::<Pull>("pulls", [("state", "open"), ("base_branch", branch)], branch, expected).await
+            }
+        }
+    }
+
+    /// Where this repository keeps a pull request's head, wherever it was pushed.
+    pub fn pull_request_ref(&self, number: u32) -> String {
+        match self.kind() {
+            ForgeKind::Gitlab => format!("refs/merge-requests/{number}/head"),
+            ForgeKind::Github | ForgeKind::Gitea => format!("refs/pull/{number}/head"),
+        }
+    }
+
+    async fn list_open<T: Listed>(
+        &self,
+        collection: &str,
+        query: [(&str, &str); 2],
+        branch: &str,
+        expected: &[u32],
+    ) -> Result<Vec<PullRequest>, Error> {
+        let mut url = self.url(&[collection]);
+        url.query_pairs_mut().extend_pairs(query);
+        let listed = self.list::<T>(url).await?;
+        let mut open: Vec<_> = listed.into_iter().filter_map(|pull| pull.if_open_against(branch)).collect();
+        for number in expected {
+            if !open.iter().any(|pull| pull.number == *number) {
+                let pull = found(self.get::<T>(self.url(&[collection, &number.to_string()])).await)?;
+                open.extend(pull.and_then(|pull| pull.if_open_against(branch)));
+            }
+        }
+        open.sort_by_key(|pull| pull.number);
+        open.dedup_by_key(|pull| pull.number);
+        Ok(open)
+    }
+}
+
+trait Listed: DeserializeOwned + Clone + Send + Sync + 'static {
+    /// Also `None` without a head commit, as when the source branch is gone.
+    fn if_open_against(self, branch: &str) -> Option<PullRequest>;
+}
+
+/// GitHub's and Gitea's shape.
+#[derive(Clone, Deserialize)]
+struct Pull {
+    number: u32,
+    state: String,
+    head: Side,
+    base: Side,
+    /// Forgejo only: 1 is AGit.
+    #[serde(default)]
+    flow: u8,
+}
+
+#[derive(Clone, Deserialize)]
+struct Side {
+    #[serde(rename = "ref")]
+    branch: String,
+    label: Option<String>,
+    sha: String,
+    repo: Option<Identified>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+struct Identified {
+    id: i64,
+}
+
+impl Listed for Pull {
+    fn if_open_against(self, branch: &str) -> Option<PullRequest> {
+        // An AGit pull request names this repository as its source. Only its empty label gives it away.
+        let agit = self.flow != 0 || self.head.label.is_none_or(|label| label.is_empty());
+        let inside = !agit && self.head.repo.is_some() && self.head.repo == self.base.repo;
+        (self.state == "open" && self.base.branch == branch).then_some(PullRequest {
+            number: self.number,
+            head: self.head.sha.parse().ok()?,
+            status_branch: Some(self.head.branch),
+            origin: if inside { Origin::Inside } else { Origin::Outside },
+        })
+    }
+}
+
+/// GitLab's shape.
+#[derive(Clone, Deserialize)]
+struct MergeRequest {
+    iid: u32,
+    state: String,
+    sha: Option<String>,
+    source_branch: String,
+    target_branch: String,
+    source_project_id: Option<u64>,
+    target_project_id: u64,
+}
+
+impl Listed for MergeRequest {
+    fn if_open_against(self, branch: &str) -> Option<PullRequest> {
+        let inside = self.source_project_id == Some(self.target_project_id);
+        (self.state == "opened" && self.target_branch == branch).then_some(PullRequest {
+            number: self.iid,
+            head: self.sha?.parse().ok()?,
+            status_branch: inside.then_some(self.source_branch),
+            origin: if inside { Origin::Inside } else { Origin::Outside },
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! What merging a pull request would do to production, from the plan that `diff` shows.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    digest::Digest,
+    forge::{Origin, PullRequest},
+    names::{FunctionName, Slot},
+    plan::{Cause, Share, Snapshot, Status, forecast::Forecast},
+    platform::Tenant,
+    release::Version,
+    source::{Context, SecretSource},
+    sync::{CommitReader, Engine, SourceError, TenantState, pulls::tracked_commit},
+};
+
+#[derive(Debug, Clone)]
+pub(super) struct Merging {
+    /// The functions that would differ, as they are and as they would be.
+    pub changes: Vec<(FunctionName, [Option<Arc<Version>>; 2])>,
+    /// What would not be deployed.
+    pub troubles: Vec<Cause>,
+    pub share: Share,
+}
+
+/// Or why it cannot be told.
+pub(super) type Foreseen = Result<Merging, String>;
+
+impl Merging {
+    fn between(now: &[(FunctionName, Status)], forecast: Forecast) -> Self {
+        let serving = |status: &Status| status.serving().map(|served| served.version.clone());
+        let mut versions = BTreeMap::<_, [Option<Arc<Version>>; 2]>::new();
+        for (side, states) in [now, &forecast.states].into_iter().enumerate() {
+            states.iter().for_each(|(name, status)| versions.entry(name.clone()).or_default()[side] = serving(status));
+        }
+        let share = Share::of(versions.values().filter_map(|[_, after]| after.as_deref()));
+        versions.retain(|_, [before, after]| before.as_ref().map(|it| it.id) != after.as_ref().map(|it| it.id));
+        let causes = forecast.states.into_iter().filter_map(|(_, status)| Some(*status.cause?));
+        let mut troubles: Vec<_> = forecast.blocked.into_iter().chain(causes).collect();
+        troubles.dedup();
+        Self { changes: versions.into_iter().collect(), troubles, share }
+    }
+}
+
+/// Plans again only when the merge or production has changed.
+#[derive(Default)]
+pub(super) struct Forecaster {
+    reader: CommitReader,
+    last: Option<(Arc<Snapshot>, Digest, Merging)>,
+}
+
+impl Forecaster {
+    pub async fn forecast(
+        &mut self,
+        engine: &Engine,
+        state: &Arc<TenantState>,
+        tenant: &Arc<Tenant>,
+        pull: &PullRequest,
+    ) -> Foreseen {
+        let production = engine.report(&tenant.name, Slot::Main).ok_or("production has not been looked at yet")?;
+        let merged = self.read_merge(engine, state, tenant, pull).await.map_err(|error| error.to_string())?;
+        let states = production.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.version.id)));
+        let standing = Digest::of(&states.collect::<Vec<_>>());
+        if let Some((.., merging)) = self.last.as_ref().filter(|it| Arc::ptr_eq(&it.0, &merged) && it.1 == standing) {
+            return Ok(merging.clone());
+        }
+        let forecast = engine.forecast(state, tenant, &merged).await.map_err(|error| error.to_string())?;
+        let merging = Merging::between(&production.states, forecast);
+        self.last = Some((merged, standing, merging.clone()));
+        Ok(merging)
+    }
+
+    /// The head alone would seem to undo whatever reached the tracked branch after it branched off.
+    async fn read_merge(
+        &mut self,
+        engine: &Engine,
+        state: &Arc<TenantState>,
+        tenant: &Tenant,
+        pull: &PullRequest,
+    ) -> Result<Arc<Snapshot>, SourceError> {
+        let base = tracked_commit(state)?.unwrap_or_else(|| pull.head.clone());
+        // Whether the real merge will be signed cannot be known.
+        let context = Context { signing_keys: Vec::new(), ..engine.context(tenant, Slot::Main) };
+        let (state, pull) = (state.clone(), pull.clone());
+        let read = move |reader: &mut CommitReader| {
+            let objects = state.mirror.open()?;
+            let cause = "it does not merge cleanly into the tracked branch".to_owned();
+            let merged = objects.merge(&base, &pull.head)?.ok_or(SourceError::Refused { commit: None, cause })?;
+            // The tenant's key never opens a file that an outsider wrote.
+            let secrets = match pull.origin {
+                Origin::Inside => None,
+                Origin::Outside if base == pull.head => Some(SecretSource::Withheld),
+                Origin::Outside => Some(SecretSource::Branch(objects.root(objects.commit(&base)?.1)?)),
+            };
+            reader.read(&objects, &merged, &context, secrets)?
+        };
+        self.reader.lend(read).await
+    }
+}

@@ -1,0 +1,69 @@
+//! Telling a tenant, on its forge, how its commits and pull requests are doing.
+//!
+//! Statuses and comments are derived from reports and put in a queue in the database. A task of each tenant's own
+//! empties it, so no deploy waits for a forge, and no tenant for another.
+
+mod comment;
+mod deliver;
+mod markdown;
+mod merging;
+mod status;
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::{Engine, TenantState};
+use crate::{
+    forge::{State, Status},
+    names::{Slot, TenantName},
+    platform::Forge,
+    store::{self, Notice},
+};
+
+#[derive(Default)]
+pub(super) struct Announcer {
+    /// Something that the comments tell of may have changed.
+    pub comments: Notify,
+    queued: Notify,
+}
+
+impl Engine {
+    /// Everything that is done for a tenant on its forge.
+    pub(super) async fn follow_forge(self: Arc<Self>, state: Arc<TenantState>) {
+        tokio::join!(self.follow_pulls(&state), self.keep_comments(&state), self.deliver_notices(&state));
+    }
+
+    async fn queue(&self, state: &TenantState, slot: Slot, notice: &Notice) -> Result<(), store::Error> {
+        self.history.store.queue_notice(&state.name, slot, notice).await?;
+        state.announcer.queued.notify_one();
+        Ok(())
+    }
+
+    /// Gives each open notice the last word that `close` has for it, if any.
+    async fn close_notices(
+        &self,
+        state: &TenantState,
+        close: impl Fn(Slot, Notice) -> Option<Notice>,
+    ) -> Result<(), store::Error> {
+        for (slot, notice) in self.history.store.open_notices(&state.name).await? {
+            if let Some(closed) = close(slot, notice) {
+                self.queue(state, slot, &closed).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn cancelled(status: Status, description: String) -> Notice {
+    Notice::Status(Status { state: State::Cancelled, description, ..status })
+}
+
+/// What our statuses and comments are known by. It has no number in it, so that a branch rule can require it.
+fn context(forge: &Forge, tenant: &TenantName, slot: Slot) -> String {
+    let name = forge.status_name.as_ref().map_or(env!("CARGO_PKG_NAME"), |name| name.as_str());
+    match slot {
+        Slot::Main => format!("{name}/{tenant}"),
+        Slot::Preview(_) => format!("{name}/{tenant}/preview"),
+    }
+}

@@ -1,0 +1,116 @@
+//! The status that each report gives its commit.
+
+use std::{collections::HashMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::broadcast::error::RecvError;
+use url::Url;
+
+use super::{cancelled, context};
+use crate::{
+    forge::{Annotation, State, Status},
+    names::{Slot, TenantName},
+    plan::{self, Cause},
+    store::{self, Notice},
+    sync::{Engine, Report, TenantState},
+    text::causes,
+};
+
+/// How long a delivered notice is remembered, so that it is not sent again.
+const MEMORY: SignedDuration = SignedDuration::from_hours(90 * 24);
+
+impl Engine {
+    pub(in crate::sync) async fn queue_statuses(self: Arc<Self>) {
+        let mut reports = self.subscribe();
+        // Most reports repeat the one before, and then the database is not asked.
+        let mut queued = HashMap::<(TenantName, Slot), Status>::new();
+        let all = || self.platform().tenants.keys().flat_map(|tenant| self.reports(tenant)).collect::<Vec<_>>();
+        let mut batch = all();
+        loop {
+            for report in batch {
+                let id = (report.target.tenant.clone(), report.target.slot);
+                let Some(state) = self.tenant(&id.0) else { continue };
+                let last = queued.remove(&id);
+                if !self.leads() {
+                    continue;
+                }
+                state.announcer.comments.notify_one();
+                let Some(status) = self.status_for(&state, &report) else { continue };
+                if last.as_ref() != Some(&status)
+                    && let Err(error) = self.queue_status(&state, id.1, &status).await
+                {
+                    tracing::warn!(tenant = %id.0, error = causes(&error), "cannot queue a status until the next pass");
+                    continue;
+                }
+                queued.insert(id, status);
+            }
+            batch = match reports.recv().await {
+                Ok(report) => vec![report],
+                Err(RecvError::Lagged(_)) => all(),
+                Err(RecvError::Closed) => return,
+            };
+        }
+    }
+
+    fn status_for(&self, state: &TenantState, report: &Report) -> Option<Status> {
+        let (platform, slot) = (self.platform(), report.target.slot);
+        let tenant = platform.tenants.get(&state.name).filter(|tenant| tenant.statuses)?;
+        let (_, forge) = platform.forge_of(&tenant.repo).filter(|(_, forge)| forge.has_credentials())?;
+        let branch = match slot {
+            Slot::Main => tenant.branch.to_string(),
+            Slot::Preview(number) => state.pulls.open.lock().as_ref()?.get(&number)?.request.status_branch.clone()?,
+        };
+        let (verdict, description) = verdict(report);
+        Some(Status {
+            commit: report.commit()?.id.clone(),
+            branch,
+            context: context(forge, &tenant.name, slot),
+            state: verdict,
+            description,
+            link: platform.public_url.as_ref().map(|base| link(base, report)),
+            annotations: if verdict == State::Failure { annotations(report) } else { Vec::new() },
+        })
+    }
+
+    async fn queue_status(&self, state: &TenantState, slot: Slot, status: &Status) -> Result<(), store::Error> {
+        let supersede = |its_slot, notice| match notice {
+            Notice::Status(earlier) if its_slot == slot && earlier.commit != status.commit => {
+                Some(cancelled(earlier, format!("Superseded by {}", status.commit.short())))
+            }
+            _ => None,
+        };
+        self.close_notices(state, supersede).await?;
+        self.history.store.forget_notices(&state.name, Timestamp::now() - MEMORY).await?;
+        self.queue(state, slot, &Notice::Status(status.clone())).await
+    }
+}
+
+/// A commit that has been read gets its verdict even while the repo cannot be reached for newer ones.
+fn verdict(report: &Report) -> (State, String) {
+    match report.trouble() {
+        _ if !report.is_settled() => (State::Pending, "Deploying".to_owned()),
+        Some(trouble) => (State::Failure, trouble),
+        None if report.states.iter().any(|(_, status)| status.state == plan::State::Applied) => {
+            (State::Success, format!("{}; no Fission is running to start them", report.tally()))
+        }
+        None => (State::Success, report.tally()),
+    }
+}
+
+fn link(base: &Url, _report: &Report) -> Url {
+    base.clone()
+}
+
+/// Every error that has a file: those in manifests, and those that builds and starts were traced to.
+fn annotations(report: &Report) -> Vec<Annotation> {
+    let in_files = report.problems().into_iter().filter(|problem| problem.is_error()).map(Cause::from);
+    let in_functions = report.states.iter().filter_map(|(_, status)| status.cause.as_deref().cloned());
+    let annotate = |cause: Cause| {
+        let message = if cause.hint.is_empty() { cause.message } else { format!("{}; {}", cause.message, cause.hint) };
+        Some(Annotation { path: cause.file?.into(), line: cause.line.unwrap_or(1), message })
+    };
+    let mut annotations: Vec<_> = in_files.chain(in_functions).filter_map(annotate).collect();
+    annotations.sort();
+    annotations.dedup();
+    annotations
+}
