@@ -7,6 +7,7 @@ pub mod digest;
 pub mod fission;
 pub mod forge;
 pub mod git;
+pub mod import;
 pub mod json;
 pub mod limits;
 pub mod manifest;

@@ -4,10 +4,10 @@ use serde_json::json;
 
 use super::{
     Error, Exit,
-    local::{Folder, Local},
+    local::Folder,
     output::{self, Format, Output},
 };
-use crate::{names::TenantName, source::Reader, text::count};
+use crate::{names::TenantName, text::count};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,14 +21,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
-    let Local { source, worktree, tenant, .. } = args.folder.read(args.tenant.as_ref())?;
-    let warnings = source.hard_coded_mounts(&Reader::new(&worktree.root, &worktree), &tenant.namespace);
-    let warnings = warnings.map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
-    let problems: Vec<_> = source.problems().into_iter().chain(&warnings).collect();
+    let local = args.folder.read(args.tenant.as_ref())?;
+    let (source, problems) = (&local.source, local.problems()?);
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     let valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
     if args.output.output == Format::Text {
-        output::problems(problems.iter().copied());
+        output::problems(&problems);
     }
     args.output.print(&json!({ "valid": valid, "problems": problems }), |out| match errors {
         0 => writeln!(out, "{}, no errors", count(valid.len(), "function")),

@@ -12,8 +12,9 @@ use crate::{
     manifest::{self, QueueKind},
     names::{RepoPath, Slot, TenantName},
     platform::{Plan, Platform, QueueRule, Tenant},
-    source::{Context, Opener, Scanner, SecretSource, Source},
+    source::{Context, Opener, Reader, Scanner, SecretSource, Source},
     sync::ConfigSource,
+    yaml::Diagnostic,
 };
 
 #[derive(clap::Args)]
@@ -33,12 +34,30 @@ pub struct Local {
     pub source: Source,
 }
 
+impl Local {
+    /// Every error and warning, with those that take reading the code to find.
+    pub fn problems(&self) -> Result<Vec<Diagnostic>, Error> {
+        let reader = Reader::new(&self.worktree.root, &self.worktree);
+        let warnings = self.source.hard_coded_mounts(&reader, &self.tenant.namespace);
+        let warnings = warnings.map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
+        Ok(self.source.problems().into_iter().cloned().chain(warnings).collect())
+    }
+}
+
 impl Folder {
+    pub fn at(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), config: None }
+    }
+
     /// With no tenant, no plan is enforced.
     pub fn read(&self, tenant: Option<&TenantName>) -> Result<Local, Error> {
         let platform = self.config.clone().map(|file| ConfigSource::File(file).load()).transpose()?.unwrap_or_default();
+        self.read_for(&platform, tenant)
+    }
+
+    pub fn read_for(&self, platform: &Platform, tenant: Option<&TenantName>) -> Result<Local, Error> {
         let tenant = match tenant {
-            Some(name) if self.config.is_some() => setup::tenant(&platform, name, true)?,
+            Some(name) if self.config.is_some() => setup::tenant(platform, name, true)?,
             name => {
                 let name = name
                     .cloned()

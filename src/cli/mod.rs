@@ -7,6 +7,7 @@ mod doctor;
 mod encrypt;
 mod error;
 mod history;
+mod import;
 mod init;
 mod local;
 mod output;
@@ -40,6 +41,8 @@ enum Command {
     Check(check::Args),
     /// Print the Kubernetes objects that a folder would become
     Render(render::Args),
+    /// Turn a `fission spec` directory, or a live namespace, into function folders
+    Import(import::Args),
     /// Encrypt a secret from stdin, in the format of SOPS
     Encrypt(encrypt::Args),
     /// Show what a sync would change, field by field
@@ -76,6 +79,7 @@ pub fn main() -> ExitCode {
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Render(args) => render::run(args),
+        Command::Import(args) => block_on(import::run(args)),
         Command::Encrypt(args) => encrypt::run(args),
         Command::Diff(args) => block_on(diff::run(args)),
         Command::Sync(args) => block_on(sync::run(args)),

@@ -89,6 +89,12 @@ impl Writer {
         Ok(!is_as_accepted)
     }
 
+    /// For an object that no watch shows, since it does not have our labels.
+    pub async fn take_over(&self, object: &Object) -> Result<bool, WriteError> {
+        let existing = self.api.get(&object_path(&object.key)).await?;
+        self.update(object, &self.parse(object.key.kind, existing)).await
+    }
+
     /// Deletes that very object, and not another that has taken its name.
     pub async fn delete(&self, live: &Live) -> Result<(), WriteError> {
         self.cache_deletion(live, self.api.delete(&object_path(&live.key), &json!({ "uid": live.uid })).await)

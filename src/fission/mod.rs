@@ -13,4 +13,4 @@ pub use enroll::{Enroller, withdraw};
 pub use pods::Pods;
 pub use service::{Error, Services};
 pub use start::{await_builder, start};
-pub use storage::{delete_archive, upload_archive};
+pub use storage::{delete_archive, download_archive, upload_archive};

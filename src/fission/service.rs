@@ -72,8 +72,13 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 impl Services {
     pub(super) async fn call(&self, call: Call<'_>) -> Result<(StatusCode, String), Error> {
+        let (status, reply) = self.call_for_bytes(call, MAX_REPLY_BYTES).await?;
+        Ok((status, String::from_utf8_lossy(&reply).into_owned()))
+    }
+
+    pub(super) async fn call_for_bytes(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), Error> {
         let (service, deadline) = (call.service.name, call.deadline);
-        match tokio::time::timeout(deadline, self.exchange(call)).await {
+        match tokio::time::timeout(deadline, self.exchange(call, max)).await {
             Ok(Ok((StatusCode::UNAUTHORIZED, _))) => Err(Error { service, what: "refused our signature".to_owned() }),
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(error)) => Err(Error { service, what: format!("cannot be reached: {}", causes(&*error)) }),
@@ -81,7 +86,7 @@ impl Services {
         }
     }
 
-    async fn exchange(&self, call: Call<'_>) -> Result<(StatusCode, String), Failure> {
+    async fn exchange(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), Failure> {
         let host = format!("{}.{}", call.service.name, self.capabilities.namespace);
         let connection = self.connect(call.service, &host).await?;
         let mut request = Request::builder().method(&call.method).uri(call.path).header(HOST, host);
@@ -91,8 +96,7 @@ impl Services {
         let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
         let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
         let (head, body) = sender.send_request(request.body(call.body)?).await?.into_parts();
-        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
-        Ok((head.status, String::from_utf8_lossy(&body).into_owned()))
+        Ok((head.status, Limited::new(body, max).collect().await?.to_bytes()))
     }
 
     async fn connect(&self, service: Service, host: &str) -> Result<Box<dyn Connection>, Failure> {

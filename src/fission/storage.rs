@@ -15,7 +15,7 @@ use tokio::io::AsyncReadExt;
 use url::Url;
 
 use super::service::{Call, Error, Service, Services};
-use crate::{names::Namespace, render::archive::Archive, text::one_line};
+use crate::{limits, names::Namespace, render::archive::Archive, text::one_line};
 
 const STORAGE: Service = Service { name: "storagesvc", pod_port: 8000 };
 const PATH: &str = "/v1/archive";
@@ -75,16 +75,29 @@ fn measure(mut archive: File, opening: &str, closing: &str) -> io::Result<(File,
     Ok((archive, size, hex::encode(alone.finalize()), hex::encode(framed.chain_update(closing).finalize())))
 }
 
+/// The path and query of a URL that is the storage service's.
+fn stored_at(url: &str) -> Option<String> {
+    let url = Url::parse(url).ok()?;
+    let is_stored = url.path() == PATH && url.host_str()?.split('.').next() == Some(STORAGE.name);
+    is_stored.then(|| url[url::Position::BeforePath..].to_owned())
+}
+
+/// `None` for a URL that is not the storage service's.
+pub async fn download_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<Option<Bytes>, Error> {
+    let Some(path) = stored_at(url) else { return Ok(None) };
+    let call = Call::new(STORAGE, Method::GET, &path, String::new(), Duration::from_secs(600));
+    match services.call_for_bytes(Call { scope: Some(namespace), ..call }, limits::SOURCE_BYTES as usize).await? {
+        (StatusCode::OK, archive) => Ok(Some(archive)),
+        (status, _) => Err(failed(format!("answered {status}"))),
+    }
+}
+
 /// Passes over a URL that is not the storage service's.
 pub async fn delete_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<(), Error> {
-    let is_stored = |url: &Url| {
-        url.path() == PATH && url.host_str().is_some_and(|host| host.split('.').next() == Some(STORAGE.name))
-    };
-    let Some(url) = Url::parse(url).ok().filter(is_stored) else { return Ok(()) };
-    let path = &url[url::Position::BeforePath..];
+    let Some(path) = stored_at(url) else { return Ok(()) };
     let call = Call {
         scope: Some(namespace),
-        ..Call::new(STORAGE, Method::DELETE, path, String::new(), Duration::from_secs(30))
+        ..Call::new(STORAGE, Method::DELETE, &path, String::new(), Duration::from_secs(30))
     };
     match services.call(call).await? {
         (StatusCode::OK | StatusCode::NOT_FOUND, _) => Ok(()),

@@ -1,7 +1,10 @@
 //! `function.yaml`: what a tenant may ask for. Doc comments here become the JSON Schema's descriptions.
 
+mod queue;
+
 use std::collections::BTreeMap;
 
+pub use queue::Reach;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

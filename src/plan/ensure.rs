@@ -48,6 +48,27 @@ impl<'a> Planner<'a> {
         Err(self.step(action, behalf, is_drift))
     }
 
+    /// In an adopted namespace, a secret or config that was made by hand has the name that the code reads it by.
+    pub(super) fn ensure_or_take_over(&mut self, object: &Object, behalf: Behalf<'_>) -> Result<(), Stop> {
+        let (key, observed) = (&object.key, self.observed);
+        let is_taken = observed.rejections.get(key).is_some_and(|it| it.kind == RejectionKind::Taken);
+        if !is_taken || !observed.guardrails.may_adopt || observed.inventory.get(key).is_some() {
+            return self.ensure(object, behalf).map(drop);
+        }
+        let hint = "`fission-gitops approve` replaces its contents with those from git";
+        let cause = || Cause::new(CauseKind::Namespace, format!("{key} was made by hand"), hint);
+        if let Err(held) = self.approved(Digest::of(&("take over", key)), cause) {
+            // Trying again now and then notices if it has been deleted instead.
+            drop(self.ensure(object, behalf));
+            return Err(held);
+        }
+        if self.planned.insert(key.clone()) {
+            let (action, function) = (Action::TakeOver(object.clone()), behalf.function.cloned());
+            self.plan.steps.push(Step { action, purpose: behalf.purpose, function });
+        }
+        Err(Stop::Wait(Wait::Cluster))
+    }
+
     /// Whether an object that is not there should have been.
     pub(super) fn is_missed(&self, key: &Key, behalf: Behalf<'_>) -> bool {
         behalf.purpose == Purpose::Repair || self.observed.vanished.contains(key)

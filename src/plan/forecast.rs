@@ -85,7 +85,7 @@ impl Model {
     pub fn apply(&mut self, action: &Action, installation: &Namespace, now: Timestamp) {
         match action {
             Action::Delete(live) => drop(self.inventory.remove(&live.key)),
-            Action::Create(object) | Action::Pack(object, _) | Action::Update(object, _) => {
+            Action::Create(object) | Action::Pack(object, _) | Action::Update(object, _) | Action::TakeOver(object) => {
                 self.put(object.key.kind, body_of(object), installation, now);
             }
         }
@@ -112,6 +112,7 @@ impl Model {
         // What Fission supports is judged as it is; building and starting are skipped.
         let instant = Capabilities { running: None, ..capabilities.clone() };
         let (mut steps, mut last) = (BTreeMap::<Key, Step>::new(), Plan::default());
+        let mut held = None;
         for _ in 0..MAX_ROUNDS {
             let intents = resolve(wanted, &self.observed(renderer, guardrails, capabilities), now);
             last = plan(intents, &self.observed(renderer, guardrails, &instant), now);
@@ -122,7 +123,10 @@ impl Model {
                 }
             }
             if last.is_empty() {
-                break;
+                // Whoever is asked to approve a namespace's adoption has to see what would follow.
+                let Some((_, Some(approval))) = last.blocked.as_ref().filter(|_| held.is_none()) else { break };
+                self.records.head.approvals.insert(*approval);
+                held = Some(std::mem::take(&mut last));
             }
             self.records.apply(std::mem::take(&mut last.records));
             for step in last.steps.drain(..) {
@@ -143,6 +147,7 @@ impl Model {
             }
             Some((step.function, change))
         });
+        let last = held.unwrap_or(last);
         Forecast { changes: changes.collect(), states: last.states, blocked: last.blocked.map(|(cause, _)| cause) }
     }
 }

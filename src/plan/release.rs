@@ -151,7 +151,7 @@ impl<'a> Planner<'a> {
         if !self.has_namespace() {
             return Ok(());
         }
-        worst(data.iter().map(|data| self.ensure(&self.observed.renderer.data(data), behalf).map(drop)))
+        worst(data.iter().map(|data| self.ensure_or_take_over(&self.observed.renderer.data(data), behalf)))
     }
 
     /// The Package, Environment and Function.

@@ -26,6 +26,8 @@ pub enum Action {
     /// Pack the archive, and create the Package with it inside.
     Pack(Object, Arc<Package>),
     Update(Object, Arc<Live>),
+    /// Make ours the object of this name that someone made by hand.
+    TakeOver(Object),
     Delete(Arc<Live>),
 }
 
@@ -41,14 +43,18 @@ pub enum Purpose {
 impl Action {
     pub fn key(&self) -> &Key {
         match self {
-            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) => &object.key,
+            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) | Self::TakeOver(object) => {
+                &object.key
+            }
             Self::Delete(live) => &live.key,
         }
     }
 
     pub fn object(&self) -> Option<&Object> {
         match self {
-            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) => Some(object),
+            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) | Self::TakeOver(object) => {
+                Some(object)
+            }
             Self::Delete(_) => None,
         }
     }
@@ -56,7 +62,7 @@ impl Action {
     pub fn live(&self) -> Option<&Arc<Live>> {
         match self {
             Self::Update(_, live) | Self::Delete(live) => Some(live),
-            Self::Create(_) | Self::Pack(..) => None,
+            Self::Create(_) | Self::Pack(..) | Self::TakeOver(_) => None,
         }
     }
 }

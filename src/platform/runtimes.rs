@@ -52,6 +52,12 @@ pub enum Entrypoint {
 }
 
 impl Conventions {
+    /// Whether a function with a file at this path is built unless it says otherwise.
+    pub fn is_marker(&self, path: &str) -> bool {
+        let matches = |marker: &&str| if marker.starts_with('.') { path.ends_with(marker) } else { path == *marker };
+        !path.contains('/') && self.markers.iter().any(matches)
+    }
+
     /// For an image of which nothing is known.
     pub const NONE: Self =
         Self { extensions: &[], markers: &[], entrypoint: Entrypoint::Fixed(""), keep_archive: false };

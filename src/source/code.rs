@@ -164,15 +164,11 @@ fn top_level(files: &Files) -> impl Iterator<Item = &str> {
 }
 
 fn build_command(job: &mut Job<'_>, manifest: &Manifest, runtime: &Runtime, files: &Files) -> Option<String> {
-    let is_marker = |file: &str| {
-        let matches = |marker: &&str| if marker.starts_with('.') { file.ends_with(marker) } else { file == *marker };
-        runtime.conventions.markers.iter().any(matches)
-    };
     let command = match &manifest.build {
         Some(Switch::Off) => return None,
         Some(Switch::Set(command)) => command.split_whitespace().collect::<Vec<_>>().join(" "),
         Some(Switch::On) => DEFAULT_BUILD.to_owned(),
-        None => top_level(files).any(is_marker).then(|| DEFAULT_BUILD.to_owned())?,
+        None => files.keys().any(|path| runtime.conventions.is_marker(path)).then(|| DEFAULT_BUILD.to_owned())?,
     };
     let script = command.split(' ').next().and_then(|program| program.strip_prefix("./"));
     if runtime.builder.is_none() {

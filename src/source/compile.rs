@@ -257,10 +257,11 @@ impl Job<'_> {
             data: in_variables,
         };
         for (index, queue) in triggers.queues.iter().enumerate() {
-            queue
-                .secret
-                .iter()
-                .try_for_each(|name| self.uses(DataKind::Secret, name, &format!("queues.{index}.secret")).map(drop))?;
+            let (Some(name), key) = (&queue.secret, format!("queues.{index}.secret")) else { continue };
+            self.uses(DataKind::Secret, name, &key)?;
+            if let Some(secret) = self.data.get(&(DataKind::Secret, name.clone())).cloned() {
+                triggers::check_queue_secret(self, &key, queue, &secret);
+            }
         }
         if target.slot != Slot::Main || manifest.image.is_some() {
             (pod.volumes, pod.data) = (mounts, self.data_digest());

@@ -2,28 +2,19 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::compile::Job;
+use secrecy::ExposeSecret;
+
+use super::{Data, compile::Job};
 use crate::{
-    manifest::{Manifest, Queue, QueueKind, RouteSpec},
+    manifest::{Manifest, Queue, QueueKind, Reach, RouteSpec},
     names::{FunctionName, Slot},
+    platform::Target,
     release::{Matching, Route, Triggers},
     text::one_line,
     values::{Method, RoutePath, Switch},
 };
 
-/// The keys under which KEDA's scalers take the address of a broker.
-const BROKER_KEYS: [&str; 10] = [
-    "bootstrapServers",
-    "host",
-    "hosts",
-    "address",
-    "addresses",
-    "queueURL",
-    "awsEndpoint",
-    "natsServer",
-    "natsServerMonitoringEndpoint",
-    "monitoringEndpoint",
-];
+const ASK: &str = "ask an admin to add it to the plan's `queues`";
 
 pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> Triggers {
     let usual = || {
@@ -94,48 +85,45 @@ fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName) ->
 }
 
 fn check_queue(job: &mut Job<'_>, key: &str, queue: &Queue) {
-    let target = &job.context.target;
-    let ask = "ask an admin to add it to the plan's `queues`";
     if queue.metadata.is_none() && queue.kind != QueueKind::Kafka {
         job.refuse(key, "only Kafka can be read without KEDA", "add the scaler's `metadata`");
     }
-    let rules: Vec<_> = target.plan.queues.iter().filter(|rule| rule.kind == queue.kind).collect();
-    if rules.is_empty() {
-        return job.refuse(&format!("{key}.type"), "the plan does not allow this kind of queue", ask);
+    if queue.metadata.is_none() && queue.secret.is_some() {
+        let message = "Fission's own Kafka consumer takes no secret";
+        job.refuse(&format!("{key}.secret"), message, "remove it, or add `metadata` to use KEDA");
     }
-    let matches = |pattern: &String, text: &str| {
-        let pattern = pattern.replace("{tenant}", target.tenant.as_str());
-        pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start))
+    let target = &job.context.target;
+    if !target.plan.queues.iter().any(|rule| rule.kind == queue.kind) {
+        return job.refuse(&format!("{key}.type"), "the plan does not allow this kind of queue", ASK);
+    }
+    for (at, reach) in queue.reaches().into_iter().filter(|(_, reach)| !is_allowed(target, queue.kind, reach)) {
+        let (message, hint) = match reach {
+            Reach::Topic(topic) => (format!("the plan does not allow the topic `{}`", one_line(&topic, 80)), ASK),
+            Reach::Broker(_) => ("the plan does not allow this broker".to_owned(), ASK),
+            Reach::Indirect => ("a topic or broker cannot come from a variable".to_owned(), "write it in `metadata`"),
+        };
+        job.refuse(&format!("{key}.{at}"), message, hint);
+    }
+}
+
+/// A scaler reads its secret as it does its `metadata`, so the plan holds there too. Offline, the values are empty.
+pub fn check_queue_secret(job: &mut Job<'_>, key: &str, queue: &Queue, secret: &Data) {
+    for (name, value) in secret.values.iter().filter(|(_, value)| !value.expose_secret().is_empty()) {
+        let reaches = Reach::of(name.as_str(), value.expose_secret());
+        if !reaches.iter().all(|reach| is_allowed(&job.context.target, queue.kind, reach)) {
+            job.refuse(key, format!("the plan does not allow the `{name}` in the secret `{}`", secret.name), ASK);
+        }
+    }
+}
+
+fn is_allowed(target: &Target, kind: QueueKind, reach: &Reach) -> bool {
+    let matches = |patterns: &[String], text: &str| {
+        let mut patterns = patterns.iter().map(|pattern| pattern.replace("{tenant}", target.tenant.as_str()));
+        patterns.any(|pattern| pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start)))
     };
-    let metadata = || queue.metadata.iter().flatten();
-    let named = [
-        ("topic", Some(&queue.topic)),
-        ("responseTopic", queue.response_topic.as_ref()),
-        ("errorTopic", queue.error_topic.as_ref()),
-    ];
-    let in_metadata =
-        metadata().filter(|(name, _)| matches!(name.as_str(), "topic" | "queueName" | "listName" | "subject"));
-    let topics = named
-        .into_iter()
-        .filter_map(|(at, topic)| Some((at, topic?)))
-        .chain(in_metadata.map(|(_, topic)| ("metadata", topic)));
-    for (at, topic) in topics {
-        if !topic.split(',').all(|one| rules.iter().flat_map(|rule| &rule.topics).any(|pattern| matches(pattern, one)))
-        {
-            job.refuse(
-                &format!("{key}.{at}"),
-                format!("the plan does not allow the topic `{}`", one_line(topic, 80)),
-                ask,
-            );
-        }
-    }
-    for (name, addresses) in metadata().filter(|(name, _)| BROKER_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name)))
-    {
-        if !addresses
-            .split(',')
-            .all(|one| rules.iter().flat_map(|rule| &rule.brokers).any(|pattern| matches(pattern, one.trim())))
-        {
-            job.refuse(&format!("{key}.metadata.{name}"), "the plan does not allow this broker", ask);
-        }
-    }
+    target.plan.queues.iter().filter(|rule| rule.kind == kind).any(|rule| match reach {
+        Reach::Topic(topic) => matches(&rule.topics, topic),
+        Reach::Broker(address) => matches(&rule.brokers, address),
+        Reach::Indirect => false,
+    })
 }

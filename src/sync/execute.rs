@@ -106,6 +106,7 @@ impl Engine {
                 self.writer.create(&object.key, body).await.map_err(refusal)
             }
             Action::Update(object, live) => self.writer.update(object, live).await.map_err(refusal),
+            Action::TakeOver(object) => self.writer.take_over(object).await.map_err(refusal),
             Action::Delete(live) => {
                 if live.key.kind == Kind::Function
                     && in_use.as_ref().map_err(|error| refusal(error.clone().into()))?.contains(&live.key)

@@ -11,6 +11,8 @@ mod api;
 mod deploy;
 mod drift;
 mod forge;
+mod import;
 mod on_fission;
+mod queues;
 mod secrets;
 mod signatures;

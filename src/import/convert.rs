@@ -1,0 +1,216 @@
+//! Follows the references between objects, and accounts for each object at the end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    Inventory, Report,
+    code::{File, Files},
+    document::to_yaml,
+    environment::{self, Inherited},
+    function,
+    inventory::Reference,
+    layout::{self, Converted},
+    package::{self, Contents},
+    triggers,
+};
+use crate::{names::DataName, platform::Catalogue, release::EnvValue};
+
+pub struct Import {
+    pub files: Files,
+    pub report: Report,
+}
+
+/// `prefix` is the tenant's, with no final slash. It is taken off each route, since deploying puts it back.
+pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Result<Import, serde_yaml::Error> {
+    let mut work = Work {
+        inventory,
+        catalogue,
+        report: Report::default(),
+        environments: BTreeMap::new(),
+        packages: BTreeMap::new(),
+        functions: BTreeMap::new(),
+        carried: BTreeSet::new(),
+        reported: BTreeSet::new(),
+    };
+    for index in work.indices(&["Function"]) {
+        let outcome = work.function(index);
+        work.settle(index, outcome, Report::leave_out);
+    }
+    for index in work.indices(&triggers::KINDS) {
+        let outcome = work.trigger(index, prefix);
+        work.settle(index, outcome, |report, title, reason| report.lose(title, format!("all of it: {reason}")));
+    }
+    let mut files = work.data()?;
+    work.account_for_the_rest();
+    files.extend(layout::lay_out(work.functions.into_values().collect(), &mut work.report)?);
+    Ok(Import { files, report: work.report })
+}
+
+/// Objects are known by their index in the inventory.
+struct Work<'a> {
+    inventory: Inventory,
+    catalogue: &'a Catalogue,
+    report: Report,
+    environments: BTreeMap<usize, Option<Inherited>>,
+    packages: BTreeMap<usize, Result<Contents, String>>,
+    functions: BTreeMap<usize, Converted>,
+    /// In the result, but for the fields that they still hold.
+    carried: BTreeSet<usize>,
+    /// Not in the result, for a reason that has been given.
+    reported: BTreeSet<usize>,
+}
+
+impl Work<'_> {
+    fn indices(&self, kinds: &[&str]) -> Vec<usize> {
+        let objects = self.inventory.objects.iter().enumerate();
+        objects.filter(|(_, object)| kinds.contains(&object.kind.as_str())).map(|(index, _)| index).collect()
+    }
+
+    fn settle(&mut self, index: usize, outcome: Result<(), String>, say: fn(&mut Report, &str, String)) {
+        match outcome {
+            Ok(()) => self.carried.insert(index),
+            Err(reason) => {
+                say(&mut self.report, &self.inventory.objects[index].title(), reason);
+                self.reported.insert(index)
+            }
+        };
+    }
+
+    fn function(&mut self, index: usize) -> Result<(), String> {
+        let object = &mut self.inventory.objects[index];
+        let environment = object.take_reference("spec.environment");
+        let package = object.take_reference("spec.package.packageref");
+        let entrypoint = object.fields.text("spec.package.functionName");
+        object.fields.take("spec.package.packageref");
+        let name = object.name.parse().map_err(|invalid| format!("{invalid}"))?;
+        if self.functions.values().any(|other| other.name == name) {
+            return Err("another function has the same name; import each namespace into a repo of its own".into());
+        }
+        let code = if function::is_container(object) {
+            None
+        } else {
+            let inherited = self.environment(&environment.ok_or("it names no Environment")?)?;
+            let laid = self.package(package.as_ref().ok_or("it names no Package")?)?.lay_out(&inherited, entrypoint)?;
+            Some((inherited, laid))
+        };
+        let inherited = code.as_ref().map(|(inherited, _)| inherited);
+        let mut document = function::convert(&mut self.inventory.objects[index], inherited, &mut self.report)?;
+        let mut files = Files::new();
+        if let Some((_, laid)) = code {
+            (files, document.entrypoint, document.build) = (laid.files, laid.entrypoint, laid.build);
+        }
+        self.functions.insert(index, Converted { name, document, files, package: package.map(|it| it.name) });
+        Ok(())
+    }
+
+    fn environment(&mut self, wanted: &Reference) -> Result<Inherited, String> {
+        let Some(index) = wanted.find("Environment", &self.inventory.objects) else {
+            let named_alike = wanted.name.parse().ok().and_then(|name| self.catalogue.get_key_value(&name));
+            let (name, runtime) = named_alike.ok_or_else(|| format!("its Environment `{}` is missing", wanted.name))?;
+            self.report.advise(&format!("Environment {name}"), "is missing, so the runtime of that name is used");
+            return Ok(Inherited::of_runtime(name.clone(), runtime.conventions));
+        };
+        self.carried.insert(index);
+        let convert = || environment::convert(&mut self.inventory.objects[index], self.catalogue, &mut self.report);
+        self.environments
+            .entry(index)
+            .or_insert_with(convert)
+            .clone()
+            .ok_or_else(|| "its Environment has no image".into())
+    }
+
+    fn package(&mut self, wanted: &Reference) -> Result<&Contents, String> {
+        let Inventory { objects, archives, .. } = &mut self.inventory;
+        let index =
+            wanted.find("Package", objects).ok_or_else(|| format!("its Package `{}` is missing", wanted.name))?;
+        let urls = ["source", "deployment"].map(|archive| objects[index].fields.peek(&format!("spec.{archive}.url")));
+        for name in urls.iter().flatten().filter_map(|url| url.strip_prefix("archive://")) {
+            self.carried.extend(Reference { name: name.into(), namespace: None }.find("ArchiveUploadSpec", objects));
+        }
+        self.carried.insert(index);
+        let contents = self.packages.entry(index).or_insert_with(|| package::convert(&mut objects[index], archives));
+        contents.as_ref().map_err(Clone::clone)
+    }
+
+    fn trigger(&mut self, index: usize, prefix: &str) -> Result<(), String> {
+        let trigger = &mut self.inventory.objects[index];
+        if trigger.fields.has("spec.functionref.functionweights") {
+            return Err("it splits its traffic among functions".into());
+        }
+        trigger.fields.take("spec.functionref.type");
+        let wanted = trigger.take_reference("spec.functionref").ok_or("it names no function")?;
+        let function =
+            wanted.find("Function", &self.inventory.objects).and_then(|index| self.functions.get_mut(&index));
+        let function = function.ok_or_else(|| format!("its function `{}` was not imported", wanted.name))?;
+        triggers::attach(&mut self.inventory.objects[index], &mut function.document, prefix, &mut self.report)
+    }
+
+    /// Copies the configs that functions name. Secrets are never read.
+    fn data(&mut self) -> Result<Files, serde_yaml::Error> {
+        let documents = || self.functions.values().map(|function| &function.document);
+        for document in documents() {
+            let in_variables = document.env.values().filter_map(|value| match value {
+                EnvValue::Secret(key) => Some(&key.secret),
+                EnvValue::Text(_) => None,
+            });
+            let in_queues = document.queues.iter().filter_map(|queue| queue.secret.as_ref());
+            for name in document.secrets.iter().chain(in_variables).chain(in_queues) {
+                let advice = format!("is not copied; keep it in the namespace, or encrypt it as secrets/{name}.yaml");
+                self.report.advise(&format!("Secret {name}"), advice);
+            }
+        }
+        let mut files = Files::new();
+        for name in documents().flat_map(|document| &document.configs).collect::<BTreeSet<&DataName>>() {
+            let wanted = Reference { name: name.to_string(), namespace: None };
+            let Inventory { objects, configs, .. } = &mut self.inventory;
+            let index = wanted.find("ConfigMap", objects).or_else(|| {
+                objects.push(configs.swap_remove(configs.iter().position(|config| config.name == wanted.name)?));
+                Some(objects.len() - 1)
+            });
+            let Some(index) = index else {
+                self.report
+                    .lose(&format!("ConfigMap {name}"), format!("all of it: it is missing; write configs/{name}.yaml"));
+                continue;
+            };
+            self.carried.insert(index);
+            files
+                .insert(format!("configs/{name}.yaml"), File::plain(to_yaml(&objects[index].fields.text_map("data"))?));
+        }
+        Ok(files)
+    }
+
+    fn account_for_the_rest(&mut self) {
+        for (index, object) in std::mem::take(&mut self.inventory.objects).into_iter().enumerate() {
+            let title = object.title();
+            if self.carried.contains(&index) {
+                object.remaining().iter().for_each(|path| self.report.lose(&title, describe(path)));
+            } else if !self.reported.contains(&index) {
+                let reason = match object.kind.as_str() {
+                    "Environment" | "Package" | "ArchiveUploadSpec" | "ConfigMap" => "no imported function uses it",
+                    _ => "function.yaml has nothing like it",
+                };
+                self.report.lose(&title, format!("all of it: {reason}"));
+            }
+        }
+    }
+}
+
+/// The field's path, and for those that people ask about, what happens without it.
+fn describe(path: &str) -> String {
+    const EXPLAINED: [(&str, &str); 12] = [
+        ("serviceAccountName", "functions run with no service account of their own"),
+        ("tolerations", "a function cannot choose its nodes"),
+        ("nodeSelector", "a function cannot choose its nodes"),
+        ("hpaMetrics", "custom metrics: `scale` follows CPU use"),
+        ("poolsize", "the plan's `poolSize` sets it"),
+        ("requests", "a pod now requests its whole limit"),
+        ("maxReplicaCount", "a queue has up to 10 consumers"),
+        ("concurrency", "the plan's quota limits the number of pods"),
+        ("host", "ask an admin for a `host:` on the tenant"),
+        ("createingress", "no Ingress is made; routes answer on the router"),
+        ("routeConfig", "no Ingress is made; routes answer on the router"),
+        ("exclude", "Fission never applied it; see `source.exclude`"),
+    ];
+    let explained = EXPLAINED.iter().find(|(key, _)| path.split('.').any(|step| step.eq_ignore_ascii_case(key)));
+    explained.map_or_else(|| path.into(), |(_, why)| format!("{path} ({why})"))
+}

@@ -1,0 +1,85 @@
+//! What there is to import, whether it came from files or from a cluster.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::{
+    code::{Code, CodeError},
+    fields::Fields,
+};
+
+#[derive(Debug, Default)]
+pub struct Inventory {
+    pub objects: Vec<Object>,
+    /// Archives by the URL that a Package names them with.
+    pub archives: BTreeMap<String, Result<Code, CodeError>>,
+    /// ConfigMaps that happen to be near. Only those that a function names are of interest.
+    pub configs: Vec<Object>,
+}
+
+/// Metadata that the API server, kubectl or the Fission CLI wrote, and that means nothing elsewhere.
+const BOOKKEEPING: [&str; 3] = ["fission-name", "fission-uid", "kubectl.kubernetes.io/last-applied-configuration"];
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub kind: String,
+    pub name: String,
+    pub namespace: Option<String>,
+    pub fields: Fields,
+}
+
+impl Object {
+    pub fn new(mut value: Value) -> Self {
+        if let Some(annotations) = value.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+            annotations.retain(|key, _| !BOOKKEEPING.contains(&key.as_str()));
+        }
+        let mut fields = Fields::new(value);
+        let kind = fields.text("kind").unwrap_or_else(|| "document".into());
+        let name = fields.text("metadata.name").or_else(|| fields.text("name")).unwrap_or_default();
+        let namespace = fields.text("metadata.namespace");
+        fields.take("apiVersion");
+        for key in
+            ["creationTimestamp", "finalizers", "generation", "managedFields", "resourceVersion", "selfLink", "uid"]
+        {
+            fields.take(&format!("metadata.{key}"));
+        }
+        Self { kind, name, namespace, fields }
+    }
+
+    /// How the report names it.
+    pub fn title(&self) -> String {
+        format!("{} {}", self.kind, self.name)
+    }
+
+    /// Takes the `{name, namespace}` reference at `path`.
+    pub fn take_reference(&mut self, path: &str) -> Option<Reference> {
+        let namespace = self.fields.text(&format!("{path}.namespace")).or_else(|| self.namespace.clone());
+        Some(Reference { name: self.fields.text(&format!("{path}.name"))?, namespace })
+    }
+
+    /// The fields that nothing carried over. A status only describes the old objects.
+    pub fn remaining(mut self) -> Vec<String> {
+        self.fields.take("status");
+        self.fields.remaining()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+impl Reference {
+    /// The index of the object meant. Spec files often leave a namespace out, or disagree on it, so a
+    /// name that only one object has is enough.
+    pub fn find(&self, kind: &str, objects: &[Object]) -> Option<usize> {
+        let named: Vec<usize> =
+            (0..objects.len()).filter(|&i| objects[i].kind == kind && objects[i].name == self.name).collect();
+        match named[..] {
+            [only] => Some(only),
+            _ => named.into_iter().find(|&i| objects[i].namespace == self.namespace),
+        }
+    }
+}

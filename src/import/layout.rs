@@ -1,0 +1,53 @@
+//! Which folder each function gets. Functions with the same files share one, and so one Package and one build.
+
+use super::{
+    Report,
+    code::{File, Files},
+    document::{Document, to_yaml},
+};
+use crate::{manifest::FILE_NAMES, names::FunctionName};
+
+pub struct Converted {
+    pub name: FunctionName,
+    pub document: Document,
+    /// Empty for a container.
+    pub files: Files,
+    pub package: Option<String>,
+}
+
+pub fn lay_out(functions: Vec<Converted>, report: &mut Report) -> Result<Files, serde_yaml::Error> {
+    let mut groups: Vec<Vec<Converted>> = Vec::new();
+    for function in functions {
+        match groups.iter_mut().find(|group| !function.files.is_empty() && group[0].files == function.files) {
+            Some(group) => group.push(function),
+            None => groups.push(vec![function]),
+        }
+    }
+    let mut taken = vec!["secrets".to_owned(), "configs".to_owned()];
+    let mut files = Files::new();
+    for mut group in groups {
+        let mut folder = folder_name(&group);
+        while taken.contains(&folder) {
+            folder += "-fn";
+        }
+        let documents = group.iter().map(|function| to_yaml(&function.document)).collect::<Result<Vec<_>, _>>()?;
+        files.insert(format!("{folder}/{}", FILE_NAMES[0]), File::plain(documents.join("---\n")));
+        let code = std::mem::take(&mut group[0].files);
+        files.extend(code.into_iter().map(|(path, file)| (format!("{folder}/{path}"), file)));
+        report.imported.extend(group.into_iter().map(|function| (function.name, folder.clone())));
+        taken.push(folder);
+    }
+    Ok(files)
+}
+
+/// A shared folder is named after its Package, without the UUID that the Fission CLI appends.
+fn folder_name(group: &[Converted]) -> String {
+    const UUID: usize = "-00000000-0000-0000-0000-000000000000".len();
+    let first = &group[0];
+    let package = first.package.as_deref().filter(|_| group.len() > 1).map(|name| {
+        let (stem, end) = name.split_at_checked(name.len().saturating_sub(UUID)).unwrap_or((name, ""));
+        let is_uuid = end.len() == UUID && end.bytes().all(|c| c == b'-' || c.is_ascii_hexdigit());
+        if is_uuid { stem } else { name.trim_end_matches("-pkg") }
+    });
+    package.and_then(|name| FunctionName::from_folder(name).ok()).unwrap_or_else(|| first.name.clone()).to_string()
+}

@@ -1,0 +1,49 @@
+//! Puts the imported files on disk, without replacing anything.
+
+use std::{
+    fs::{self, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+use super::code::{File, Files};
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("nothing was written, because these are in the way: {}; move them, or choose another --out", .0.join(", "))]
+    InTheWay(Vec<String>),
+    #[error("cannot write {}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+}
+
+/// Writes `files` under `out`. A file that is already there with the same content is fine, so an
+/// import can be repeated once a missing archive has been built.
+pub fn write(out: &Path, files: &Files) -> Result<(), WriteError> {
+    let blocked: Vec<String> =
+        files.iter().filter(|(path, file)| is_blocked(out, path, file)).map(|(path, _)| path.clone()).collect();
+    if !blocked.is_empty() {
+        return Err(WriteError::InTheWay(blocked));
+    }
+    for (path, file) in files {
+        let path = out.join(path);
+        if !path.exists() {
+            create(&path, file).map_err(|source| WriteError::Io { path, source })?;
+        }
+    }
+    Ok(())
+}
+
+fn is_blocked(out: &Path, path: &str, file: &File) -> bool {
+    let found = |path: &Path| out.join(path).symlink_metadata().ok();
+    let path = Path::new(path);
+    let mut folders = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+    folders.any(|folder| found(folder).is_some_and(|entry| !entry.is_dir()))
+        || found(path).is_some_and(|_| !fs::read(out.join(path)).is_ok_and(|bytes| bytes == file.bytes))
+}
+
+fn create(path: &Path, file: &File) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let mode = if file.executable { 0o755 } else { 0o644 };
+    OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?.write_all(&file.bytes)
+}
