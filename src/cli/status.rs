@@ -57,7 +57,10 @@ fn write_target(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {
         Some(commit) => writeln!(out, "{} {}", commit.id.short(), commit.summary)?,
         None => writeln!(out, "no commit has been read")?,
     }
-    output::functions(out, std::slice::from_ref(target))
+    output::functions(out, std::slice::from_ref(target))?;
+    target.keys.iter().try_for_each(|keys| {
+        writeln!(out, "\nkey for secrets/          {}\nkey for secrets/preview/  {}", keys.production, keys.preview)
+    })
 }
 
 async fn overview(client: &Client, output: Output) -> Result<Exit, Error> {

@@ -116,7 +116,8 @@ impl Renderer {
                 pod_spec["imagePullSecrets"] = json!(pod.pull_secret.as_ref().map(|name| [json!({ "name": name })]));
                 pod_spec["terminationGracePeriodSeconds"] = GRACE_SECONDS.into();
                 spec["podspec"] = pod_spec;
-                spec["environment"] = json!({ "name": "", "namespace": "" });
+                // Fission 1.22 requires a name and 1.27 refuses an empty one. Neither looks it up for a container.
+                spec["environment"] = self.reference("container");
                 spec["package"] = json!({});
             }
         }

@@ -76,6 +76,16 @@ impl<'a> Project<'a> {
     }
 }
 
+/// With a person's own rights: the server's account may not read every kind that `import` reports on.
+pub fn import_namespace(world: &World, namespace: &str, more: &[&str]) -> Run {
+    Run::of(
+        world
+            .command(&["import", "--from-namespace", namespace])
+            .args(more)
+            .env("KUBECONFIG", &world.cluster.kubeconfig),
+    )
+}
+
 fn only(world: &World, function: &str, kind: Kind) -> Value {
     let mut objects = world.of(function, kind);
     assert_eq!(objects.len(), 1, "{kind} of {function}");
@@ -287,8 +297,8 @@ fn a_namespace_gives_what_was_made_by_hand_and_not_what_came_from_git() {
     ] {
         world.cluster.create(&path(kind, namespace, ""), &object);
     }
-    let report = world.run(&["import", "--from-namespace", namespace, "--out", "out", "-o", "json"]).exits(0).json();
+    let report = import_namespace(&world, namespace, &["--out", "out", "-o", "json"]).exits(0).json();
     assert_eq!((&report["imported"], &report["notCarriedOver"]), (&json!({ "hello": "hello" }), &json!([])));
     assert_eq!(fs::read_to_string(world.file("out/hello/main.py")).unwrap(), "def main(): return 'hi'");
-    world.run(&["import", "--from-namespace", "no-such-namespace", "--out", "out"]).exits(1).says("no Fission objects");
+    import_namespace(&world, "no-such-namespace", &["--out", "out"]).exits(1).says("no Fission objects");
 }
