@@ -10,11 +10,15 @@ mod history;
 mod import;
 mod init;
 mod local;
+mod logs;
+mod offboard;
 mod output;
 mod render;
 mod serve;
 mod setup;
+mod shell;
 mod status;
+mod steer;
 mod sync;
 mod token;
 mod webhook;
@@ -57,8 +61,26 @@ enum Command {
     Status(status::Args),
     /// Show what happened, newest first
     History(history::Args),
+    /// Show why a release did not build or start, and what the running one prints
+    Logs(logs::Args),
+    /// Go back to an earlier release, until a commit changes the function
+    Rollback(steer::Rollback),
+    /// Stop deploying and repairing; what serves goes on serving
+    Suspend(steer::Suspend),
+    /// End a suspension
+    Resume(steer::Args),
+    /// Let through what is held
+    Approve(steer::Args),
+    /// Build and start again what has failed
+    Retry(steer::Args),
+    /// Delete a tenant that has left the platform file, after showing what would go
+    Offboard(offboard::Args),
     /// Create, list and revoke tokens
     Token(token::Args),
+    /// Print a shell's completions
+    Completions(shell::Args),
+    #[command(long_flag = "plugin", hide = true)]
+    Plugin,
     /// Register the server's webhook with a tenant's repo
     Webhook(webhook::Args),
 }
@@ -88,7 +110,16 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::History(args) => block_on(history::run(args)),
+        Command::Logs(args) => block_on(logs::run(args)),
+        Command::Rollback(args) => block_on(steer::rollback(args)),
+        Command::Suspend(args) => block_on(steer::suspend(args)),
+        Command::Resume(args) => block_on(steer::run("resume", args)),
+        Command::Approve(args) => block_on(steer::run("approve", args)),
+        Command::Retry(args) => block_on(steer::run("retry", args)),
+        Command::Offboard(args) => block_on(offboard::run(args)),
         Command::Token(args) => block_on(token::run(args)),
+        Command::Completions(args) => shell::completions(args),
+        Command::Plugin => shell::describe_plugin(),
     };
     ExitCode::from(outcome.unwrap_or_else(Error::report) as u8)
 }

@@ -3,6 +3,7 @@
 mod discover;
 pub mod doctor;
 mod enroll;
+mod logs;
 mod pods;
 mod service;
 mod start;
@@ -10,6 +11,7 @@ mod storage;
 
 pub use discover::{changes, discover};
 pub use enroll::{Enroller, withdraw};
+pub use logs::LogCursor;
 pub use pods::Pods;
 pub use service::{Error, Services};
 pub use start::{await_builder, start};

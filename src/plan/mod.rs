@@ -21,6 +21,7 @@ mod release;
 mod resolve;
 mod routes;
 mod status;
+pub mod steer;
 mod step;
 mod verdict;
 

@@ -8,7 +8,7 @@ use axum::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{cluster, store, text::causes};
+use crate::{cluster, plan::steer::Declined, store, text::causes};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
@@ -64,6 +64,15 @@ impl From<cluster::Error> for Refusal {
 impl From<cluster::ShelfError> for Refusal {
     fn from(error: cluster::ShelfError) -> Self {
         Self::unavailable("the records", &error)
+    }
+}
+
+impl From<Declined> for Refusal {
+    fn from(declined: Declined) -> Self {
+        match declined {
+            Declined::Moot { why, hint } => Self::new(StatusCode::CONFLICT, why).hint(hint),
+            Declined::AdminsOnly(why) => Self::new(StatusCode::FORBIDDEN, why).hint("ask an admin"),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ pub mod auth;
 mod board;
 mod error;
 mod hooks;
+mod secrets;
 
 use std::sync::Arc;
 

@@ -16,3 +16,4 @@ mod on_fission;
 mod queues;
 mod secrets;
 mod signatures;
+mod steering;

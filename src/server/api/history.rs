@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Page, Paging, Query};
 use crate::{
     names::{CommitId, FunctionName, ObjectName, Slot},
-    plan::{Cause, Event, Happening},
+    plan::{Cause, Event, Happening, ManualStep},
     server::{
         Refusal,
         auth::{Access, status_in},
@@ -91,6 +91,7 @@ impl Told {
                 told(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
             }
             Happening::Steered { step, manual } => Self {
+                release: if let ManualStep::Rollback { release } = step { Some(release.clone()) } else { None },
                 by: Some(manual.by.clone()),
                 reason: Some(manual.reason.clone()),
                 ..told(EntryKind::Manual, format!("{step} by {}: {}", manual.by, manual.reason))

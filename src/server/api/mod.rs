@@ -1,8 +1,11 @@
 //! `/api/v1`. The types here are what goes over the wire, and the commands read them back.
 
 pub mod history;
+pub mod logs;
+pub mod offboard;
 mod openapi;
 pub mod status;
+pub mod steer;
 pub mod tokens;
 
 use std::sync::Arc;
@@ -30,6 +33,14 @@ fn routes() -> Routes {
         .get("/tenants", "List the tenants that the token may see", status::list)
         .get("/tenants/{tenant}", "Show a tenant's functions and previews", status::show)
         .get("/tenants/{tenant}/history", "List what happened, newest first", history::list)
+        .get("/tenants/{tenant}/logs", "Read the logs of failures, builds and running functions", logs::show)
+        .post("/tenants/{tenant}/rollback", "Go back to an earlier release", steer::rollback)
+        .post("/tenants/{tenant}/suspend", "Stop deploying and repairing", steer::suspend)
+        .post("/tenants/{tenant}/resume", "End a suspension", steer::resume)
+        .post("/tenants/{tenant}/approve", "Let through what is held", steer::approve)
+        .post("/tenants/{tenant}/retry", "Build and start again what has failed", steer::retry)
+        .get("/tenants/{tenant}/offboard", "List what offboarding would delete", offboard::show)
+        .post("/tenants/{tenant}/offboard", "Delete a tenant that has left the platform file", offboard::run)
         .get("/tokens", "List the tokens", tokens::list)
         .post("/tokens", "Create a token", tokens::create)
         .delete("/tokens/{id}", "Revoke a token", tokens::revoke)

@@ -95,6 +95,7 @@ pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result
     for target in &mut targets {
         target.functions.retain(|function| filter.function.as_ref().is_none_or(|name| *name == function.name));
         target.problems.retain(|problem| declared.is_none_or(|it| it.iter().any(|it| it.problems.contains(problem))));
+        access.redact_quotes(target.slot, &mut target.problems).await;
     }
     let (health, suspension) = (Health::of(Some(&report)), report.suspension.clone());
     Ok(Json(TenantStatus { name: access.tenant, health, suspension, targets }))

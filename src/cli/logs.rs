@@ -1,0 +1,82 @@
+//! `logs`: why a release did not build or start, and what the one that serves prints.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use reqwest::Method;
+
+use super::{
+    Error, Exit,
+    client::{Remote, Subject, answer},
+    output::{self, Format, Output},
+};
+use crate::{
+    server::api::{
+        logs::{Logs, Selection},
+        status::Filter,
+    },
+    text::{count, json},
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "TENANT[/FUNCTION]")]
+    subject: Subject,
+    /// The preview of this pull request, in place of production
+    #[arg(long, value_name = "NUMBER")]
+    preview: Option<u32>,
+    /// The build log of the release that serves
+    #[arg(long)]
+    build: bool,
+    /// Keep printing, through new pods and releases; with -o json, one object on each line
+    #[arg(short, long)]
+    follow: bool,
+    #[command(flatten)]
+    remote: Remote,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Error> {
+    let (client, path) = (args.remote.connect()?, args.subject.path("/logs"));
+    let filter = Filter { function: args.subject.function, preview: args.preview };
+    let (mut selection, mut shown) = (Selection { build: args.build, after: None }, Vec::new());
+    loop {
+        let mut logs: Logs = answer(client.request(Method::GET, &path).query(&filter).query(&selection)).await?;
+        let earlier = std::mem::replace(&mut shown, logs.releases.clone());
+        logs.releases.retain(|release| !earlier.contains(release));
+        let (is_empty, is_first) = (logs.releases.is_empty() && logs.lines.is_empty(), selection.after.is_none());
+        match args.output.output {
+            Format::Json if args.follow && is_empty => {}
+            Format::Json if args.follow => writeln!(io::stdout(), "{}", json(&logs))?,
+            _ => args.output.print(&logs, |out| write(out, &logs, filter.function.is_none()))?,
+        }
+        if is_first && is_empty {
+            let why = if args.build { "no release that serves was built" } else { "no pod has printed anything" };
+            output::note(why);
+        }
+        if is_first && logs.omitted > 0 {
+            output::note(format!("{} left out; name a function", count(logs.omitted, "more log")));
+        }
+        if !args.follow {
+            return Ok(Exit::Fine);
+        }
+        selection.after = Some(logs.next);
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+}
+
+fn write(out: &mut dyn Write, logs: &Logs, names_functions: bool) -> io::Result<()> {
+    for release in &logs.releases {
+        let what = release.failure.as_ref().map_or("was built".to_owned(), |cause| format!("failed: {cause}"));
+        writeln!(out, "==> {} ({}) {what}\n{}\n", release.function, release.release, release.log.trim_end())?;
+    }
+    logs.lines.iter().try_for_each(|line| match names_functions {
+        true => writeln!(out, "{:.3} {} {}", line.at, line.function, line.text),
+        false => writeln!(out, "{:.3} {}", line.at, line.text),
+    })
+}

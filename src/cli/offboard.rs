@@ -1,0 +1,61 @@
+//! `offboard`: show what is left of a tenant, ask, and delete it.
+
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
+
+use reqwest::Method;
+
+use super::{
+    Error, Exit,
+    client::{Remote, answer},
+    output::{self, Output},
+};
+use crate::{
+    names::TenantName,
+    render::Kind,
+    server::api::offboard::{Belongings, Offboarding},
+    text::count,
+};
+
+/// Fission's finalizers are waited for, and a tenant can have thousands of objects.
+const DEADLINE: Duration = Duration::from_mins(15);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// It must have been removed from the platform file
+    tenant: TenantName,
+    /// Why; it is recorded with the name of your token
+    #[arg(short, long)]
+    reason: String,
+    /// Do not ask
+    #[arg(long)]
+    yes: bool,
+    #[command(flatten)]
+    remote: Remote,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(Args { tenant, reason, yes, remote, output }: Args) -> Result<Exit, Error> {
+    let (client, path) = (remote.connect()?, format!("/tenants/{tenant}/offboard"));
+    let doomed: Belongings = client.get(&path, &()).await?;
+    output.print(&doomed, |out| doomed.objects.iter().try_for_each(|object| writeln!(out, "- {object}")))?;
+    if doomed.objects.iter().any(|object| object.kind == Kind::Namespace) {
+        output::note("a Namespace takes with it everything that is in it, listed here or not");
+    }
+    let objects = count(doomed.objects.len(), "object");
+    if !yes {
+        output::note(format!("to delete {objects} and revoke the tenant's tokens, type `{tenant}`:"));
+        if io::stdin().lines().next().transpose()?.is_none_or(|line| line.trim() != tenant.as_str()) {
+            let declined = Error::new(Exit::Failed, "nothing was deleted");
+            return Err(if io::stdin().is_terminal() { declined } else { declined.hint("in a script, pass --yes") });
+        }
+    }
+    let (spinner, offboarding) = (output::spinner("deleting"), Offboarding { reason, confirm: doomed.confirm });
+    answer::<Belongings>(client.request(Method::POST, &path).json(&offboarding).timeout(DEADLINE)).await?;
+    drop(spinner);
+    output::note(format!("deleted {objects}"));
+    Ok(Exit::Fine)
+}

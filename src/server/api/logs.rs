@@ -1,0 +1,175 @@
+//! Why a release did not build or start, and what the one that serves prints.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::Json;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Query, status::Filter};
+use crate::{
+    cluster::object_path,
+    fission::{LogCursor, Pods},
+    json::string,
+    limits,
+    names::{FunctionName, ObjectName, Slot},
+    plan::{Happening, Status},
+    render::{Key, Kind},
+    server::{
+        Refusal,
+        auth::{Access, status_in},
+    },
+    store::EventFilter,
+    sync::Report,
+    text::{printable, tail},
+};
+
+/// Of pods, of failures and of builds, in one answer.
+const MAX_SOURCES: usize = 20;
+/// How far back in a function's history its latest failure is looked for.
+const RECENT_EVENTS: u32 = 50;
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Selection {
+    /// The build logs of the releases that serve, in place of what they print.
+    #[serde(default)]
+    pub build: bool,
+    /// The `next` of an earlier answer, for only the lines since.
+    pub after: Option<LogCursor>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Logs {
+    /// Of each function whose latest release did not build or start, and the builds that were asked for.
+    pub releases: Vec<ReleaseLog>,
+    /// From the pods of the releases that serve, oldest first. A pod's first lines are its start-up.
+    pub lines: Vec<Line>,
+    /// Pods and releases that were left out. Name a function to see them.
+    pub omitted: usize,
+    pub next: LogCursor,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReleaseLog {
+    pub function: FunctionName,
+    pub release: ObjectName,
+    /// Why it failed, if it did.
+    pub failure: Option<String>,
+    pub log: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Line {
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+    pub function: FunctionName,
+    pub pod: String,
+    pub text: String,
+}
+
+pub(super) async fn show(
+    access: Access,
+    Query(filter): Query<Filter>,
+    Query(selection): Query<Selection>,
+) -> Result<Json<Logs>, Refusal> {
+    let report = access.report(filter.slot())?;
+    let functions: Vec<_> = match &filter.function {
+        Some(name) => vec![(name, status_in(&report, name)?)],
+        None => report.states.iter().map(|(name, status)| (name, status)).collect(),
+    };
+    let mut logs = Logs::default();
+    for (name, status) in &functions {
+        let has_failed = status.record.as_ref().is_some_and(|record| record.failure.is_some());
+        if logs.releases.len() >= MAX_SOURCES {
+            logs.omitted += usize::from(has_failed || selection.build);
+        } else if has_failed {
+            logs.releases.extend(failure(&access, report.target.slot, name, status).await?);
+        } else if selection.build {
+            logs.releases.extend(build(&access, &report, name, status).await?);
+        }
+    }
+    if !selection.build {
+        read_pods(&access, &report, &functions, &selection.after.unwrap_or_default(), &mut logs).await?;
+    }
+    if !logs.releases.is_empty() || !logs.lines.is_empty() {
+        let redactor = access.redactor(report.target.slot).await?;
+        let of_releases = logs.releases.iter_mut().flat_map(|it| it.failure.iter_mut().chain([&mut it.log]));
+        for text in of_releases.chain(logs.lines.iter_mut().map(|line| &mut line.text)) {
+            *text = printable(tail(&redactor.redact(text), limits::LOG_BYTES));
+        }
+    }
+    Ok(Json(logs))
+}
+
+/// The log of the failure in a function's record. It is empty if the history has lost it.
+pub(in crate::server) async fn failure(
+    access: &Access,
+    slot: Slot,
+    function: &FunctionName,
+    status: &Status,
+) -> Result<Option<ReleaseLog>, Refusal> {
+    let Some(failure) = status.record.as_ref().and_then(|record| record.failure.as_ref()) else { return Ok(None) };
+    let store = &access.engine().history.store;
+    let events = store.events(&access.tenant, EventFilter::Function(function), None, RECENT_EVENTS).await?;
+    let event = events.iter().map(|stored| &stored.event).find(|event| {
+        event.slot == slot && matches!(&event.what, Happening::Failed { release, .. } if *release == failure.release)
+    });
+    let log = if let Some(event) = event { store.log(event.id).await? } else { None };
+    let (function, release) = (function.clone(), failure.release.clone());
+    Ok(Some(ReleaseLog { function, release, failure: Some(failure.cause.to_string()), log: log.unwrap_or_default() }))
+}
+
+async fn build(
+    access: &Access,
+    report: &Report,
+    function: &FunctionName,
+    status: &Status,
+) -> Result<Option<ReleaseLog>, Refusal> {
+    let Some(version) = status.serving().map(|served| &served.version) else { return Ok(None) };
+    let Some(package) = version.package().filter(|package| package.build.is_some()) else { return Ok(None) };
+    let key = Key::new(Kind::Package, &report.target.namespace, package.name.as_str());
+    Ok(access.engine().writer.api.find(&object_path(&key)).await?.map(|package| ReleaseLog {
+        function: function.clone(),
+        release: version.release.name.clone(),
+        failure: None,
+        log: string(&package["status"]["buildlog"]).to_owned(),
+    }))
+}
+
+async fn read_pods(
+    access: &Access,
+    report: &Report,
+    functions: &[(&FunctionName, &Status)],
+    after: &LogCursor,
+    logs: &mut Logs,
+) -> Result<(), Refusal> {
+    let (writer, namespace) = (&access.engine().writer, &report.target.namespace);
+    let uid = |status: &Status| {
+        let key = Key::new(Kind::Function, namespace, status.serving()?.version.release.name.as_str());
+        Some(writer.cache.read().inventory.get(&key)?.uid.clone())
+    };
+    let by_uid: HashMap<Arc<str>, _> = functions.iter().filter_map(|(name, it)| Some((uid(it)?, *name))).collect();
+    let pods = Pods { api: &writer.api.express(), namespace };
+    let all = pods.list("functionUid").await?;
+    let mut reads = Vec::new();
+    for pod in &all {
+        let Some(function) = by_uid.get(string(&pod["metadata"]["labels"]["functionUid"])) else { continue };
+        let name = string(&pod["metadata"]["name"]);
+        reads.push(async move { pods.lines(pod, after.0.get(name).copied()).await.map(|it| (*function, name, it)) });
+    }
+    logs.omitted += reads.len().saturating_sub(MAX_SOURCES);
+    reads.truncate(MAX_SOURCES);
+    for (function, pod, lines) in futures::future::try_join_all(reads).await? {
+        let last = lines.iter().map(|(at, _)| at).chain(after.0.get(pod)).max();
+        logs.next.0.extend(last.map(|at| (pod.to_owned(), *at)));
+        logs.lines.extend(lines.into_iter().map(|(at, text)| Line {
+            at,
+            function: function.clone(),
+            pod: pod.into(),
+            text,
+        }));
+    }
+    logs.lines.sort_by_key(|line| line.at);
+    Ok(())
+}

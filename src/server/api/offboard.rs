@@ -1,0 +1,78 @@
+//! Deleting a tenant that has left the platform file: first what would go, and then exactly that.
+
+use axum::{Json, extract::Path, http::StatusCode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Body, steer::to_the_end};
+use crate::{
+    digest::Digest,
+    names::{Slot, TenantName},
+    plan::{Event, ManualStep},
+    render::Key,
+    server::{Refusal, auth::Admin},
+    sync::{Engine, OffboardError},
+};
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Belongings {
+    /// In the order of deletion. A Namespace takes with it everything that is in it.
+    pub objects: Vec<Key>,
+    /// Stands for this list.
+    pub confirm: Digest,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Offboarding {
+    pub reason: String,
+    /// From the list that was shown.
+    pub confirm: Digest,
+}
+
+impl From<OffboardError> for Refusal {
+    fn from(error: OffboardError) -> Self {
+        match error {
+            OffboardError::StillListed(_) => Self::new(StatusCode::CONFLICT, error.to_string()),
+            _ => Self::unavailable("Kubernetes", &error).hint("run it again to carry on"),
+        }
+    }
+}
+
+fn belongings(engine: &Engine, tenant: &str) -> Result<(TenantName, Belongings), Refusal> {
+    let tenant: TenantName = tenant.parse().map_err(|_| Refusal::no_tenant())?;
+    if engine.platform().tenants.contains_key(&tenant) {
+        return Err(OffboardError::StillListed(tenant).into());
+    }
+    let objects: Vec<_> = engine.belongings(&tenant).iter().map(|live| live.key.clone()).collect();
+    if objects.is_empty() {
+        return Err(Refusal::not_found(format!("nothing of `{tenant}` is in the cluster")));
+    }
+    Ok((tenant, Belongings { confirm: Digest::of(&objects), objects }))
+}
+
+pub(super) async fn show(Admin(caller): Admin, Path(tenant): Path<String>) -> Result<Json<Belongings>, Refusal> {
+    belongings(caller.engine(), &tenant).map(|(_, belongings)| Json(belongings))
+}
+
+pub(super) async fn run(
+    Admin(caller): Admin,
+    Path(tenant): Path<String>,
+    Body(offboarding): Body<Offboarding>,
+) -> Result<Json<Belongings>, Refusal> {
+    let (manual, engine) = (caller.manual(&offboarding.reason)?, caller.engine().clone());
+    let (tenant, belongings) = belongings(&engine, &tenant)?;
+    if belongings.confirm != offboarding.confirm {
+        let changed = Refusal::new(StatusCode::CONFLICT, "the tenant's objects have changed since they were listed");
+        return Err(changed.hint("look at them again"));
+    }
+    to_the_end(async move {
+        // Or they would open whichever tenant is given this name next.
+        engine.history.store.revoke_tokens_of(&tenant).await?;
+        // Recorded first, since one that is cut off has still deleted something.
+        engine.history.add(vec![Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual)]).await;
+        engine.offboard(&tenant).await?;
+        Ok(Json(belongings))
+    })
+    .await
+}

@@ -1,0 +1,42 @@
+//! Keeps a tenant's secret values out of the logs and source lines that are shown.
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use secrecy::ExposeSecret;
+
+use super::{Refusal, auth::Access};
+use crate::{cluster::collection_path, json::string, names::Slot, render::Kind, sops::Redactor, source::DataKind};
+
+impl Access {
+    /// Knows the secrets in git, and those in the cluster, which an admin may have made. If they cannot be read,
+    /// there is no redactor and so nothing is shown.
+    pub(super) async fn redactor(&self, slot: Slot) -> Result<Redactor, Refusal> {
+        let (engine, mut redactor) = (self.engine(), Redactor::default());
+        let namespace = self.listed()?.target(slot).namespace;
+        for secret in engine.writer.api.list(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm").await? {
+            let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
+            values
+                .filter_map(|value| BASE64_STANDARD.decode(string(value)).ok())
+                .for_each(|value| redactor.add(&value));
+        }
+        let snapshot = engine.report(&self.tenant, slot).and_then(|report| report.reading.snapshot.clone());
+        let definitions = snapshot.iter().flat_map(|it| it.source.functions.values()).flat_map(|it| &it.definition);
+        let in_git: std::collections::BTreeMap<_, _> = definitions
+            .flat_map(|definition| &definition.data)
+            .filter(|data| data.kind == DataKind::Secret)
+            .map(|data| (&data.name, &data.values))
+            .collect();
+        in_git.values().flat_map(|it| it.values()).for_each(|value| redactor.add(value.expose_secret().as_bytes()));
+        Ok(redactor)
+    }
+
+    /// Takes secrets out of the lines that `problems` quote, or else takes the lines out.
+    pub(super) async fn redact_quotes(&self, slot: Slot, problems: &mut [crate::yaml::Diagnostic]) {
+        if problems.iter().any(|problem| problem.source_line.is_some()) {
+            let redactor = self.redactor(slot).await.ok();
+            for problem in problems {
+                let line = problem.source_line.as_ref().zip(redactor.as_ref());
+                problem.source_line = line.map(|(line, redactor)| redactor.redact(line).into());
+            }
+        }
+    }
+}
