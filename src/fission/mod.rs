@@ -5,6 +5,7 @@ pub mod doctor;
 mod enroll;
 mod logs;
 mod pods;
+mod redact;
 mod service;
 mod start;
 mod storage;

@@ -50,7 +50,12 @@ impl Pods<'_> {
     pub async fn log(&self, pod: &str, container: &str) -> String {
         let query = format!("container={container}&tailLines=400&limitBytes={}", limits::LOG_BYTES);
         let path = format!("/api/v1/namespaces/{}/pods/{pod}/log?{query}", self.namespace);
-        self.api.text(Method::GET, &path, "text/plain", String::new()).await.unwrap_or_default()
+        let mut log = self.api.text(Method::GET, &path, "text/plain", String::new()).await.unwrap_or_default();
+        // A line that the limit cut may end in half a secret.
+        if log.len() >= limits::LOG_BYTES {
+            log.truncate(log.rfind('\n').unwrap_or(0));
+        }
+        log
     }
 
     /// Why there are no pods for `selector`, or why they have no node.

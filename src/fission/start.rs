@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Pods,
     pods::{container_trouble, is_ready, name},
+    redact::redactor,
     service::{Call, Service, Services},
 };
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
     names::Namespace,
     plan::{Cause, CauseKind, Fault, Live, diagnose},
     release::{Version, Workload},
+    sops::Redactor,
 };
 
 const EXECUTOR: Service = Service { name: "executor", pod_port: 8888 };
@@ -33,10 +35,15 @@ fn unreachable(error: impl std::error::Error) -> Fault {
 /// Watches some pods, and gives a trouble that may clear up by itself the time to do so.
 struct Lookout<'a> {
     pods: Pods<'a>,
+    redactor: &'a Redactor,
     short_of_room_since: Option<Instant>,
 }
 
-impl Lookout<'_> {
+impl<'a> Lookout<'a> {
+    fn new(pods: Pods<'a>, redactor: &'a Redactor) -> Self {
+        Self { pods, redactor, short_of_room_since: None }
+    }
+
     /// The pods for `selector`, unless they cannot come up.
     async fn look(&mut self, selector: &str) -> Result<Vec<Value>, Fault> {
         let mut pods = self.pods.list(selector).await.map_err(unreachable)?;
@@ -63,14 +70,17 @@ impl Lookout<'_> {
         Ok(())
     }
 
+    /// Secrets go first: once a line has been cut or reworded, what is left of one would not be recognised.
     async fn runtime_log(&self, pod: &Value) -> String {
         let runtime = items(&pod["spec"]["containers"]).map(|it| string(&it["name"])).find(|name| *name != "fetcher");
-        self.pods.log(name(pod), runtime.unwrap_or_default()).await
+        self.redactor.redact(&self.pods.log(name(pod), runtime.unwrap_or_default()).await)
     }
 }
 
 pub async fn await_builder(services: &Services, namespace: &Namespace, environment: &Live) -> Result<(), Fault> {
-    let mut lookout = Lookout { pods: Pods { api: &services.api, namespace }, short_of_room_since: None };
+    // Builders are given no secrets.
+    let redactor = Redactor::default();
+    let mut lookout = Lookout::new(Pods { api: &services.api, namespace }, &redactor);
     let selector = format!("owner=buildermgr,envName={}", environment.key.name);
     let never = || Cause {
         kind: CauseKind::Builder,
@@ -86,7 +96,9 @@ pub async fn start(
     version: &Version,
 ) -> Result<(), Fault> {
     let pods = Pods { api: &services.api, namespace };
-    let starter = Starter { services, pods, function, version, selector: format!("functionUid={}", function.uid) };
+    let redactor = redactor(&services.api, namespace, function, version).await.map_err(unreachable)?;
+    let starter =
+        Starter { services, pods, redactor, function, version, selector: format!("functionUid={}", function.uid) };
     let late = || {
         Cause::new(
             CauseKind::Deadline,
@@ -100,6 +112,7 @@ pub async fn start(
 struct Starter<'a> {
     services: &'a Services,
     pods: Pods<'a>,
+    redactor: Redactor,
     function: &'a Live,
     version: &'a Version,
     /// Selects the function's own pods.
@@ -108,7 +121,7 @@ struct Starter<'a> {
 
 impl Starter<'_> {
     async fn start(&self) -> Result<(), Fault> {
-        let mut lookout = Lookout { pods: self.pods, short_of_room_since: None };
+        let mut lookout = Lookout::new(self.pods, &self.redactor);
         let pool = self.version.environment().filter(|_| self.version.release.spec.scale.is_none());
         if let Some(pool) = pool {
             lookout.until_ready(&format!("environmentName={},executorType=poolmgr,managed=true", pool.name)).await?;
@@ -118,7 +131,7 @@ impl Starter<'_> {
             // For a Deployment, the executor may answer from its cache.
             match pool {
                 Some(_) => Ok(()),
-                None => Lookout { pods: self.pods, short_of_room_since: None }.until_ready(&self.selector).await,
+                None => Lookout::new(self.pods, &self.redactor).until_ready(&self.selector).await,
             }
         };
         // The executor retries for half a minute and then says only that it failed. The pod knows sooner, and why.
@@ -172,6 +185,8 @@ impl Starter<'_> {
     }
 
     fn explain(&self, log: &str, reply: &str) -> Fault {
+        // Fission passes on what the runtime answered, which may be the function's own error.
+        let reply = &self.redactor.redact(reply);
         match &self.version.release.spec.workload {
             Workload::Code { package, entrypoint, .. } => {
                 diagnose::start(log, reply, Some(&package.recipe), entrypoint)

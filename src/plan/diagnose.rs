@@ -1,14 +1,9 @@
 //! Reads the one line that matters out of a log or a message from Kubernetes.
 
-use std::sync::Arc;
-
-use secrecy::ExposeSecret;
-
 use super::{Cause, CauseKind, Fault};
 use crate::{
     limits,
     release::Recipe,
-    source::{Data, DataKind},
     text::{one_line, printable, tail},
 };
 
@@ -31,12 +26,7 @@ pub fn with_log(cause: Cause, log: &str) -> Fault {
 
 /// Puts the place of a packed file in the repo on `cause`.
 fn located(cause: Cause, recipe: &Recipe, packed: &str, line: usize) -> Cause {
-    let (first, rest) =
-        packed.trim_start_matches("./").split_once('/').unwrap_or((packed.trim_start_matches("./"), ""));
-    let path = match recipe.include.iter().find(|included| included.name() == Some(first)) {
-        Some(included) => included.join(rest),
-        None => recipe.dir.join(packed),
-    };
+    let path = recipe.origin_of(packed);
     Cause { line: path.as_ref().map(|_| line), file: path.map(|path| one_line(path.as_str(), 200).into()), ..cause }
 }
 
@@ -212,15 +202,4 @@ pub fn container(reason: &str, message: &str, image: &str) -> Option<Cause> {
         }
         _ => return None,
     })
-}
-
-/// Takes the function's secrets out of whatever it printed.
-pub fn redact(mut fault: Fault, data: &[Arc<Data>]) -> Fault {
-    let values = data.iter().filter(|data| data.kind == DataKind::Secret).flat_map(|data| data.values.values());
-    for value in values.flat_map(|value| value.expose_secret().lines()).map(str::trim).filter(|value| !value.is_empty())
-    {
-        fault.cause.message = fault.cause.message.replace(value, "<hidden>");
-        fault.log = fault.log.replace(value, "<hidden>").into();
-    }
-    fault
 }

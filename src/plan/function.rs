@@ -191,7 +191,7 @@ impl Planner<'_> {
     }
 
     fn fail(&mut self, subject: &mut Subject<'_>, version: &Version, commit: &CommitId, fault: Fault, attempts: u32) {
-        let Fault { cause, log } = super::diagnose::redact(fault, subject.data);
+        let Fault { cause, log } = fault;
         let pause = Span::seconds(FIRST_PAUSE_SECONDS << attempts.saturating_sub(1).min(ATTEMPTS));
         let retry_at = (cause.kind.may_pass() && attempts < ATTEMPTS).then(|| pause.after(self.now));
         let release = version.release.name.clone();
