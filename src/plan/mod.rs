@@ -20,6 +20,8 @@ mod record;
 mod release;
 mod resolve;
 mod routes;
+#[cfg(test)]
+mod simulation;
 mod status;
 pub mod steer;
 mod step;

@@ -18,6 +18,8 @@ use crate::{
 /// Fission has five build workers and ten that start functions, for all tenants together.
 const BUILDS: usize = 2;
 const STARTS: usize = 4;
+/// By then it has started or failed. One that waits for the router, say, does not keep the others waiting too.
+const START_TURN: Span = Span::seconds(300);
 const BUILD_DEADLINE: Span = Span::seconds(900);
 /// Pushes come in runs, so a builder stays this long after a build has begun.
 const BUILDER_LINGERS: Span = Span::seconds(600);
@@ -48,11 +50,18 @@ impl<'a> Planner<'a> {
             self.room = Room { builds: usize::MAX, starts: usize::MAX };
             return;
         }
-        let candidates: Vec<_> = functions.values().filter_map(Resolved::candidate).collect();
+        // What is left of a failure is not pruned while git is away, and must not hold a place meanwhile.
+        let has_failed = |function: &Resolved, version: &Version| {
+            let failure = function.record.as_ref().and_then(|record| record.failure.as_ref());
+            failure.is_some_and(|it| it.version == version.id && it.retry_at.is_none_or(|at| self.now < at))
+        };
+        let candidates: Vec<_> =
+            functions.values().filter_map(|it| it.candidate().filter(|version| !has_failed(it, version))).collect();
         let slow =
             candidates.iter().filter_map(|version| version.package()).filter(|package| self.is_being_made(package));
         let building: std::collections::HashSet<_> = slow.map(|package| &package.name).collect();
-        let starting = candidates.iter().filter(|version| self.live_function(version).is_some()).count();
+        let made: Vec<_> = candidates.iter().filter_map(|version| self.live_function(version)).collect();
+        let starting = made.iter().filter(|function| self.is_before(START_TURN.after(function.created))).count();
         self.room = Room { builds: BUILDS.saturating_sub(building.len()), starts: STARTS.saturating_sub(starting) };
     }
 
