@@ -6,6 +6,8 @@ pub const MIB: u64 = 1024 * KIB;
 /// One fetch from a git server.
 pub const PACK_BYTES: u64 = 512 * MIB;
 pub const PACK_OBJECTS: usize = 2_000_000;
+/// Any one file in the history that is fetched, packed or not.
+pub const OBJECT_BYTES: u64 = 128 * MIB;
 /// Files and folders in one commit, counting a folder each time that it appears.
 pub const REPO_ENTRIES: u64 = 200_000;
 pub const TREE_DEPTH: usize = 64;

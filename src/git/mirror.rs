@@ -13,7 +13,7 @@ use git2::{
 };
 use parking_lot::Mutex;
 
-use super::{Access, Error, Objects, objects::Folders};
+use super::{Access, Error, Objects, objects::Folders, weigh};
 use crate::{
     limits,
     names::CommitId,
@@ -123,6 +123,16 @@ fn fetch_into(
     refs: &[String],
     access: &Access,
 ) -> Result<BTreeMap<String, CommitId>, Fetch> {
+    let huge_object = || {
+        Error::TooLarge(format!(
+            "its history has a file over {} MiB; rewrite it out",
+            limits::OBJECT_BYTES / limits::MIB
+        ))
+    };
+    // A repo that cannot be read is for the fetch to report.
+    if matches!(repo, RepoUrl::Local(path) if weigh::has_huge_object(path, refs, mirror).unwrap_or(false)) {
+        return Err(Fetch::Failed(huge_object()));
+    }
     let (started, is_too_large) = (Instant::now(), Cell::new(false));
     let mut callbacks = access.callbacks(repo);
     callbacks.transfer_progress(|progress| {
@@ -162,6 +172,9 @@ fn fetch_into(
             limits::PACK_BYTES / limits::MIB,
             limits::PACK_OBJECTS
         )),
+        Err(error) if ["object too large", "overly large object"].iter().any(|it| error.message().contains(it)) => {
+            huge_object()
+        }
         Err(_) if started.elapsed() >= FETCH_DEADLINE => unreachable("it took too long"),
         // Once the remote has answered, an error that is not of the network may well be the mirror's.
         Err(error)

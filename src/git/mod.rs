@@ -5,6 +5,7 @@ mod merge;
 mod mirror;
 mod objects;
 mod signature;
+mod weigh;
 mod worktree;
 
 use std::{sync::Once, time::Duration};
@@ -50,13 +51,21 @@ fn configure() {
     ONCE.call_once(|| {
         let millis = SOCKET_TIMEOUT.as_millis() as i32;
         // SAFETY: these write plain globals, and `Once` holds back every other user of a repo until they are set.
-        #[expect(unsafe_code, reason = "libgit2 has no timeouts but these globals")]
+        #[expect(unsafe_code, reason = "libgit2 has no limits but these globals")]
         let results = unsafe {
             [
                 git2::opts::set_server_connect_timeout_in_milliseconds(millis),
                 git2::opts::set_server_timeout_in_milliseconds(millis),
                 // The check guards against hooks and helpers in another user's repo, and libgit2 runs neither.
                 git2::opts::set_verify_owner_validation(false),
+                // git2 has no wrapper for this option, which takes one `size_t`.
+                match libgit2_sys::git_libgit2_opts(
+                    libgit2_sys::GIT_OPT_SET_PACK_MAX_OBJECT_SIZE as _,
+                    crate::limits::OBJECT_BYTES as usize,
+                ) {
+                    0 => Ok(()),
+                    code => Err(git2::Error::last_error(code)),
+                },
             ]
         };
         for error in results.into_iter().filter_map(Result::err) {
