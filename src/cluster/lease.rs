@@ -5,7 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 use super::{Api, Error};
 use crate::{names::Namespace, render::marks};
@@ -29,6 +32,7 @@ pub struct Lease {
     collection: String,
     identity: String,
     state: Mutex<State>,
+    term: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -43,11 +47,20 @@ impl Lease {
     /// No two running processes may have one `identity`.
     pub fn new(api: &Api, home: &Namespace, identity: String) -> Self {
         let collection = format!("/apis/coordination.k8s.io/v1/namespaces/{home}/leases");
-        Self { api: api.express(), collection, identity, state: Mutex::default() }
+        Self { api: api.express(), collection, identity, state: Mutex::default(), term: watch::Sender::new(0) }
     }
 
     pub fn is_held(&self) -> bool {
         self.state.lock().held.as_ref().is_some_and(|(_, renewed)| renewed.elapsed() < TRUSTED)
+    }
+
+    /// Goes up each time the Lease is taken, since another may have written before then.
+    pub fn terms(&self) -> watch::Receiver<u64> {
+        self.term.subscribe()
+    }
+
+    pub fn term(&self) -> u64 {
+        *self.term.borrow()
     }
 
     /// For a one-off writer: outwaits a holder that has died, and gives up on one that is alive.
@@ -71,6 +84,7 @@ impl Lease {
     pub async fn keep(&self, on_change: impl Fn(bool)) {
         let mut was_held = self.is_held();
         if was_held {
+            on_change(true);
             sleep(RENEWAL).await;
         }
         loop {
@@ -111,9 +125,11 @@ impl Lease {
         format!("{}/{}", self.collection, marks::MANAGER)
     }
 
-    async fn attempt(&self) -> Result<(), LeaseError> {
+    /// Takes or renews the Lease, unless it is another's.
+    pub async fn attempt(&self) -> Result<(), LeaseError> {
         let ours = self.state.lock().held.as_ref().map(|(lease, _)| lease.clone());
-        let current = if ours.is_some() { ours } else { self.api.find(&self.path()).await? };
+        let is_renewal = ours.is_some();
+        let current = if is_renewal { ours } else { self.api.find(&self.path()).await? };
         if let Some(lease) = &current {
             self.unless_anothers(lease)?;
         }
@@ -134,7 +150,12 @@ impl Lease {
             }
         };
         match written {
-            Ok(lease) => self.state.lock().held = Some((lease, sent)),
+            Ok(lease) => {
+                if !is_renewal {
+                    self.term.send_modify(|term| *term += 1);
+                }
+                self.state.lock().held = Some((lease, sent));
+            }
             Err(error) if matches!(error.code(), Some(404 | 409)) && self.state.lock().held.take().is_some() => {
                 return Err(error.into());
             }

@@ -55,9 +55,10 @@ pub async fn receive(
                 tracing::debug!(tenant = %tenant.name, %commit, pusher, "heard of a push");
                 engine.refresh(&tenant.name);
             }
-            Change::Push { .. } => {}
+            Change::Push { .. } => continue,
             Change::PullRequest => engine.refresh_pulls(&tenant.name),
         }
+        engine.hint_leader(&tenant.name);
     }
     Ok(StatusCode::ACCEPTED)
 }

@@ -4,8 +4,15 @@ mod events;
 mod notices;
 mod pull_heads;
 mod tokens;
+mod upkeep;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
 
 pub use events::{EventFilter, Stored};
 pub use notices::{Notice, Queued};
@@ -27,6 +34,8 @@ pub enum Error {
 #[derive(Clone)]
 pub struct Store {
     pool: AnyPool,
+    /// Connections from before this are not used.
+    fresh_since: Arc<Mutex<Instant>>,
 }
 
 impl Store {
@@ -48,11 +57,26 @@ impl Store {
                 connection.execute(settings).await.map(drop)
             })
         });
-        let pool = options.connect(url).await?;
-        sqlx::migrate!("src/store/migrations").run(&pool).await.map_err(|error| match error {
+        let fresh_since = Arc::new(Mutex::new(Instant::now()));
+        let since = fresh_since.clone();
+        let options = options.before_acquire(move |_, connection| {
+            Box::pin(std::future::ready(Ok(connection.age <= since.lock().elapsed())))
+        });
+        let store = Self { pool: options.connect(url).await?, fresh_since };
+        store.migrate().await?;
+        Ok(store)
+    }
+
+    /// For when SQLite's file has been deleted, which open connections do not notice.
+    pub async fn reconnect(&self) -> Result<(), Error> {
+        *self.fresh_since.lock() = Instant::now();
+        self.migrate().await
+    }
+
+    async fn migrate(&self) -> Result<(), Error> {
+        sqlx::migrate!("src/store/migrations").run(&self.pool).await.map_err(|error| match error {
             MigrateError::VersionMissing(_) => Error::Newer,
             other => Error::Migrate(other),
-        })?;
-        Ok(Self { pool })
+        })
     }
 }

@@ -25,6 +25,8 @@ pub struct Feed {
     pub readings: BTreeMap<Slot, Reading>,
     /// The last list of pull requests was complete, so a preview with no reading has ended.
     pub knows_previews: bool,
+    /// The term of the Lease in which all this was read.
+    pub(super) term: u64,
     /// As last seen, so that they can be put back if their Secret is deleted.
     pub(super) keys: Option<Keys>,
 }

@@ -11,10 +11,12 @@ mod nudge;
 mod offboard;
 mod pass;
 mod pulls;
+mod replicas;
 mod report;
 mod rollout;
 mod run;
 mod state_dir;
+mod upkeep;
 mod verdicts;
 mod view;
 mod watch_files;
@@ -79,6 +81,7 @@ pub struct TenantState {
     pub feed: Mutex<Feed>,
     refresh: nudge::Nudge,
     pulls: pulls::Pulls,
+    hints: replicas::Hints,
     announcer: announce::Announcer,
     /// Cancelled when the tenant leaves the platform file.
     pub left: CancellationToken,

@@ -158,9 +158,14 @@ impl Engine {
         let id = (tenant.name.clone(), target.renderer.target.slot);
         for round in 1.. {
             target.catch_up(self, tenant);
+            let term = self.lease.term();
             // Read anew each round, so that the newest commit always wins.
             let (reading, is_ending) = {
                 let feed = state.feed.lock();
+                if feed.term != term {
+                    // It is being read again, and a pass follows.
+                    return None;
+                }
                 let reading = feed.readings.get(&id.1).cloned();
                 let is_ending = reading.is_none() && id.1 != Slot::Main && feed.knows_previews;
                 (reading.unwrap_or_default(), is_ending)
@@ -182,10 +187,11 @@ impl Engine {
                 ..Plan::default()
             });
             self.rollouts.note(&id, plan.rollout).iter().for_each(|tenant| self.wake(tenant));
-            let jobs = if self.leads() { std::mem::take(&mut plan.jobs) } else { Vec::new() };
+            let leads = self.leads() && self.lease.term() == term;
+            let jobs = if leads { std::mem::take(&mut plan.jobs) } else { Vec::new() };
             target.jobs.keep(jobs, self, state, &target.renderer.target.namespace);
 
-            let is_last = plan.is_empty() || !self.leads() || round == MAX_ROUNDS;
+            let is_last = plan.is_empty() || !leads || round == MAX_ROUNDS;
             if is_last || is_new {
                 self.publish(target, &mut plan, reading, is_ending, now);
             }

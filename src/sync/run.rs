@@ -103,6 +103,9 @@ impl Running {
             engine.writer.ensure_home().await?;
             if mode == Mode::Once {
                 engine.lease.acquire().await?;
+            } else if let Err(LeaseError::Held(leader)) = engine.lease.attempt().await {
+                // Tried before any repo is read, since taking the Lease later has them all read again.
+                tracing::info!(leader, "standing by");
             }
             running.spawn(async |engine| engine.lease.keep(|leads| engine.on_leadership(leads)).await);
             running.spawn(async |engine| engine.history.keep_catching_up().await);
@@ -113,6 +116,8 @@ impl Running {
         engine.adopt_platform(Arc::new(platform));
         if mode == Mode::Serve {
             running.spawn(|engine| engine.follow_config(config));
+            running.spawn(|engine| engine.restore_state_dir());
+            running.spawn(|engine| engine.forget_old_history());
             running.spawn(Engine::queue_statuses);
         }
         Ok(running)
@@ -187,7 +192,10 @@ impl Engine {
     async fn follow_cache(self: Arc<Self>, mut touched: mpsc::UnboundedReceiver<Touched>) {
         while let Some(touched) = touched.recv().await {
             match touched {
-                Touched::Tenant(tenant) => self.wake(&tenant),
+                Touched::Tenant(tenant) => {
+                    self.hear_replicas(&tenant);
+                    self.wake(&tenant);
+                }
                 Touched::Namespace(name) => {
                     let platform = self.platform();
                     let previews_of = name.as_str().strip_prefix("fn-").and_then(|rest| rest.strip_suffix("-preview"));
@@ -272,16 +280,14 @@ impl Engine {
             feed: Default::default(),
             refresh: Default::default(),
             pulls: Default::default(),
+            hints: Default::default(),
             announcer: Default::default(),
             targets: Default::default(),
         });
         self.tenants.write().insert(name.clone(), state.clone());
-        if self.mode == Mode::Serve {
-            tokio::spawn(state.left.clone().run_until_cancelled_owned(self.clone().follow_forge(state.clone())));
-        }
         let engine = self.clone();
         tokio::spawn(async move {
-            tokio::join!(state.left.run_until_cancelled(engine.follow_repo(state.clone())), state.left.cancelled());
+            state.left.run_until_cancelled(engine.follow_in_each_term(state.clone())).await;
             // Its jobs hold on to it, so they have to be ended from here.
             state.targets.lock().await.clear();
         });

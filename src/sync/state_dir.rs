@@ -3,16 +3,18 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Read, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
 };
+
+use parking_lot::Mutex;
 
 pub struct StateDir {
     pub path: PathBuf,
     /// Names this process in the Lease. The lock makes it safe for the next process here to take up the same
     /// name, and with it the Lease of one that was killed, at once.
     pub identity: String,
-    _lock: File,
+    lock: Mutex<File>,
 }
 
 impl StateDir {
@@ -34,7 +36,20 @@ impl StateDir {
         let path = path.canonicalize()?;
         let identity =
             format!("{host}-{:.12}", crate::digest::Digest::of(&(path.to_string_lossy(), token)).to_string());
-        Ok(Self { path, identity, _lock: lock })
+        Ok(Self { path, identity, lock: Mutex::new(lock) })
+    }
+
+    /// Whether someone has deleted the folder.
+    pub fn is_lost(&self) -> bool {
+        self.lock.lock().metadata().is_ok_and(|file| file.nlink() == 0)
+    }
+
+    /// This process keeps its name in the Lease.
+    pub fn restore(&self) -> io::Result<()> {
+        if self.is_lost() {
+            *self.lock.lock() = Self::open(&self.path)?.lock.into_inner();
+        }
+        Ok(())
     }
 
     pub fn mirror(&self, name: &str) -> PathBuf {
