@@ -1,10 +1,6 @@
 //! `serve` follows pushes and the platform file, and puts back what others change.
 
-use fission_gitops::{
-    plan::Happening,
-    render::Kind,
-    store::{EventFilter, Store},
-};
+use fission_gitops::{plan::Happening, render::Kind, store::EventFilter};
 use serde_json::json;
 
 use crate::{
@@ -48,7 +44,7 @@ fn drift_is_put_back_and_recorded() {
         assert_eq!(eventually(&format!("the {kind} is back"), || one(kind))["spec"], before["spec"]);
     }
 
-    let store = block_on(Store::open(&Store::sqlite_url(&world.file("state/fission-gitops.db")))).unwrap();
+    let store = world.store();
     let events = block_on(store.events(&world.tenant.parse().unwrap(), EventFilter::All, None, 100)).unwrap();
     let mut repairs = events
         .iter()

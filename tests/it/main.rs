@@ -13,6 +13,7 @@ mod drift;
 mod forge;
 mod import;
 mod on_fission;
+mod production;
 mod queues;
 mod secrets;
 mod signatures;

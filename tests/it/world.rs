@@ -8,13 +8,14 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use fission_gitops::render::Kind;
+use fission_gitops::{render::Kind, store::Store};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::support::{
     block_on,
     cluster::{Cluster, name},
+    postgres::Postgres,
     process::{Daemon, free_port},
     repo::Repo,
 };
@@ -29,6 +30,8 @@ pub struct World<'a> {
     pub home: String,
     /// What the binary runs with: an account with the chart's role, under its admission policy.
     pub kubeconfig: PathBuf,
+    /// In place of SQLite. `TEST_DATABASE=postgres` gives every world one.
+    pub database_url: Option<String>,
     pub repo: Repo,
     pub dir: TempDir,
 }
@@ -96,8 +99,18 @@ impl<'a> World<'a> {
         let (namespace, home) = (format!("fn-{tenant}"), format!("fission-gitops-{tenant}"));
         let kubeconfig = dir.path().join("kubeconfig");
         cluster.make_account(&home, &kubeconfig);
-        let world =
-            Self { cluster, tenant, namespace, home, kubeconfig, repo: Repo::init(dir.path().join("repo")), dir };
+        let on_postgres = std::env::var("TEST_DATABASE").is_ok_and(|it| it == "postgres");
+        let database_url = on_postgres.then(|| Postgres::shared().new_database());
+        let world = Self {
+            cluster,
+            tenant,
+            namespace,
+            home,
+            kubeconfig,
+            database_url,
+            repo: Repo::init(dir.path().join("repo")),
+            dir,
+        };
         world.configure("", "");
         world
     }
@@ -120,7 +133,14 @@ impl<'a> World<'a> {
         let mut command = binary();
         command.current_dir(&self.dir).args(arguments).env("KUBECONFIG", &self.kubeconfig);
         command.env("FISSION_GITOPS_NAMESPACE", &self.home).env("FISSION_GITOPS_STATE_DIR", self.file("state"));
+        command.envs(self.database_url.iter().map(|url| ("FISSION_GITOPS_DATABASE_URL", url)));
         command
+    }
+
+    /// The database that the binary uses.
+    pub fn store(&self) -> Store {
+        let sqlite = Store::sqlite_url(&self.file("state/fission-gitops.db"));
+        block_on(Store::open(self.database_url.as_ref().unwrap_or(&sqlite))).unwrap()
     }
 
     pub fn run(&self, arguments: &[&str]) -> Run {

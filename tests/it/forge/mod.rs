@@ -1,7 +1,7 @@
 //! Statuses, webhooks and previews.
 
 mod apis;
-mod hosted;
+pub mod hosted;
 mod payloads;
 mod previews;
 mod queue;

@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use fission_gitops::{forge::webhook::MAX_BODY_BYTES, render::Kind, store::Store};
+use fission_gitops::{forge::webhook::MAX_BODY_BYTES, render::Kind};
 use futures::StreamExt;
 use reqwest::Method;
 use serde_json::json;
@@ -58,7 +58,7 @@ fn polling_alone_turns_a_push_green_and_sends_only_changes() {
     hosted.turns(&commit, "success");
     let sent = hosted.statuses(&commit);
     // A kill between sending a status and noting that would rightly send it again.
-    let store = block_on(Store::open(&Store::sqlite_url(&world.file("state/fission-gitops.db")))).unwrap();
+    let store = world.store();
     wait_until("the queue is empty", || block_on(store.next_notice(&world.tenant.parse().unwrap())).unwrap().is_none());
 
     drop(server);

@@ -73,6 +73,7 @@ impl Cluster {
         for kind in ["ServiceAccount", "Role", "RoleBinding", "ClusterRoleBinding"] {
             let mut object: Value = serde_json::from_str(&of_kind(kind).to_string().replace(ANY_HOME, home)).unwrap();
             if kind == "ClusterRoleBinding" {
+                object["metadata"]["name"] = format!("{RELEASE}.{home}").into();
                 object["roleRef"] = of_kind(kind)["roleRef"].take();
                 object["metadata"]["ownerReferences"] = json!([{ "apiVersion": "v1", "kind": "Namespace", "name": home, "uid": namespace["metadata"]["uid"] }]);
             }

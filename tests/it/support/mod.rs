@@ -2,7 +2,9 @@
 
 pub mod chart;
 pub mod cluster;
+pub mod git_http;
 pub mod gitea;
+pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod repo;

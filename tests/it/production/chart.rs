@@ -1,0 +1,98 @@
+//! The Helm chart, as a real API server takes it.
+
+use fission_gitops::{cluster::Error, json::items, render::Kind};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    support::{
+        block_on,
+        chart::{render, template},
+        cluster::{connect, path},
+    },
+    world::World,
+};
+
+const EVERYTHING: &[&str] = &[
+    "replicas=2",
+    "database.secret=db",
+    "adminToken.secret=admin",
+    "secretMounts={forge}",
+    "image.pullSecrets={registry}",
+    "platformRepo.url=https://git.example.com/platform.git",
+    "ingress.enabled=true,ingress.host=gitops.example.com,ingress.tlsSecret=tls",
+    "networkPolicy.fission=true,fission.namespace=default",
+    "serviceMonitor.enabled=true,alerts.enabled=true",
+];
+
+#[test]
+fn it_renders_the_same_twice_with_no_secret_or_wildcard_and_its_pod_is_restricted() {
+    let world = World::new();
+    let restricted = json!({ "metadata": { "labels": { "pod-security.kubernetes.io/enforce": "restricted" } } });
+    world.cluster.patch(Kind::Namespace, "", &world.home, &restricted);
+    for settings in [&[], EVERYTHING] {
+        let objects = render(&world.home, settings);
+        assert_eq!(objects, render(&world.home, settings));
+        for object in objects.iter().filter(|it| it["apiVersion"] != "monitoring.coreos.com/v1") {
+            assert_ne!(object["kind"], "Secret");
+            assert!(items(&object["rules"]).all(|rule| !rule.to_string().contains('*')), "{object}");
+            world.cluster.apply(object, "&dryRun=All&fieldValidation=Strict");
+        }
+        let template = &objects.iter().find(|it| it["kind"] == "Deployment").unwrap()["spec"]["template"];
+        let metadata = json!({ "name": "pod", "namespace": world.home });
+        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"] });
+        world.cluster.apply(&pod, "&dryRun=All");
+    }
+}
+
+#[test]
+fn wrong_values_are_refused() {
+    for (setting, cause) in [("replicas=2", "cannot share SQLite"), ("replica=2", "'replica' not allowed")] {
+        let refusal = String::from_utf8(template("fission-gitops", &[setting]).stderr).unwrap();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn the_account_writes_only_in_its_own_namespace_and_tenants() {
+    let world = World::new();
+    world.repo.python("a", "1", "");
+    world.push().exits(0);
+    let api = connect(&world.kubeconfig);
+    let attempt = |method: Method, path: String, body: Value| {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        block_on(api.text(method, &format!("{path}?dryRun=All"), content_type, body.to_string())).map(drop)
+    };
+    let create = |kind, namespace: &str, mut body: Value| {
+        body["metadata"]["name"] = "probe".into();
+        attempt(Method::POST, path(kind, namespace, ""), body)
+    };
+    #[track_caller]
+    fn is_refused(outcome: Result<(), Error>, cause: &str) {
+        assert!(
+            outcome.as_ref().is_err_and(|it| it.code() == Some(403) && it.to_string().contains(cause)),
+            "{outcome:?}"
+        );
+    }
+
+    create(Kind::Secret, &world.namespace, json!({})).unwrap();
+    create(Kind::ConfigMap, &world.home, json!({})).unwrap();
+    is_refused(create(Kind::Secret, "kube-system", json!({})), "may not write secrets in `kube-system`");
+    is_refused(create(Kind::Role, &world.home, json!({})), "may not write roles");
+    let label = json!({ "metadata": { "labels": { "fission-gitops.io/installation": world.home } } });
+    is_refused(attempt(Method::PATCH, path(Kind::Namespace, "", "kube-system"), label), "may not write namespaces");
+    is_refused(
+        attempt(Method::DELETE, path(Kind::Namespace, "", &world.home), json!({ "dryRun": ["All"] })),
+        "may not write namespaces",
+    );
+    let tenancy = |namespace: &str| json!({ "apiVersion": "fission.io/v1", "kind": "FissionTenant", "spec": { "namespace": namespace } });
+    create(Kind::FissionTenant, "", tenancy(&world.namespace)).unwrap();
+    is_refused(create(Kind::FissionTenant, "", tenancy("kube-system")), "may not write fissiontenants");
+    let binding = json!({ "roleRef": { "kind": "ClusterRole", "name": "cluster-admin" } });
+    is_refused(create(Kind::RoleBinding, &world.namespace, binding), "forbidden");
+    is_refused(
+        attempt(Method::POST, format!("/api/v1/namespaces/{}/pods", world.namespace), json!({})),
+        "cannot create",
+    );
+    world.run(&["doctor"]).says("this account may do all that is needed");
+}
