@@ -1,0 +1,13 @@
+# From the project's root: docker build --file deploy/Dockerfile --tag fission-gitops:0.1.0 .
+FROM rust:1.95-trixie AS build
+WORKDIR /src
+COPY . .
+RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
+    cargo install --locked --path . --root /out
+
+# glibc, OpenSSL, zlib and CA certificates, and no shell. Git is linked in, so no other program is run.
+FROM gcr.io/distroless/cc-debian13:nonroot
+COPY --from=build /out/bin/fission-gitops /usr/local/bin/
+USER 65532:65532
+EXPOSE 8080
+ENTRYPOINT ["/usr/local/bin/fission-gitops"]
