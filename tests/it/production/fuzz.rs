@@ -157,7 +157,8 @@ fn manifest(input: &[u8], context: &Context) -> bool {
     let source =
         Scanner::new(context.clone()).scan(&root, &SecretSource::Branch(root.clone()), &Everywhere(input)).unwrap();
     let renderer = Renderer::new(context.fission_namespace.clone(), context.target.clone());
-    source.functions.values().flat_map(|it| &it.definition).map(|it| renderer.version(&it.version)).count() > 0
+    let definitions = source.functions.values().flat_map(|it| &it.definition);
+    !Vec::from_iter(definitions.map(|it| renderer.version(&it.version))).is_empty()
 }
 
 /// Signed, so that it gets as far as being parsed.
