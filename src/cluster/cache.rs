@@ -1,6 +1,9 @@
 //! One inventory for all tenants, fed by watches and by the answers to our own writes.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+};
 
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::mpsc;
@@ -10,6 +13,9 @@ use crate::{
     plan::{Inventory, Live},
     render::Key,
 };
+
+/// Enough for the deletions that can be heard of while one answer is on its way.
+const REMEMBERED_DELETIONS: usize = 256;
 
 /// Whom a change concerns.
 #[derive(Debug)]
@@ -24,6 +30,8 @@ pub struct Contents {
     pub inventory: Inventory,
     /// Guardrails and the like that someone else deleted, until they are back.
     pub vanished: HashSet<Key>,
+    /// The latest deletions, each with its resourceVersion.
+    deleted: VecDeque<(Key, u64)>,
 }
 
 pub struct Cache {
@@ -55,6 +63,10 @@ impl Cache {
 
     pub(super) fn observe(&self, mut live: Live, via: Via) {
         let mut contents = self.contents.write();
+        // The answer to a write may come after the watch has told of the object's end, and nothing would correct it.
+        if via == Via::Write && contents.deleted.iter().any(|(key, at)| *at > live.revision && *key == live.key) {
+            return;
+        }
         let known = contents.inventory.get(&live.key).cloned();
         if let Some(known) = &known {
             let is_same = (&known.uid, known.fingerprint, known.applied) == (&live.uid, live.fingerprint, live.applied);
@@ -78,6 +90,8 @@ impl Cache {
     /// The object was gone at `revision`.
     pub(super) fn forget(&self, key: &Key, revision: u64) {
         let mut contents = self.contents.write();
+        contents.deleted.truncate(REMEMBERED_DELETIONS);
+        contents.deleted.push_front((key.clone(), revision));
         let is_older = contents.inventory.get(key).is_some_and(|known| known.revision <= revision);
         if let Some(gone) = is_older.then(|| contents.inventory.remove(key)).flatten() {
             if gone.is_ours && !gone.terminating && gone.function.is_none() {
@@ -104,5 +118,28 @@ impl Cache {
         };
         // No one listens while the program is stopping.
         drop(touched.map(|touched| self.touched.send(touched)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::render::Kind;
+
+    #[test]
+    fn a_late_answer_does_not_bring_back_what_has_been_deleted() {
+        let (cache, _touched) = Cache::new("home".parse().unwrap());
+        let at = |revision: &str| {
+            let object = json!({ "metadata": { "namespace": "fn-a", "name": "a", "resourceVersion": revision } });
+            Live::parse(Kind::Function, &cache.installation, object)
+        };
+        cache.observe(at("5"), Via::Watch);
+        cache.forget(&at("6").key, 6);
+        cache.observe(at("5"), Via::Write);
+        assert_eq!(cache.read().inventory.all().count(), 0);
+        cache.observe(at("7"), Via::Write);
+        assert_eq!(cache.read().inventory.all().count(), 1);
     }
 }

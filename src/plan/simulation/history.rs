@@ -125,6 +125,11 @@ impl<'a> History<'a> {
         }
         self.settle()?;
         self.controllers.iter().try_for_each(invariants::is_final)?;
+        if !self.cluster.router_is_down {
+            self.controllers
+                .iter()
+                .try_for_each(|controller| invariants::bears_no_grudge(controller, &self.stage.facts))?;
+        }
 
         self.story.push("-- all is mended".to_owned());
         self.cluster.router_is_down = false;

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     cluster::{Cluster, Facts},
     controller::Controller,
+    repo::Code,
 };
 use crate::{
     json::string,
@@ -140,6 +141,22 @@ pub fn is_final(controller: &Controller) -> Checked {
         }
         None => Ok(()),
     }
+}
+
+/// Once the faults have ended, good code is not left failed for something that happened on the way.
+pub fn bears_no_grudge(controller: &Controller, facts: &Facts) -> Checked {
+    for (name, status) in &controller.memory.states {
+        let definition = status.declared.as_ref().and_then(|it| it.definition.as_ref());
+        let code = definition.and_then(|it| it.version.package()).map(|package| facts.code[package.name.as_str()]);
+        if status.state == State::Failed && matches!(code, Some(Code::Good(_))) {
+            return Invariant::Converges.broken(format!(
+                "{}/{name} stays failed: {:?}",
+                controller.name(),
+                status.cause
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// After a faultless commit, the cluster has that commit's objects, the Packages kept for rollback, and no more.
