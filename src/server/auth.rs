@@ -52,6 +52,9 @@ impl Caller {
             return Ok(Some(Self { app: app.clone(), name: "admin".to_owned(), tenant: None }));
         }
         let token = app.engine.history.store.valid_token(token).await?;
+        if let Some(tenant) = token.as_ref().and_then(|it| it.tenant.as_ref()) {
+            app.rates.admit(tenant, tokio::time::Instant::now())?;
+        }
         Ok(token.map(|it| Self { app: app.clone(), name: format!("{} (token {})", it.name, it.id), tenant: it.tenant }))
     }
 

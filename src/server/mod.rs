@@ -5,6 +5,7 @@ pub mod auth;
 mod board;
 mod error;
 mod hooks;
+mod rate;
 mod secrets;
 
 use std::sync::Arc;
@@ -29,12 +30,18 @@ pub struct App {
     /// The token that the server was started with.
     admin_token: Option<Hashed>,
     board: board::Board,
+    rates: rate::Rates,
 }
 
 impl App {
     /// Starts the tasks that keep it up to date.
     pub fn start(running: &mut Running, admin_token: Option<Hashed>) -> Arc<Self> {
-        let app = Arc::new(Self { engine: running.engine.clone(), admin_token, board: board::Board::default() });
+        let app = Arc::new(Self {
+            engine: running.engine.clone(),
+            admin_token,
+            board: board::Board::default(),
+            rates: rate::Rates::default(),
+        });
         running.spawn(Engine::record_verdicts);
         running.spawn(|_| app.clone().keep_board());
         app

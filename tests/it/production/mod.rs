@@ -6,6 +6,7 @@ mod database;
 mod faults;
 mod fuzz;
 mod install;
+mod rate;
 mod recovery;
 mod replicas;
 
