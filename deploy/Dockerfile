@@ -4,10 +4,12 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \
     cargo install --locked --path . --root /out
+RUN cp --dereference /usr/lib/*/libz.so.1 /out/
 
-# glibc, OpenSSL, zlib and CA certificates, and no shell. Git is linked in, so no other program is run.
+# glibc, OpenSSL and CA certificates, and no shell. Git is linked in, so no other program is run.
 FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /out/bin/fission-gitops /usr/local/bin/
+COPY --from=build /out/libz.so.1 /usr/lib/
 USER 65532:65532
 EXPOSE 8080
 ENTRYPOINT ["/usr/local/bin/fission-gitops"]

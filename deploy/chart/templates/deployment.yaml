@@ -98,7 +98,7 @@ spec:
         {{- end }}
         {{- range $index, $name := .Values.secretMounts }}
         - name: secret-{{ $index }}
-          secret: {secretName: {{ quote $name }}, defaultMode: 0440}
+          secret: {secretName: {{ quote $name }}, defaultMode: 288}  # 0440
         {{- end }}
       topologySpreadConstraints:
         - maxSkew: 1
