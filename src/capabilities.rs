@@ -91,3 +91,23 @@ impl Capabilities {
         (fission.prunes_archives && is_blind).then_some(&fission.default_namespace)
     }
 }
+
+#[cfg(test)]
+impl Installation {
+    /// As the chart's defaults make it, but with no key.
+    pub fn plain(tenancy: Tenancy) -> Self {
+        Self {
+            version: None,
+            tenancy,
+            default_namespace: "default".parse().unwrap(),
+            listed: BTreeSet::new(),
+            rolled_out: true,
+            grants: Vec::new(),
+            auth: None,
+            prunes_archives: true,
+            has_volatile_storage: false,
+            kafka: false,
+            keda: false,
+        }
+    }
+}

@@ -18,6 +18,7 @@ use crate::{
 /// A batch closes when it has been quiet this long, or at the latest after [`LONGEST_BATCH`].
 const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_BATCH: Duration = Duration::from_secs(30);
+const ROUTER_LINGERS_SECONDS: u32 = 8;
 const ROLLOUT_DEADLINE: Duration = Duration::from_secs(300);
 
 struct Request {
@@ -109,7 +110,15 @@ fn patch(component: &Component, list: &BTreeSet<Namespace>) -> Value {
     }
     let readers =
         component.containers().filter(|container| items(&container["env"]).any(|it| it["name"] == NAMESPACE_LIST));
-    let containers: Vec<_> = readers.map(|container| json!({ "name": container["name"], "env": env })).collect();
+    let edited = |container: &Value| {
+        let mut edited = json!({ "name": container["name"], "env": env });
+        if component.name() == "router" && container["lifecycle"]["preStop"].is_null() {
+            // The router stops listening at once, while its Service still sends it calls.
+            edited["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": ROUTER_LINGERS_SECONDS } } });
+        }
+        edited
+    };
+    let containers: Vec<_> = readers.map(edited).collect();
     json!({
         "metadata": { "resourceVersion": component.json["metadata"]["resourceVersion"] },
         "spec": { "template": { "spec": { "containers": containers } } },

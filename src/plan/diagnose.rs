@@ -203,3 +203,82 @@ pub fn container(reason: &str, message: &str, image: &str) -> Option<Cause> {
         _ => return None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn recipe() -> Recipe {
+        let (tree, include) = ("0".repeat(40).parse().unwrap(), vec!["shared/lib".parse().unwrap()]);
+        Recipe { tree, dir: "orders".parse().unwrap(), include, exclude: Vec::new() }
+    }
+
+    fn told(fault: Fault) -> String {
+        format!("{:?} {}", fault.cause.kind, fault.cause)
+    }
+
+    #[test]
+    fn a_start_up_log_gives_its_file_line_and_error() {
+        let python = |frames: &str, error: &str| {
+            format!(
+                "[x] ERROR in app: Exception on /v2/specialize [POST]\nTraceback (most recent call last):\n  File \"/app/server.py\", line 70, in load\n{frames}{error}\n"
+            )
+        };
+        let frames = "  File \"/userfunc/deployarchive/main.py\", line 1, in <module>\n  File \"/userfunc/deployarchive/lib/db.py\", line 4, in <module>\n";
+        let masked = "user code load error: Error [ERR_MODULE_NOT_FOUND]: Cannot find module '/userfunc/deployarchive/index' imported from /usr/src/app/server.js\n";
+        for (log, expected) in [
+            (python(frames, "KeyError: 'URL'"), "Code shared/lib/db.py:4 KeyError: 'URL'"),
+            (
+                python("", "ValueError: got over") + &python(frames, "KeyError: 'URL'"),
+                "Code shared/lib/db.py:4 KeyError: 'URL'",
+            ),
+            (
+                python("", "ModuleNotFoundError: No module named 'e'"),
+                "Entrypoint the entrypoint `e` was not found: ModuleNotFoundError: No module named 'e'",
+            ),
+            (
+                format!(
+                    "{masked}/userfunc/deployarchive/index.js:2\nconst = 1;\n\nSyntaxError: Unexpected token '='\n"
+                ),
+                "Code orders/index.js:2 SyntaxError: Unexpected token '='",
+            ),
+            (masked.to_owned(), "Entrypoint the entrypoint `e` was not found: no module exports it"),
+        ] {
+            assert_eq!(told(start(&log, "specialization failed", Some(&recipe()), "e")), expected);
+        }
+        let misreported =
+            "error creating service for function: secret db must be in same namespace as function namespace";
+        assert_eq!(start("", misreported, Some(&recipe()), "e").cause.kind, CauseKind::MissingData);
+    }
+
+    #[test]
+    fn a_build_log_gives_the_error_and_not_fissions_wrapping() {
+        for (log, expected) in [
+            ("# shorten\n./main.go:5:2: undefined: x", "orders/main.go:5 undefined: x"),
+            (
+                "warning: unused\n --> a.rs:1:1\nerror[E0425]: cannot find `x`\n --> src/b.rs:3:5",
+                "orders/src/b.rs:3 error[E0425]: cannot find `x`",
+            ),
+            ("[ERROR] /packages/p-1/src/A.java:[7,9] cannot find symbol", "orders/src/A.java:7 cannot find symbol"),
+            (
+                "ERROR: Could not find a version\nERROR: No matching distribution found for x",
+                "ERROR: No matching distribution found for x",
+            ),
+            ("npm error code E404\nnpm error 404 Not Found - x", "npm error 404 Not Found - x"),
+            ("step one\nthe tests did not pass", "the tests did not pass"),
+        ] {
+            let log = format!(
+                "{log}\nerror building source package: error waiting for cmd \"build\": exit status 1\nError building deployment package: Internal error\n"
+            );
+            assert_eq!(told(build(&log, &recipe())), format!("Build {expected}"));
+        }
+    }
+
+    #[test]
+    fn a_refused_pod_is_told_apart_by_who_refused_it() {
+        let kind = |detail: &str| refusal(&format!("pods \"p\" is forbidden: {detail}")).kind;
+        assert_eq!(kind("exceeded quota: fission-gitops, requested: requests.memory=1Gi"), CauseKind::Quota);
+        assert_eq!(kind("violates PodSecurity \"restricted:latest\": runAsNonRoot != true"), CauseKind::PodSecurity);
+        assert_eq!(kind("pod rejected: RuntimeClass \"gvisor\" not found"), CauseKind::Rejected);
+    }
+}

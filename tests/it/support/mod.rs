@@ -3,6 +3,7 @@
 pub mod chart;
 pub mod cluster;
 pub mod git_http;
+pub mod git_server;
 pub mod gitea;
 pub mod postgres;
 pub mod process;
