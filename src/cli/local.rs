@@ -58,11 +58,10 @@ impl Folder {
     pub fn read_for(&self, platform: &Platform, tenant: Option<&TenantName>) -> Result<Local, Error> {
         let tenant = match tenant {
             Some(name) if self.config.is_some() => setup::tenant(platform, name, true)?,
-            name => {
-                let name = name
-                    .cloned()
-                    .map_or_else(|| "tenant".parse(), Ok)
-                    .map_err(|error| Error::new(Exit::WrongCall, error.to_string()))?;
+            Some(name) => setup::tenant(&Platform::default(), name, false)?,
+            None => {
+                let name =
+                    "tenant".parse::<TenantName>().map_err(|error| Error::new(Exit::WrongCall, error.to_string()))?;
                 let tenant = setup::tenant(&Platform::default(), &name, false)?;
                 Tenant { plan: Arc::new(Plan { queues: any_queue(), ..Plan::default() }), ..tenant }
             }

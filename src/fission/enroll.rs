@@ -75,7 +75,7 @@ pub async fn withdraw(api: &Api, home: &Namespace, namespaces: &[Namespace]) -> 
 async fn edit_list(api: &Api, home: &Namespace, edit: impl Fn(&mut BTreeSet<Namespace>)) -> Result<(), Error> {
     for mut component in components(api, home).await? {
         // Its status is written often while it rolls, so a conflict is usual.
-        for attempts_left in (0..5).rev() {
+        for attempts_left in (0..20).rev() {
             let Some(before) = component.listed() else { break };
             let mut list = before.clone();
             edit(&mut list);
@@ -84,6 +84,7 @@ async fn edit_list(api: &Api, home: &Namespace, edit: impl Fn(&mut BTreeSet<Name
             }
             match api.merge_by_name(&component.path, &patch(&component, &list)).await {
                 Err(error) if error.code() == Some(409) && attempts_left > 0 => {
+                    sleep(QUIET.mul_f64(fastrand::f64())).await;
                     component.json = api.get(&component.path).await?
                 }
                 outcome => {

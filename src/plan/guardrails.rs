@@ -20,6 +20,9 @@ impl Planner<'_> {
         });
         match set_up.and_then(|()| self.onboard()) {
             Err(Stop::Wait(Wait::Cluster)) => Err(Stop::Wait(Wait::Guardrails)),
+            Err(Stop::Fail(fault)) if fault.cause.kind == CauseKind::Infrastructure => {
+                Err(Stop::Wait(Wait::Retry(fault.cause.message)))
+            }
             Err(Stop::Fail(fault)) => Err(Stop::held(*fault.cause, None)),
             other => other,
         }

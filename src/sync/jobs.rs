@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A job that failed and is still asked for is run again after this long.
-const RETRY: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Jobs {
@@ -25,7 +25,7 @@ pub struct Jobs {
 }
 
 struct Task {
-    outcome: oneshot::Receiver<Result<(), Fault>>,
+    outcome: oneshot::Receiver<(Result<(), Fault>, Option<Instant>)>,
     failed_at: Option<Instant>,
     _handle: AbortOnDropHandle<()>,
 }
@@ -34,11 +34,11 @@ impl Jobs {
     /// Takes in the results that have arrived.
     pub fn collect(&mut self) {
         self.tasks.retain(|key, task| {
-            if let Ok(outcome) = task.outcome.try_recv() {
-                task.failed_at = outcome.is_err().then(Instant::now);
+            if let Ok((outcome, failed_at)) = task.outcome.try_recv() {
+                task.failed_at = failed_at;
                 self.states.insert(key.clone(), outcome.map_or_else(JobState::Failed, |()| JobState::Done));
             }
-            let is_due_again = task.failed_at.is_some_and(|at| at.elapsed() > RETRY);
+            let is_due_again = task.failed_at.is_some_and(|at| at.elapsed() >= RETRY);
             !(is_due_again && self.states.remove(key).is_some())
         });
     }
@@ -51,8 +51,14 @@ impl Jobs {
             let (engine, tenant, namespace) = (engine.clone(), tenant.clone(), namespace.clone());
             let (done, outcome) = oneshot::channel();
             let handle = tokio::spawn(async move {
-                drop(done.send(engine.run_job(job, &tenant, &namespace).await));
+                let outcome = engine.run_job(job, &tenant, &namespace).await;
+                let failed_at = outcome.is_err().then(Instant::now);
+                drop(done.send((outcome, failed_at)));
                 engine.wake(&tenant.name);
+                if failed_at.is_some() {
+                    tokio::time::sleep(RETRY).await;
+                    engine.wake(&tenant.name);
+                }
             });
             self.states.insert(key.clone(), JobState::Running);
             self.tasks.insert(key, Task { outcome, failed_at: None, _handle: AbortOnDropHandle::new(handle) });

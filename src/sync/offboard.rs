@@ -84,10 +84,8 @@ impl Engine {
             .iter()
             .filter(|live| live.key.name.starts_with("gitops-"))
             .filter_map(|live| live.key.namespace.clone());
-        let listed: Vec<Namespace> = made
-            .chain(granted)
-            .filter(|name| fission.listed.contains(name) && *name != fission.default_namespace)
-            .collect();
+        // Whether or not it counts as listed: a change that was cut off leaves it on some components' lists only.
+        let listed: Vec<Namespace> = made.chain(granted).filter(|name| *name != fission.default_namespace).collect();
         if !listed.is_empty() {
             fission::withdraw(&self.writer.api, &capabilities.namespace, &listed).await?;
         }

@@ -131,6 +131,7 @@ impl Engine {
             let target = targets.entry(slot).or_insert_with(|| TargetState::new(&self, &tenant, slot));
             wake_at = wake_at.into_iter().chain(self.settle(&state, &tenant, target).await).min();
         }
+        tracing::debug!(tenant = %name, "pass ended");
         wake_at
     }
 

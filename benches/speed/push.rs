@@ -1,0 +1,140 @@
+//! From a push, or a drift, to the trigger being right.
+
+use std::time::Duration;
+
+use fission_gitops::render::Kind;
+use serde_json::{Value, json};
+
+use crate::{
+    floor,
+    flux::{Flux, Tuning},
+    inputs::{self, Shape},
+    ours::Ours,
+    rig::Rig,
+    samples::{Samples, table, time},
+    setting, spec_apply,
+    support::{cluster::name, repo::Repo, wait_until},
+};
+
+/// Lets what follows a deploy, such as pruning, finish before the next push is timed.
+const LULL: Duration = Duration::from_millis(100);
+
+fn is_of(function: &str) -> impl Fn(&Value) -> bool {
+    move |trigger| trigger["metadata"]["labels"]["fission-gitops.io/function"] == function
+}
+
+/// One tenant of ours, deployed.
+struct Tenant<'a> {
+    ours: Ours<'a>,
+    name: String,
+    repo: Repo,
+    shape: Shape,
+}
+
+impl<'a> Tenant<'a> {
+    fn onboard(rig: &'a Rig, shape: Shape) -> Self {
+        let (ours, name) = (Ours::start(rig), rig.fresh("t"));
+        let repo = inputs::functions(&rig.repo(&name).0, shape);
+        ours.onboard(std::slice::from_ref(&name), shape.functions);
+        Self { ours, name, repo, shape }
+    }
+
+    fn pushes(&self, rig: &Rig, revisions: impl Iterator<Item = usize>) -> Samples {
+        let mut triggers = rig.watch("fission.io/v1", "httptriggers", &format!("fn-{}", self.name));
+        let push = |revision| {
+            let (function, commit) = (inputs::change(&self.repo, self.shape, revision), self.repo.commit("Change"));
+            wait_until("the last push has settled", || self.ours.is_settled(&self.name));
+            std::thread::sleep(LULL);
+            time(|| {
+                self.ours.notify(&self.name, &commit);
+                triggers.until(is_of(&function));
+            })
+        };
+        revisions.map(push).collect()
+    }
+}
+
+fn flux_pushes(rig: &Rig, shape: Shape, tuning: Tuning, count: usize) -> Samples {
+    let (flux, tenant) = (Flux::start(rig, tuning), rig.fresh("t"));
+    let source = inputs::functions(&rig.repo(&rig.fresh("source")).0, shape);
+    inputs::commit_rendered(rig, &source, &tenant);
+    flux.onboard(std::slice::from_ref(&tenant));
+    let (mut triggers, mut applied) =
+        (rig.watch("fission.io/v1", "httptriggers", &format!("fn-{tenant}")), flux.watch());
+    let push = |revision| {
+        let (function, commit) =
+            (inputs::change(&source, shape, revision), inputs::commit_rendered(rig, &source, &tenant));
+        std::thread::sleep(LULL);
+        let took = time(|| {
+            flux.notify(&tenant, &commit);
+            triggers.until(is_of(&function));
+        });
+        applied.until(|it| {
+            it["status"]["lastAppliedRevision"].as_str().is_some_and(|revision| revision.ends_with(&commit))
+        });
+        took
+    };
+    (1..=count).map(push).collect()
+}
+
+fn spec_applies(rig: &Rig, shape: Shape, count: usize) -> Samples {
+    let namespace = rig.fresh("spec");
+    let repo = spec_apply::write(&rig.repo(&namespace).0, shape, &namespace);
+    let Some(mut apply) = spec_apply::command(&rig.cluster, &repo, "apply") else { return Samples::default() };
+    rig.cluster.create("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } }));
+    floor::create(rig, &spec_apply::triggers(shape, &namespace), 16);
+    spec_apply::succeed(&mut apply);
+    (1..=count)
+        .map(|revision| inputs::change(&repo, shape, revision))
+        .map(|_| time(|| spec_apply::succeed(&mut apply)))
+        .collect()
+}
+
+pub fn to_trigger(rig: &Rig) {
+    for (shape, peer_pushes) in [(Shape::of(10), 20), (Shape::of(setting("functions", 2000)), setting("repeats", 3))] {
+        // First, since it lists whatever the others leave in the cluster.
+        let spec_apply = spec_applies(rig, shape, peer_pushes);
+        let mut rows = vec![
+            ("fission-gitops", Tenant::onboard(rig, shape).pushes(rig, 1..=40)),
+            ("fission spec apply", spec_apply),
+        ];
+        rows.extend(
+            Tuning::available().into_iter().map(|tuning| (tuning.name(), flux_pushes(rig, shape, tuning, peer_pushes))),
+        );
+        table(&format!("Push to trigger moved, 1 function of {} changed", shape.functions), &rows);
+    }
+}
+
+pub fn drift(rig: &Rig) {
+    let tenant = Tenant::onboard(rig, Shape::of(10));
+    let namespace = format!("fn-{}", tenant.name);
+    let (targets, mut triggers) =
+        (rig.cluster.list(Kind::HTTPTrigger, &namespace), rig.watch("fission.io/v1", "httptriggers", &namespace));
+    let (mut writes, mut repairs) = (Samples::default(), Samples::default());
+    for trigger in targets.iter().cycle().take(100) {
+        std::thread::sleep(LULL / 2);
+        writes.0.push(time(|| {
+            rig.cluster.patch(Kind::HTTPTrigger, &namespace, name(trigger), &json!({ "spec": { "methods": ["PUT"] } }))
+        }));
+        repairs.0.push(time(|| triggers.until(|it| it["spec"]["methods"] == json!(["GET"]))));
+    }
+    table("Drift repaired", &[("one plain write", writes), ("fission-gitops", repairs)]);
+}
+
+pub fn isolation(rig: &Rig) {
+    let healthy = Tenant::onboard(rig, Shape::of(10));
+    let usual = healthy.pushes(rig, 1..=30);
+    // It takes connections into its backlog, and never reads them.
+    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hanging: String = (0..20)
+        .map(|index| format!("  hung{index}: {{repo: 'http://{}/{index}'}},\n", hung.local_addr().unwrap()))
+        .collect();
+    let (large, shape) = (rig.fresh("t"), Shape::of(setting("functions", 2000)));
+    inputs::functions(&rig.repo(&large).0, shape);
+    healthy.ours.configure(&[healthy.name.clone(), large.clone()], &hanging);
+    let is_pushing =
+        |_: &usize| rig.cluster.get(Kind::ConfigMap, &healthy.ours.home, &format!("records.{large}.main.0")).is_none();
+    let crowded = healthy.pushes(rig, (31..1000).take_while(is_pushing));
+    let title = format!("A push beside 20 hung git servers and a push of {} functions", shape.functions);
+    table(&title, &[("usual", usual), ("crowded", crowded)]);
+}

@@ -1,0 +1,68 @@
+//! Work follows change: counted in requests, not in time.
+
+use fission_gitops::render::Kind;
+
+use crate::{
+    support::{cluster::Cluster, proxy::Proxy, wait_until},
+    world::{Server, World},
+};
+
+/// As `verb plural`, without the Lease and the watches.
+fn requests(proxy: &Proxy) -> Vec<String> {
+    let counted = proxy.take_counts().into_iter().filter(|(request, _)| !request.is_lease() && request.verb != "watch");
+    let named = counted.flat_map(|(request, times)| {
+        let plural = request
+            .path
+            .split('/')
+            .find(|part| *part != "namespaces" && Kind::ALL.iter().any(|kind| kind.plural() == *part));
+        vec![format!("{} {}", request.verb, plural.unwrap_or(&request.path)); times]
+    });
+    let mut named: Vec<_> = named.collect();
+    named.sort();
+    named
+}
+
+fn passes(server: &Server) -> usize {
+    server.daemon.log().matches("pass ended").count()
+}
+
+fn idle_for_three_passes(server: &Server) {
+    let before = passes(server);
+    wait_until("three passes have run", || passes(server) >= before + 3);
+}
+
+#[test]
+fn an_idle_pass_makes_no_request_and_a_change_costs_the_same_among_10_and_500() {
+    // Its own cluster, so that five hundred routes do not slow every other test's start.
+    let cluster = Cluster::start();
+    for functions in [10, 500] {
+        let world = World::on(&cluster);
+        world.configure("poll: 200ms", "");
+        (0..functions).for_each(|index| _ = world.repo.python(&format!("f{index}"), "1", ""));
+        world.push().exits(0);
+        let (proxy, before) = (Proxy::start(&world.kubeconfig), world.routed("f7").unwrap());
+        let server = world.serve_with(|command| {
+            _ = command.env("KUBECONFIG", &proxy.kubeconfig).env("FISSION_GITOPS_LOG", "fission_gitops=debug")
+        });
+        idle_for_three_passes(&server);
+        idle_for_three_passes(&server);
+        assert!(requests(&proxy).iter().all(|request| request.starts_with("get ")), "a restart writes nothing");
+        idle_for_three_passes(&server);
+        assert_eq!(requests(&proxy), [""; 0]);
+
+        world.repo.python("f7", "2", "").commit("Change");
+        wait_until("the old release is pruned", || cluster.get(Kind::Function, &world.namespace, &before).is_none());
+        idle_for_three_passes(&server);
+        let expected = [
+            "create functions",
+            "create packages",
+            "delete functions",
+            "get httptriggers",
+            "get messagequeuetriggers",
+            "get timetriggers",
+            "patch httptriggers",
+            "update configmaps",
+        ];
+        assert_eq!(requests(&proxy), expected, "among {functions}");
+    }
+}
