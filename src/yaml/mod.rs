@@ -135,6 +135,12 @@ mod tests {
     }
 
     #[test]
+    fn what_pasting_brings_along_is_named() {
+        assert_eq!(read(b"```yaml\nport: 1\n```\n").1, ["f.yaml:1 this is a Markdown fence, not YAML"]);
+        assert_eq!(read("tags: a\nport:\u{a0}1\nenv: {}\n".as_bytes()).1, ["f.yaml:2 this line has a no-break space"]);
+    }
+
+    #[test]
     fn a_duplicate_key_is_an_error() {
         assert!(read(b"port: 1\nport: 2\n").1[0].starts_with("f.yaml:2 duplicate"));
     }

@@ -76,8 +76,22 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
     options.alias_limits.max_total_replayed_events = events;
     match serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(text, options) {
         Ok(roots) => Ok(roots.into_iter().map(|root| locate(root, text)).collect()),
-        Err(error) => Err(explain(&error, file, text)),
+        Err(error) => Err(pasted(file, text).unwrap_or_else(|| explain(&error, file, text))),
     }
+}
+
+/// What comes along when YAML is copied from a page, and makes the parser complain of something else.
+fn pasted(file: &str, text: &str) -> Option<Diagnostic> {
+    text.lines().zip(1..).find_map(|(content, line)| {
+        let (message, hint) = match content {
+            _ if content.starts_with("```") => ("this is a Markdown fence, not YAML", "remove the line"),
+            _ if content.contains(":\u{a0}") || content.trim_start_matches(' ').starts_with('\u{a0}') => {
+                ("this line has a no-break space", "type a plain space in its place")
+            }
+            _ => return None,
+        };
+        Some(Diagnostic::error(file, message).hint(hint).at(Position { line, column: 1, length: content.len() }, text))
+    })
 }
 
 fn explain(error: &serde_saphyr::Error, file: &str, text: &str) -> Diagnostic {

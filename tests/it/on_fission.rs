@@ -100,8 +100,12 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
     first.repo.python("pooled", "1", "").python("scaled", "1", "scale: {min: 1}");
     first.push().exits(0);
     assert_eq!([first.answer("/pooled"), first.answer("/scaled")], ["1", "1"]);
-    let names =
-        || pods(&first, "functionUid").iter().map(|pod| pod["metadata"]["uid"].to_string()).collect::<BTreeSet<_>>();
+    let names = || {
+        pods(&first, "functionUid,executorType=poolmgr")
+            .iter()
+            .map(|pod| pod["metadata"]["uid"].to_string())
+            .collect::<BTreeSet<_>>()
+    };
     let (before, mut scaled) = (names(), Vec::new());
     let pooled = under_load(&first.url("/pooled"), || {
         scaled = under_load(&first.url("/scaled"), || {
@@ -115,7 +119,7 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
         });
     });
     assert_all_answered(&[pooled, scaled].concat());
-    assert!(names().is_superset(&before), "the first tenant lost a pod");
+    assert!(names().is_superset(&before), "the first tenant lost a warm pod");
 }
 
 #[test]
