@@ -9,6 +9,7 @@ pub mod forge;
 pub mod git;
 pub mod import;
 pub mod json;
+pub mod ledger;
 pub mod limits;
 pub mod manifest;
 pub mod names;
@@ -25,6 +26,7 @@ pub mod sync;
 #[cfg(test)]
 mod testing;
 pub mod text;
+pub mod usage;
 pub mod values;
 pub mod yaml;
 

@@ -78,7 +78,10 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     }
     running.stop().await;
     drop(spinner);
-    args.output.print(&diff, |out| diff.changes.iter().try_for_each(|it| write_change(out, &it.change)))?;
+    args.output.print(&diff, |out| {
+        diff.changes.iter().try_for_each(|it| write_change(out, &it.change))?;
+        diff.tenants.iter().try_for_each(|target| write_expiries(out, target))
+    })?;
     diff.tenants.iter().for_each(output::troubles);
     let number = |verb| diff.changes.iter().filter(|it| it.change.verb == verb).count();
     output::note(match [Verb::Create, Verb::Update, Verb::Delete].map(number) {
@@ -86,6 +89,11 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         [create, update, delete] => format!("{create} to create, {update} to change, {delete} to delete"),
     });
     Ok(exit)
+}
+
+fn write_expiries(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {
+    let mut expiring = target.functions.iter().filter_map(|function| Some((&function.name, function.expiry?)));
+    expiring.try_for_each(|(name, expiry)| writeln!(out, "! {}/{name} {expiry}", target.tenant))
 }
 
 fn write_change(out: &mut dyn Write, change: &ObjectChange) -> io::Result<()> {

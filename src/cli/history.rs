@@ -1,13 +1,20 @@
 //! `history`: what happened.
 
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
 use super::{
     Error, Exit,
-    client::{Remote, Subject},
+    client::{Client, Remote, Subject},
     output::{self, Output},
 };
 use crate::{
+    ledger::Past,
     names::CommitId,
-    server::api::history::{Entry, Filter},
+    server::api::{
+        history::{Entry, Filter},
+        past,
+    },
+    text::printable,
 };
 
 #[derive(clap::Args)]
@@ -17,14 +24,45 @@ pub struct Args {
     /// How many entries to show
     #[arg(short = 'n', long, default_value_t = 30, value_name = "NUMBER")]
     limit: usize,
+    /// Show what served at this moment instead, as in "2027-06-30 14:00" (UTC) or 2027-06-30T16:00+02:00
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "limit")]
+    at: Option<Timestamp>,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
     output: Output,
 }
 
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    text.parse().ok().or_else(in_utc).ok_or("write it as in \"2027-06-30 14:00\", which is UTC, or add an offset")
+}
+
+async fn served_at(client: &Client, subject: Subject, at: Timestamp, output: Output) -> Result<Exit, Error> {
+    let past: Past =
+        client.get(&subject.path("/past"), &past::Filter { at, function: subject.function.clone() }).await?;
+    let rows = past.functions.iter().map(|served| {
+        let serving = &served.serving;
+        [
+            served.function.to_string(),
+            served.slot.to_string(),
+            serving.release.to_string(),
+            serving.commit.as_ref().map_or("-", CommitId::short).to_owned(),
+            format!("{:.0}", serving.since),
+            printable(serving.credit.who().unwrap_or("the platform")),
+            printable(&serving.routes.join(", ")),
+        ]
+    });
+    let header = ["FUNCTION", "SLOT", "RELEASE", "COMMIT", "SINCE", "BY", "ROUTES"];
+    output.print(&past, |out| output::table(out, header, rows))?;
+    Ok(Exit::Fine)
+}
+
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let (client, filter) = (args.remote.connect()?, Filter { function: args.subject.function.clone() });
+    if let Some(at) = args.at {
+        return served_at(&client, args.subject, at, args.output).await;
+    }
     let entries: Vec<Entry> = client.list(&args.subject.path("/history"), &filter, args.limit).await?;
     let rows = entries.iter().map(|entry| {
         [

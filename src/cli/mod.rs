@@ -21,6 +21,7 @@ mod status;
 mod steer;
 mod sync;
 mod token;
+mod usage;
 mod webhook;
 
 use std::{io::IsTerminal, process::ExitCode};
@@ -61,6 +62,8 @@ enum Command {
     Status(status::Args),
     /// Show what happened, newest first
     History(history::Args),
+    /// Show how much was called
+    Usage(usage::Args),
     /// Show why a release did not build or start, and what the running one prints
     Logs(logs::Args),
     /// Go back to an earlier release, until a commit changes the function
@@ -73,6 +76,8 @@ enum Command {
     Approve(steer::Args),
     /// Build and start again what has failed
     Retry(steer::Args),
+    /// Bring back a function that has expired, without a build
+    Revive(steer::Args),
     /// Delete a tenant that has left the platform file, after showing what would go
     Offboard(offboard::Args),
     /// Create, list and revoke tokens
@@ -109,12 +114,14 @@ pub fn main() -> ExitCode {
         Command::Webhook(args) => block_on(webhook::run(args)),
         Command::Doctor(args) => block_on(doctor::run(args)),
         Command::Status(args) => block_on(status::run(args)),
+        Command::Usage(args) => block_on(usage::run(args)),
         Command::History(args) => block_on(history::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
         Command::Rollback(args) => block_on(steer::rollback(args)),
         Command::Suspend(args) => block_on(steer::suspend(args)),
         Command::Resume(args) => block_on(steer::run("resume", args)),
         Command::Approve(args) => block_on(steer::run("approve", args)),
+        Command::Revive(args) => block_on(steer::run("revive", args)),
         Command::Retry(args) => block_on(steer::run("retry", args)),
         Command::Offboard(args) => block_on(offboard::run(args)),
         Command::Token(args) => block_on(token::run(args)),

@@ -9,7 +9,7 @@ use std::{
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use crate::{sync::TargetView, yaml::Diagnostic};
+use crate::{plan::State, sync::TargetView, yaml::Diagnostic};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -84,6 +84,13 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
                 .map(ToString::to_string)
                 .or(function.waiting.clone())
                 .unwrap_or(function.urls.join(" "));
+            let detail = match function.expiry {
+                Some(expiry) => format!("{detail} ({expiry})"),
+                None if function.state == State::Expired => {
+                    "`revive`, or a commit that changes it, brings it back".to_owned()
+                }
+                None => detail,
+            };
             [format!("{}/{}", target.tenant, function.name), function.state.to_string(), release, detail]
         })
     });
@@ -94,6 +101,10 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
 pub fn troubles(target: &TargetView) {
     target.error.iter().for_each(|error| note(format!("error: {}: {error}", target.tenant)));
     problems(&target.problems);
+    for (name, expiry) in target.functions.iter().filter_map(|it| Some((&it.name, it.expiry.filter(|it| it.is_near)?)))
+    {
+        note(format!("warning: {}/{name} {expiry}", target.tenant));
+    }
     let is_in_problems = |cause: &&crate::plan::Cause| {
         target.problems.iter().any(|it| Some(&it.file) == cause.file.as_ref() && it.is_error())
     };

@@ -38,6 +38,11 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     args.output.print(&status, |out| status.targets.iter().try_for_each(|target| write_target(out, target)))?;
     let Some(target) = status.targets.first() else { return Ok(Exit::Fine) };
     output::troubles(target);
+    if target.functions.iter().any(|function| function.expiry.is_some_and(|expiry| expiry.is_stopped)) {
+        output::note(
+            "warning: the call counters cannot be read, so the idle clocks are stopped\nhelp: `fission-gitops doctor` and the server's log say why",
+        );
+    }
     for (name, manual) in target.functions.iter().filter_map(|it| Some((&it.name, it.rollback.as_ref()?))) {
         output::note(format!("note: {name} was rolled back by {}: {}", manual.by, manual.reason));
     }

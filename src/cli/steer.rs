@@ -1,4 +1,4 @@
-//! `rollback`, `suspend`, `resume`, `approve` and `retry`.
+//! `rollback`, `suspend`, `resume`, `approve`, `retry` and `revive`.
 
 use std::time::Duration;
 

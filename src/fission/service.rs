@@ -65,10 +65,26 @@ pub struct Services {
     pub capabilities: Arc<Capabilities>,
 }
 
-trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(super) trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
 
-type Failure = Box<dyn std::error::Error + Send + Sync>;
+pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) fn is_in_cluster() -> bool {
+    std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && std::env::var_os("KUBECONFIG").is_none()
+}
+
+/// A connection to a pod, through the API server.
+pub(super) async fn forward(
+    api: &Api,
+    namespace: &Namespace,
+    pod: &str,
+    port: u16,
+) -> Result<Box<dyn Connection>, Failure> {
+    let pods: kube::Api<Pod> = kube::Api::namespaced(api.client.clone(), namespace.as_str());
+    let mut forwarder = pods.portforward(pod, &[port]).await?;
+    Ok(Box::new(forwarder.take_stream(port).ok_or("the port was not forwarded")?))
+}
 
 impl Services {
     pub(super) async fn call(&self, call: Call<'_>) -> Result<(StatusCode, String), Error> {
@@ -100,17 +116,13 @@ impl Services {
     }
 
     async fn connect(&self, service: Service, host: &str) -> Result<Box<dyn Connection>, Failure> {
-        let is_in_cluster =
-            std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && std::env::var_os("KUBECONFIG").is_none();
-        if is_in_cluster {
+        if is_in_cluster() {
             return Ok(Box::new(tokio::net::TcpStream::connect((host, 80)).await?));
         }
         let namespace = &self.capabilities.namespace;
         let pods = Pods { api: &self.api, namespace }.list(&format!("svc={}", service.name)).await?;
         let pod = pods.iter().find(|pod| is_ready(pod)).ok_or("none of its pods is ready")?;
-        let pods: kube::Api<Pod> = kube::Api::namespaced(self.api.client.clone(), namespace.as_str());
-        let mut forwarder = pods.portforward(name(pod), &[service.pod_port]).await?;
-        Ok(Box::new(forwarder.take_stream(service.pod_port).ok_or("the port was not forwarded")?))
+        forward(&self.api, namespace, name(pod), service.pod_port).await
     }
 
     fn signature(&self, call: &Call<'_>) -> Result<Vec<(&'static str, String)>, Failure> {

@@ -91,6 +91,11 @@ impl Mirror {
         }
     }
 
+    /// Where `branch` was at the last fetch.
+    pub fn tip(&self, branch: &Branch) -> Option<CommitId> {
+        self.open().ok()?.repo.refname_to_id(&format!("refs/heads/{branch}")).ok()?.to_string().parse().ok()
+    }
+
     pub fn discard(&self) {
         let _writing = self.writing.lock();
         if let Err(error) = std::fs::remove_dir_all(&self.path) {

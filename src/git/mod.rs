@@ -46,7 +46,7 @@ impl From<crate::source::Unreadable> for Error {
 }
 
 /// Sets libgit2's process-wide options. Every way into this module passes here first.
-fn configure() {
+pub(crate) fn configure() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let millis = SOCKET_TIMEOUT.as_millis() as i32;

@@ -52,6 +52,14 @@ impl<'a> Objects<'a> {
         Ok((described, ObjectId(commit.tree_id())))
     }
 
+    /// Whether `earlier` is `tip` or leads up to it. A mirror has all of a branch's history, so a missing one does not.
+    pub fn leads_to(&self, earlier: &CommitId, tip: &CommitId) -> Result<bool, Error> {
+        let id = |commit: &CommitId| Oid::from_str_ext(commit.as_str(), self.repo.object_format());
+        let Ok(earlier) = id(earlier) else { return Ok(false) };
+        Ok(earlier == id(tip)?
+            || (self.repo.odb()?.exists(earlier) && self.repo.graph_descendant_of(id(tip)?, earlier)?))
+    }
+
     pub fn root(&self, tree: ObjectId) -> Result<Arc<Dir>, Error> {
         let mut folders = self.folders.lock();
         if folders.loaded.len() > 2 * folders.in_use {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Manual, Purpose, Step, Verdict};
+use super::{Cause, Manual, Origin, Purpose, Rule, Step, Verdict};
 use crate::{
     digest::Digest,
     names::{CommitId, FunctionName, ObjectName, Slot, TenantName},
@@ -28,6 +28,8 @@ pub struct Event {
     pub function: Option<FunctionName>,
     pub commit: Option<CommitId>,
     pub what: Happening,
+    #[serde(default)]
+    pub origin: Origin,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,9 @@ pub enum Happening {
         /// It was seen to start.
         checked: bool,
         rollback: bool,
+        /// The host and path that its routes are below.
+        #[serde(default)]
+        prefix: String,
     },
     Failed {
         release: ObjectName,
@@ -48,10 +53,20 @@ pub enum Happening {
         log: Arc<str>,
     },
     Removed,
-    Expired,
+    Expired {
+        rule: Option<Rule>,
+    },
     Repaired(ObjectChange),
     Guardrails {
         changes: Vec<ObjectChange>,
+    },
+    /// The tenant is new, or the platform file grants it something else.
+    Terms {
+        terms: Value,
+    },
+    /// The tracked branch moved to the event's commit, and `replaced` is no longer on it.
+    ForcePushed {
+        replaced: CommitId,
     },
     /// Someone took a manual step.
     Steered {
@@ -148,6 +163,7 @@ impl Event {
             function: function.cloned(),
             commit: None,
             what,
+            origin: Origin::default(),
         }
     }
 
@@ -160,7 +176,16 @@ impl Event {
     ) -> Self {
         let what = Happening::Steered { step, manual: manual.clone() };
         let id = Digest::of(&(tenant, slot, &function, &what));
-        Self { id, at: manual.at, tenant: tenant.clone(), slot, function, commit: None, what }
+        Self {
+            id,
+            at: manual.at,
+            tenant: tenant.clone(),
+            slot,
+            function,
+            commit: None,
+            what,
+            origin: Origin::default(),
+        }
     }
 
     /// The events of steps that were carried out. Deploys and prunes are told by the records that they lead to.

@@ -9,12 +9,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Action, Cause, Inventory, Job, JobKey, JobState, Live, ObjectChange, Observed, Plan, Purpose, Records, Rejection,
-    Rollout, Status, Step, Verb, Wanted, plan, resolve,
+    Action, Activity, Cause, Inventory, Job, JobKey, JobState, Live, ObjectChange, Observed, Plan, Purpose, Records,
+    Rejection, Rollout, Status, Step, Verb, Wanted, plan, resolve,
 };
 use crate::{
     capabilities::Capabilities,
     names::{FunctionName, Namespace},
+    platform::Reaper,
     render::{
         Key, Kind, Object, Renderer,
         archive::{self, Archive},
@@ -43,6 +44,8 @@ pub struct Model {
     pub records: Records,
     pub jobs: HashMap<JobKey, JobState>,
     pub rejections: HashMap<Key, Rejection>,
+    reaper: Reaper,
+    activity: Activity,
     vanished: HashSet<Key>,
     writes: u64,
 }
@@ -51,6 +54,7 @@ impl Model {
     /// A copy of what is observed, as far as the target's plans can look at it.
     pub fn of(observed: &Observed<'_>) -> Self {
         let mut model = Self { records: observed.records.clone(), jobs: observed.jobs.clone(), ..Self::default() };
+        (model.reaper, model.activity) = (observed.reaper.clone(), observed.activity.clone());
         let is_relevant = |live: &&Arc<Live>| {
             let is_another_tenants =
                 live.owner.as_ref().is_some_and(|owner| owner.tenant != observed.renderer.target.tenant);
@@ -66,7 +70,7 @@ impl Model {
         guardrails: &'a Guardrails,
         capabilities: &'a Capabilities,
     ) -> Observed<'a> {
-        let Self { inventory, records, jobs, rejections, vanished, .. } = self;
+        let Self { inventory, records, jobs, rejections, vanished, reaper, activity, .. } = self;
         let (rollout, unsettled_since) = (Rollout::Go, None);
         Observed {
             renderer,
@@ -78,6 +82,8 @@ impl Model {
             rejections,
             vanished,
             rollout,
+            reaper,
+            activity,
             unsettled_since,
         }
     }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::{
     Absent, Cause, CauseKind, Change, Event, Failure, Fault, Happening, Intent, Keep, Planner, Purpose, Record,
-    Resolved, Rollout, Served, State, Status, Stop, Suspension, Wait, ensure::Behalf, prune::Spare,
+    Resolved, Rollout, Served, State, Status, Stop, Suspension, Wait, ensure::Behalf, expiry::Outlook, prune::Spare,
 };
 use crate::{
     digest::Digest,
@@ -33,24 +33,34 @@ struct Subject<'a> {
 }
 
 impl Planner<'_> {
-    pub(super) fn function(&mut self, name: FunctionName, Resolved { intent, declared, record }: Resolved) {
+    pub(super) fn function(
+        &mut self,
+        name: FunctionName,
+        Resolved { intent, declared, record }: Resolved,
+        outlook: Option<Outlook>,
+    ) {
         let empty = Record::default();
         let before = record.as_deref().unwrap_or(&empty);
         let definition = declared.as_ref().and_then(|declared| declared.definition.as_ref());
         let data = definition.map_or(&[][..], |definition| &definition.data);
         let mut subject = Subject { name: &name, before, record: Cow::Borrowed(before), data };
         self.retain(&mut subject);
+        if !matches!(intent, Intent::Keep(_)) {
+            self.warn(&mut subject, outlook);
+        }
         let outcome = match &intent {
             Intent::Run { version, commit, pinned } => Some(self.run(&mut subject, version, commit, *pinned)),
             Intent::Keep(why) => self.keep(&subject, why),
-            Intent::Absent(why) => self.remove(&mut subject, *why).map(Ok),
+            Intent::Absent(why) => self.remove(&mut subject, *why, outlook).map(Ok),
         };
         if *subject.record != *before {
             let kept = (*subject.record != empty).then(|| Arc::new(subject.record.into_owned()));
             self.plan.records.functions.insert(name.clone(), kept);
         }
         let Some(outcome) = outcome else { return };
-        let mut status = Status { state: State::Starting, cause: None, wait: None, approval: None, declared, record };
+        let expiry = outlook.map(|outlook| outlook.expiry);
+        let mut status =
+            Status { state: State::Starting, cause: None, wait: None, approval: None, expiry, declared, record };
         match outcome.map_err(|stop| self.unless_overdue(stop)) {
             Ok(state) => status.state = state,
             Err(Stop::Wait(wait @ (Wait::Upload | Wait::Builder | Wait::Build))) => {
@@ -83,6 +93,14 @@ impl Planner<'_> {
         }
     }
 
+    fn warn(&mut self, subject: &mut Subject<'_>, outlook: Option<Outlook>) {
+        let warned = outlook.and_then(|outlook| outlook.warned);
+        if warned != subject.before.warned {
+            subject.record.to_mut().warned = warned;
+        }
+        outlook.and_then(|outlook| outlook.changes_at).into_iter().for_each(|time| self.wake_at(time));
+    }
+
     fn run(
         &mut self,
         subject: &mut Subject<'_>,
@@ -94,7 +112,7 @@ impl Planner<'_> {
         if !pinned && before.change.is_none_or(|change| change.authored != version.authored) {
             let record = subject.record.to_mut();
             record.change = Some(Change { authored: version.authored, at: self.now });
-            (record.pin, record.tombstone, record.removed) = (None, None, false);
+            (record.pin, record.tombstone, record.revived, record.removed) = (None, None, None, false);
         }
         let failure = before.failure.as_ref().filter(|failure| failure.version == version.id);
         if before.failure.is_some() && failure.is_none() {
@@ -186,7 +204,8 @@ impl Planner<'_> {
             subject,
             Some(Served { version: version.clone(), commit: commit.clone(), since: self.now, checked }),
         );
-        let happening = Happening::Deployed { version: version.clone(), replaced, checked, rollback };
+        let prefix = self.observed.renderer.target.prefix.to_string();
+        let happening = Happening::Deployed { version: version.clone(), replaced, checked, rollback, prefix };
         self.tell(subject, Some(commit), happening, &("deployed", version.id));
     }
 
@@ -222,15 +241,19 @@ impl Planner<'_> {
         }
     }
 
-    fn remove(&mut self, subject: &mut Subject<'_>, why: Absent) -> Option<State> {
+    fn remove(&mut self, subject: &mut Subject<'_>, why: Absent, outlook: Option<Outlook>) -> Option<State> {
         let before = subject.before;
         if let Some(served) = &before.serving {
             self.want_version(&served.version);
             self.replace(subject, None);
-            let happening = if why == Absent::Expired { Happening::Expired } else { Happening::Removed };
+            let rule = outlook.map(|outlook| outlook.expiry.rule);
+            let happening = if why == Absent::Expired { Happening::Expired { rule } } else { Happening::Removed };
             self.tell(subject, Some(&served.commit), happening, &"absent");
         }
         if why == Absent::Expired {
+            if before.tombstone.is_none() {
+                subject.record.to_mut().tombstone = Some(self.now);
+            }
             return Some(State::Expired);
         }
         let owned = || self.observed.inventory.owned_by(&self.observed.renderer.owner());

@@ -4,16 +4,19 @@
 //! observations, and the next plan goes further, until one is empty. A crash at any point therefore needs no
 //! recovery of its own.
 
+mod activity;
 mod admission;
 mod cause;
 pub mod diagnose;
 mod ensure;
 mod event;
+mod expiry;
 pub mod forecast;
 mod function;
 mod guardrails;
 mod inventory;
 mod live;
+mod origin;
 pub mod previews;
 mod prune;
 mod record;
@@ -35,12 +38,15 @@ use std::{
     sync::Arc,
 };
 
+pub use activity::Activity;
 pub use admission::Share;
 pub use cause::{Cause, CauseKind, Fault};
 pub use event::{Event, Happening, ManualStep, ObjectChange, Verb};
+pub use expiry::{Expiry, Rule};
 pub use inventory::Inventory;
 use jiff::Timestamp;
 pub use live::{Build, Claim, Condition, Detail, Live, QuotaUse, pointed_at};
+pub use origin::Origin;
 pub use record::{Change, Changes, Failure, Head, Manual, Pin, Record, Records, Served, Suspension};
 pub use resolve::{Absent, Commit, Intent, Intents, Keep, Resolved, Signature, Snapshot, Wanted, resolve};
 use status::Stop;
@@ -52,6 +58,7 @@ use crate::{
     capabilities::Capabilities,
     digest::Digest,
     names::FunctionName,
+    platform::Reaper,
     render::{Key, Kind, Renderer, guardrails::Guardrails},
 };
 
@@ -68,6 +75,8 @@ pub struct Observed<'a> {
     /// Objects that someone else was seen to delete.
     pub vanished: &'a HashSet<Key>,
     pub rollout: Rollout,
+    pub reaper: &'a Reaper,
+    pub activity: &'a Activity,
     /// Since when some function has been waiting.
     pub unsettled_since: Option<Timestamp>,
 }
@@ -133,7 +142,8 @@ pub fn plan(intents: Intents, observed: &Observed<'_>, now: Timestamp) -> Plan {
     }
     planner.measure_room(&intents.functions);
     for (name, function) in intents.functions {
-        planner.function(name, function);
+        let outlook = intents.outlooks.get(&name).copied();
+        planner.function(name, function, outlook);
     }
     planner.update_head(intents.may_prune);
     if !planner.plan.steps.is_empty() {

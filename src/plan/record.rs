@@ -55,6 +55,12 @@ pub struct Record {
     pub pin: Option<Pin>,
     #[serde(skip_serializing_if = "is_default")]
     pub tombstone: Option<Timestamp>,
+    /// Since when it has been warned about for its `ttl`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warned: Option<Timestamp>,
+    /// Lasts until the next change. Its idle clock started again then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revived: Option<Manual>,
     #[serde(skip_serializing_if = "is_default")]
     pub failure: Option<Failure>,
     #[serde(skip_serializing_if = "is_default")]

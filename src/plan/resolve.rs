@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, CauseKind, Observed, Record, State, Suspension, admission};
+use super::{Cause, CauseKind, Observed, Record, State, Suspension, admission, expiry};
 use crate::{
     digest::Digest,
     names::{CommitId, FunctionName, RepoPath},
@@ -91,6 +91,8 @@ pub struct Intents {
     pub may_prune: bool,
     /// The approvals that something still depends on.
     pub approvals: BTreeSet<Digest>,
+    /// Of the functions that can expire.
+    pub(super) outlooks: BTreeMap<FunctionName, expiry::Outlook>,
 }
 
 #[derive(Debug, Clone)]
@@ -153,7 +155,7 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
         // While suspended, commits have no effect at all, not even that of ending a rollback.
         let unchanged = record.filter(|_| !is_changed || suspended.is_some());
         let pinned = unchanged.and_then(|record| {
-            let pin = record.pin.as_ref()?;
+            let pin = record.pin.as_ref().filter(|_| record.tombstone.is_none())?;
             record.history().find(|served| served.version.id == pin.version)
         });
         let unreadable = || record?.serving.as_ref().and_then(|served| source.unreadable.get(&served.version.file));
@@ -191,11 +193,12 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
     }
     name_unreadable_files(&mut functions, &source.unreadable);
 
-    let mut intents = Intents { functions, may_prune: is_current, approvals: BTreeSet::new() };
+    let mut intents = Intents { functions, may_prune: is_current, ..Intents::default() };
     admission::admit(&mut intents.functions, observed);
     if let Wanted::Current(snapshot) = wanted {
         hold_mass_deletion(&mut intents, snapshot, observed);
     }
+    expiry::reap(&mut intents, observed, now);
     admission::share_routes(&mut intents.functions);
     intents
 }

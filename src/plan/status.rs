@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Record, Served};
+use super::{Cause, Expiry, Record, Served};
 use crate::{digest::Digest, source::Declared};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +48,8 @@ pub struct Status {
     pub wait: Option<Wait>,
     /// Adding this to the target's approvals ends the hold.
     pub approval: Option<Digest>,
+    /// Set while it serves, if it can expire.
+    pub expiry: Option<Expiry>,
     /// What git says of it, problems included.
     pub declared: Option<Arc<Declared>>,
     pub record: Option<Arc<Record>>,

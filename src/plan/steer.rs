@@ -19,6 +19,7 @@ pub enum Order {
     Resume,
     Approve,
     Retry,
+    Revive,
 }
 
 /// An order, with who gave it and how the target stood.
@@ -76,6 +77,7 @@ impl Steering<'_> {
             Order::Resume => self.set_suspension(records, None, ManualStep::Resume),
             Order::Approve => self.approve(records),
             Order::Retry => self.retry(records),
+            Order::Revive => self.revive(records),
         }
     }
 
@@ -182,6 +184,28 @@ impl Steering<'_> {
             }
         }
         unless_empty(steered, "no build or start has failed", "a function that is invalid needs a new commit")
+    }
+
+    fn revive(&self, records: &Records) -> Result<Steered, Declined> {
+        let is_past_its_day = |name: &FunctionName| {
+            let declared = self.states.iter().find(|(other, _)| other == name).and_then(|(_, it)| it.declared.as_ref());
+            declared.and_then(|it| it.definition.as_ref()?.expires).is_some_and(|day| day.start() <= self.manual.at)
+        };
+        let expired = records.functions.iter().filter(|(name, it)| self.concerns(name) && it.tombstone.is_some());
+        let (dated, revivable): (Vec<_>, Vec<_>) = expired.partition(|(name, _)| is_past_its_day(name));
+        let mut steered = Steered::default();
+        for (name, record) in revivable {
+            let revived = Record { tombstone: None, revived: Some(self.manual.clone()), ..Record::clone(record) };
+            steered.edit(name, revived, ManualStep::Revive);
+        }
+        match dated.first() {
+            Some((name, _)) => unless_empty(
+                steered,
+                &format!("`{name}` is past its day"),
+                "push a commit that moves or removes `expires`",
+            ),
+            None => unless_empty(steered, "it has not expired", "a call or a change starts its idle clock again"),
+        }
     }
 }
 

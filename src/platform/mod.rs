@@ -34,6 +34,7 @@ pub struct Platform {
     pub public_url: Option<Url>,
     pub router_url: Option<Url>,
     pub poll: Span,
+    pub scrape: Span,
     pub reaper: Reaper,
     pub ledger: Option<Ledger>,
     pub fission: FissionSettings,
@@ -69,6 +70,7 @@ impl Default for Platform {
             public_url: None,
             router_url: None,
             poll: Span::seconds(60),
+            scrape: Span::seconds(30),
             reaper: Reaper::default(),
             ledger: None,
             fission: FissionSettings::default(),
@@ -155,6 +157,7 @@ impl Platform {
             public_url: spec.public_url,
             router_url: spec.router_url,
             poll: spec.poll.unwrap_or(defaults.poll),
+            scrape: spec.scrape.unwrap_or(defaults.scrape),
             reaper: spec.reaper,
             ledger: spec.ledger.map(|ledger| Ledger { repo: ledger.repo.relative_to(folder) }),
             fission: spec.fission,
@@ -185,6 +188,21 @@ impl Tenant {
             statuses: true,
             name,
         }
+    }
+
+    /// What the platform file grants it, for the history.
+    pub fn terms(&self) -> serde_json::Value {
+        serde_json::json!({
+            "repo": self.repo,
+            "branch": self.branch,
+            "path": self.path,
+            "namespace": self.namespace,
+            "prefix": self.prefix.to_string(),
+            "plan": self.plan_name.as_ref().map_or("default", PlanName::as_str),
+            "limits": self.plan,
+            "allow": self.allow,
+            "signers": self.signing_keys.iter().map(SigningKey::signer).collect::<Vec<_>>(),
+        })
     }
 
     /// For commands that are given a tenant and no platform file. Fails if the name is reserved.

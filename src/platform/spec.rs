@@ -26,6 +26,8 @@ pub struct PlatformSpec {
     pub router_url: Option<Url>,
     /// How often each repo is asked for news. Default: 60s.
     pub poll: Option<Span>,
+    /// How often the routers' call counters are read. Default: 30s.
+    pub scrape: Option<Span>,
     #[serde(default)]
     pub reaper: Reaper,
     pub ledger: Option<Ledger>,
@@ -50,11 +52,22 @@ pub struct PlatformSpec {
 pub struct Reaper {
     /// When stale functions are expired.
     pub schedule: Cron,
+    /// What a `ttl` counts from.
+    pub idle: Idle,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Idle {
+    /// The last change or call, whichever was later.
+    Calls,
+    /// The last change alone.
+    Deploy,
 }
 
 impl Default for Reaper {
     fn default() -> Self {
-        Self { schedule: Cron::nightly() }
+        Self { schedule: Cron::nightly(), idle: Idle::Calls }
     }
 }
 
@@ -130,7 +143,7 @@ pub struct GithubApp {
 }
 
 /// What a tenant may use.
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Plan {
     pub cpu: Cpu,
@@ -170,7 +183,7 @@ impl Default for Plan {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Egress {
     /// Only Fission, DNS and the tenant's `allow`.
@@ -181,7 +194,7 @@ pub enum Egress {
     All,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Previews {
     /// At one time. 0 turns previews off.
@@ -196,7 +209,7 @@ impl Default for Previews {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QueueRule {
     #[serde(rename = "type")]

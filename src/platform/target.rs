@@ -51,6 +51,12 @@ impl Prefix {
     }
 }
 
+impl std::fmt::Display for Prefix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.host.as_ref().map_or("", Host::as_str), self.path)
+    }
+}
+
 impl Tenant {
     pub fn target(&self, slot: Slot) -> Target {
         let (namespace, prefix) = match slot {

@@ -53,6 +53,7 @@ pub async fn receive(
         match &hint.change {
             Change::Push { branch, commit, pusher } if branch == tenant.branch.as_str() => {
                 tracing::debug!(tenant = %tenant.name, %commit, pusher, "heard of a push");
+                engine.note_push(&tenant.name, commit, pusher.as_deref());
                 engine.refresh(&tenant.name);
             }
             Change::Push { .. } => continue,

@@ -1,10 +1,13 @@
 //! The database: SQLite or PostgreSQL, through one set of queries. Production does not depend on anything in it.
 
 mod events;
+mod ledger;
+mod meter;
 mod notices;
 mod pull_heads;
 mod tokens;
 mod upkeep;
+mod usage;
 
 use std::{
     path::Path,
@@ -15,6 +18,7 @@ use std::{
 use parking_lot::Mutex;
 
 pub use events::{EventFilter, Stored};
+pub use meter::{MeterState, MeterUpdate};
 pub use notices::{Notice, Queued};
 use sqlx::{AnyPool, Executor, any::AnyPoolOptions, migrate::MigrateError};
 pub use tokens::{Hashed, Token};
@@ -29,6 +33,15 @@ pub enum Error {
     Database(#[from] sqlx::Error),
     #[error("cannot read what the database holds")]
     Contents(#[from] serde_json::Error),
+}
+
+/// A name or the like, from its column.
+fn parsed<T: serde::de::DeserializeOwned>(text: String) -> Result<T, Error> {
+    Ok(serde_json::from_value(text.into())?)
+}
+
+fn time(microseconds: i64) -> jiff::Timestamp {
+    jiff::Timestamp::from_microsecond(microseconds).unwrap_or_default()
 }
 
 #[derive(Clone)]

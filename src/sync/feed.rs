@@ -9,7 +9,7 @@ use crate::{
     cluster::{Keys, PublicKeys},
     git::{self, Access, Objects},
     names::{CommitId, Slot},
-    plan::{Commit, Snapshot, Wanted},
+    plan::{Commit, Event, Happening, Snapshot, Wanted},
     platform::{Platform, RepoUrl, Tenant},
     source::{Context, Dir, ScanError, Scanner, SecretSource},
     text::causes,
@@ -227,14 +227,26 @@ impl Engine {
         let (access, context) = (self.access(platform, &tenant.repo).await?, self.context(&tenant, Slot::Main));
         // Someone is waiting for a push that we were told of, so it does not queue behind the polls.
         let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };
-        let state = state.clone();
+        let (state, target, (rewrite, rewritten)) = (state.clone(), context.target.clone(), std::sync::mpsc::channel());
         let mut job = std::pin::pin!(reader.lend(move |reader| {
+            let before = state.mirror.tip(&tenant.branch);
             state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {
+                if let Some(before) = &before
+                    && !objects.leads_to(before, tip)?
+                {
+                    drop(rewrite.send((before.clone(), tip.clone())));
+                }
                 reader.read(objects, tip, &context, None)
             })?
         }));
         let brisk = tokio::time::timeout(BRISK, &mut job).await;
         drop(permit);
-        if let Ok(read) = brisk { read } else { job.await }
+        let read = if let Ok(read) = brisk { read } else { job.await };
+        if let Ok(moved) = rewritten.try_recv() {
+            let what = Happening::ForcePushed { replaced: moved.0.clone() };
+            let event = Event::new(&target, None, what, &moved, Timestamp::now());
+            self.tell(vec![Event { commit: Some(moved.1), ..event }]).await;
+        }
+        read
     }
 }

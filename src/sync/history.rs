@@ -90,7 +90,9 @@ fn log(event: &Event) {
         Happening::Deployed { version, .. } => tracing::info!(function, release = %version.release.name, "deployed"),
         Happening::Failed { cause, .. } => tracing::warn!(function, %cause, "failed"),
         Happening::Removed => tracing::info!(function, "removed"),
-        Happening::Expired => tracing::info!(function, "expired"),
+        Happening::Expired { .. } => tracing::info!(function, "expired"),
+        Happening::Terms { .. } => tracing::debug!("took up its terms"),
+        Happening::ForcePushed { replaced } => tracing::warn!(%replaced, "the branch was force-pushed"),
         Happening::Repaired(change) => {
             tracing::warn!(function, object = %change.object, by = change.manager, "repaired drift")
         }

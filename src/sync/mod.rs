@@ -7,6 +7,7 @@ mod feed;
 mod history;
 mod jobs;
 mod keys;
+mod meter;
 mod nudge;
 mod offboard;
 mod pass;
@@ -15,6 +16,7 @@ mod replicas;
 mod report;
 mod rollout;
 mod run;
+mod scribe;
 mod state_dir;
 mod upkeep;
 mod verdicts;
@@ -32,6 +34,7 @@ pub use offboard::OffboardError;
 use parking_lot::{Mutex, RwLock};
 pub use report::{Outcome, Report};
 pub use run::{Mode, Options, Running, StartError};
+pub use scribe::LedgerError;
 pub use state_dir::StateDir;
 use tokio::sync::{Semaphore, broadcast, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -44,7 +47,7 @@ use crate::{
     forge::Forges,
     git::Mirror,
     names::{Namespace, Slot, TenantName},
-    plan::{Changes, Records},
+    plan::{Activity, Changes, Records},
     platform::Platform,
 };
 
@@ -66,6 +69,8 @@ pub struct Engine {
     wakes: mpsc::UnboundedSender<TenantName>,
     /// Passes, which are allowed to finish the step in hand before the Lease is given up.
     passes: TaskTracker,
+    activity: RwLock<Arc<Activity>>,
+    scribe: scribe::Scribe,
     enroller: Enroller,
     forges: Forges,
     rollouts: rollout::Rollouts,

@@ -78,6 +78,7 @@ impl TargetState {
         decide: impl FnOnce(&Observed<'_>) -> T,
     ) -> Result<T, ShelfError> {
         self.jobs.collect();
+        let (platform, activity) = (engine.platform(), engine.activity());
         let cache = engine.writer.cache.read();
         self.shelf.refresh(&cache.inventory, engine.home())?;
         Ok(decide(&Observed {
@@ -90,6 +91,8 @@ impl TargetState {
             jobs: &self.jobs.states,
             rejections: &self.rejections,
             rollout,
+            reaper: &platform.reaper,
+            activity: &activity,
             unsettled_since: self.unsettled_since,
         }))
     }
@@ -193,6 +196,8 @@ impl Engine {
             target.jobs.keep(jobs, self, state, &target.renderer.target.namespace);
 
             let is_last = plan.is_empty() || !leads || round == MAX_ROUNDS;
+            let tip = reading.snapshot.as_ref().map(|snapshot| &snapshot.commit);
+            plan.events.iter_mut().for_each(|event| event.attribute(tip, &target.shelf.records));
             if is_last || is_new {
                 self.publish(target, &mut plan, reading, is_ending, now);
             }
@@ -218,7 +223,7 @@ impl Engine {
     ) -> Result<(), ShelfError> {
         let done = self.execute(state, plan.steps, &mut target.rejections).await;
         // The events go first: they are true already, and after a crash they would be planned again under the same ids.
-        self.history.add([Event::of_steps(&target.renderer.target, &done, now), plan.events].concat()).await;
+        self.tell([Event::of_steps(&target.renderer.target, &done, now), plan.events].concat()).await;
         if !plan.records.is_empty() && self.leads() {
             target.shelf.write(&self.writer, &plan.records).await?;
         }

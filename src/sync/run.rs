@@ -93,6 +93,8 @@ impl Running {
             reports: Default::default(),
             passes: Default::default(),
             rollouts: Default::default(),
+            activity: Default::default(),
+            scribe: Default::default(),
             forges: Default::default(),
             state_dir,
             mode,
@@ -110,6 +112,7 @@ impl Running {
             running.spawn(async |engine| engine.lease.keep(|leads| engine.on_leadership(leads)).await);
             running.spawn(async |engine| engine.history.keep_catching_up().await);
             running.spawn(|engine| engine.follow_fission());
+            running.spawn(Engine::keep_ledger);
         }
         running.spawn(|engine| engine.follow_cache(touched));
         running.spawn(|engine| engine.run_passes(woken));
@@ -119,6 +122,7 @@ impl Running {
             running.spawn(|engine| engine.restore_state_dir());
             running.spawn(|engine| engine.forget_old_history());
             running.spawn(Engine::queue_statuses);
+            running.spawn(Engine::keep_metering);
         }
         Ok(running)
     }
@@ -131,6 +135,7 @@ impl Running {
     /// Lets the writes in hand finish, and then hands over the Lease.
     pub async fn stop(self) {
         let Self { engine, tasks } = self;
+        let has_led = engine.leads();
         engine.stopping.cancel();
         engine.passes.close();
         if tokio::time::timeout(SHUTDOWN_DEADLINE, engine.passes.wait()).await.is_err() {
@@ -138,6 +143,9 @@ impl Running {
         }
         drop(tasks);
         tokio::join!(engine.lease.release(), engine.history.catch_up());
+        if has_led {
+            engine.close_ledger().await;
+        }
         engine.tenants.write().clear();
     }
 }

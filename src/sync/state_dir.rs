@@ -56,6 +56,10 @@ impl StateDir {
         self.path.join("mirrors").join(format!("{name}.git"))
     }
 
+    pub fn ledger(&self) -> PathBuf {
+        self.path.join("ledger")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.path.join("fission-gitops.db")
     }

@@ -8,7 +8,7 @@ use super::{Outcome, Report};
 use crate::{
     cluster::PublicKeys,
     names::{CommitId, FunctionName, Namespace, ObjectName, Slot, TenantName},
-    plan::{Cause, Commit, Manual, State, Status},
+    plan::{Cause, Commit, Expiry, Manual, State, Status},
     platform::Target,
     yaml::Diagnostic,
 };
@@ -45,6 +45,8 @@ pub struct FunctionView {
     pub waiting: Option<String>,
     /// Set while a rollback holds.
     pub rollback: Option<Manual>,
+    /// Set while it serves, if it can expire.
+    pub expiry: Option<Expiry>,
 }
 
 impl TargetView {
@@ -80,6 +82,7 @@ impl FunctionView {
             commit: serving.map(|served| served.commit.clone()),
             urls: routes.map(|route| target.prefix.url(&route.path, router)).collect(),
             cause: status.cause.as_deref().cloned(),
+            expiry: status.expiry,
             waiting: status.wait.as_ref().map(ToString::to_string),
             rollback: status.record.as_ref().and_then(|record| Some(record.pin.as_ref()?.manual.clone())),
         }

@@ -63,6 +63,15 @@ impl fmt::Display for Span {
 pub struct Day(pub Date);
 
 impl Day {
+    pub fn of(time: Timestamp) -> Self {
+        Self(TimeZone::UTC.to_datetime(time).date())
+    }
+
+    /// So many days, of which this is the last.
+    pub fn ending(self, days: u16) -> std::ops::RangeInclusive<Self> {
+        Self(self.0.saturating_sub(jiff::SignedDuration::from_hours(24 * (i64::from(days) - 1))))..=self
+    }
+
     pub fn start(self) -> Timestamp {
         self.0.to_zoned(TimeZone::UTC).map_or(Timestamp::MAX, |start| start.timestamp())
     }

@@ -51,6 +51,8 @@ pub enum EntryKind {
     Expired,
     Repaired,
     Guardrails,
+    Terms,
+    ForcePushed,
     Manual,
     CommitSucceeded,
     CommitFailed,
@@ -82,7 +84,16 @@ impl Told {
                 ..told(EntryKind::Failed, format!("failed: {cause}"))
             },
             Happening::Removed => told(EntryKind::Removed, "removed".to_owned()),
-            Happening::Expired => told(EntryKind::Expired, "expired".to_owned()),
+            Happening::Expired { rule } => {
+                told(EntryKind::Expired, rule.map_or("expired".to_owned(), |rule| format!("expired: {rule}")))
+            }
+            Happening::Terms { terms } => told(
+                EntryKind::Terms,
+                format!("took up its terms, with the plan {}", crate::json::string(&terms["plan"])),
+            ),
+            Happening::ForcePushed { replaced } => {
+                told(EntryKind::ForcePushed, format!("force-pushed over {}", replaced.short()))
+            }
             Happening::Repaired(change) => {
                 let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
                 told(EntryKind::Repaired, format!("put back {}{by}", change.object))

@@ -4,9 +4,11 @@ pub mod history;
 pub mod logs;
 pub mod offboard;
 mod openapi;
+pub mod past;
 pub mod status;
 pub mod steer;
 pub mod tokens;
+pub mod usage;
 
 use std::sync::Arc;
 
@@ -38,9 +40,13 @@ fn routes() -> Routes {
         .post("/tenants/{tenant}/suspend", "Stop deploying and repairing", steer::suspend)
         .post("/tenants/{tenant}/resume", "End a suspension", steer::resume)
         .post("/tenants/{tenant}/approve", "Let through what is held", steer::approve)
+        .post("/tenants/{tenant}/revive", "Bring back what has expired", steer::revive)
         .post("/tenants/{tenant}/retry", "Build and start again what has failed", steer::retry)
         .get("/tenants/{tenant}/offboard", "List what offboarding would delete", offboard::show)
         .post("/tenants/{tenant}/offboard", "Delete a tenant that has left the platform file", offboard::run)
+        .get("/tenants/{tenant}/past", "Show what served at a moment, by the ledger", past::show)
+        .get("/tenants/{tenant}/usage", "Sum a tenant's calls", usage::of_tenant)
+        .get("/usage", "Sum the calls of the tenants that the token may see", usage::of_all)
         .get("/tokens", "List the tokens", tokens::list)
         .post("/tokens", "Create a token", tokens::create)
         .delete("/tokens/{id}", "Revoke a token", tokens::revoke)

@@ -70,7 +70,7 @@ pub(super) async fn run(
         // Or they would open whichever tenant is given this name next.
         engine.history.store.revoke_tokens_of(&tenant).await?;
         // Recorded first, since one that is cut off has still deleted something.
-        engine.history.add(vec![Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual)]).await;
+        engine.tell(vec![Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual)]).await;
         engine.offboard(&tenant).await?;
         Ok(Json(belongings))
     })

@@ -43,6 +43,7 @@ pub enum Control {
     Resume,
     Approve,
     Retry,
+    Revive,
 }
 
 /// A step that was recorded. The loop acts on it at once, and `status` shows how that goes.
@@ -74,6 +75,7 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
         (Control::Resume, None, None) => Order::Resume,
         (Control::Approve, None, None) => Order::Approve,
         (Control::Retry, None, None) => Order::Retry,
+        (Control::Revive, None, None) => Order::Revive,
         _ => return Err(Refusal::bad_request("`to` is for a rollback alone, and `until` for a suspension")),
     };
     let steering = Steering {
@@ -97,7 +99,7 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
         .collect();
     let taken =
         events.iter().map(|event| Taken { function: event.function.clone(), told: Told::of(&event.what) }).collect();
-    engine.history.add(events).await;
+    engine.tell(events).await;
     Ok(taken)
 }
 
@@ -109,7 +111,7 @@ macro_rules! handlers {
     )*};
 }
 
-handlers! { rollback Rollback, suspend Suspend, resume Resume, approve Approve, retry Retry, }
+handlers! { rollback Rollback, suspend Suspend, resume Resume, approve Approve, retry Retry, revive Revive, }
 
 /// A request's future is dropped when its client hangs up, which must not leave a step taken but unrecorded.
 pub(in crate::server) async fn to_the_end<T: Send + 'static>(

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
+
 use super::{
     cancelled, context,
     markdown::{self, Preview},
@@ -18,6 +20,8 @@ use crate::{
     store::{self, EventFilter, Notice},
     sync::{Engine, Report, TenantState, pulls::Pull},
     text::causes,
+    usage::{Grouping, RECENT_DAYS},
+    values::Day,
 };
 
 /// Changes that come within this long of each other become one edit.
@@ -90,8 +94,21 @@ impl Engine {
         }
         let logs = self.failure_logs(&report).await?;
         let merging = forecaster.forecast(self, state, tenant, &pull.request).await;
-        let router = self.platform().router_url.clone();
-        Ok(Some(Preview { tenant, pull, report: &report, router: router.as_ref(), logs, merging: &merging }.render()))
+        let (router, calls) = (self.platform().router_url.clone(), self.recent_calls(tenant).await?);
+        Ok(Some(
+            Preview { tenant, pull, report: &report, router: router.as_ref(), logs, merging: &merging, calls }.render(),
+        ))
+    }
+
+    /// By function, in production. `None` while calls are not being counted.
+    async fn recent_calls(&self, tenant: &Tenant) -> Result<Option<BTreeMap<FunctionName, u64>>, store::Error> {
+        if self.activity().read_at.complete().is_none() {
+            return Ok(None);
+        }
+        let days = Day::of(Timestamp::now()).ending(RECENT_DAYS);
+        let rows = self.history.store.usage(Some(&tenant.name), None, days, Grouping::Function, u32::MAX).await?;
+        let rows = rows.into_iter().filter(|row| row.slot == Some(Slot::Main));
+        Ok(Some(rows.filter_map(|row| Some((row.function?, row.count.calls))).collect()))
     }
 
     async fn failure_logs(&self, report: &Report) -> Result<BTreeMap<FunctionName, String>, store::Error> {

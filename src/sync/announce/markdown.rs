@@ -19,6 +19,7 @@ use crate::{
         pulls::{Approval, Pull},
     },
     text::count,
+    usage::RECENT_DAYS,
 };
 
 pub const ENDED: &str = "This pull request no longer has a preview.\n";
@@ -61,6 +62,8 @@ pub struct Preview<'a> {
     pub router: Option<&'a Url>,
     pub logs: BTreeMap<FunctionName, String>,
     pub merging: &'a Foreseen,
+    /// Production's recent calls, if they are being counted.
+    pub calls: Option<BTreeMap<FunctionName, u64>>,
 }
 
 impl Preview<'_> {
@@ -112,6 +115,15 @@ impl Preview<'_> {
         errors.map(describe).collect()
     }
 
+    /// A large number is rounded down, so that a busy function does not have the comment edited at every poll.
+    fn called(&self, function: &FunctionName) -> String {
+        let Some(calls) = &self.calls else { return " (calls are not being counted)".to_owned() };
+        let calls = calls.get(function).copied().unwrap_or(0);
+        let step = 10_u64.pow(calls.checked_ilog10().unwrap_or(0).saturating_sub(1));
+        let calls = count((calls / step * step) as usize, "call");
+        format!(" (**{}{calls}** counted in the last {RECENT_DAYS} days)", if step > 1 { "at least " } else { "" })
+    }
+
     fn merge_effects(&self, merging: &Merging) -> String {
         let (prefix, plan, share) = (self.tenant.target(Slot::Main).prefix, &self.tenant.plan, &merging.share);
         let routes = |version: Option<&Version>| -> BTreeSet<String> {
@@ -127,11 +139,12 @@ impl Preview<'_> {
                 (_, None) => "Removes",
                 _ => "Changes",
             };
+            let called = if after.is_none() { self.called(name) } else { String::new() };
             let (before, after) = (routes(before.as_deref()), routes(after.as_deref()));
             let gained = after.difference(&before).map(|route| format!(", +{}", span(route)));
             let lost = before.difference(&after).map(|route| format!(", −{}", span(route)));
             let routes = shortened(gained.collect()) + &shortened(lost.collect());
-            format!("- {verb} {}{routes}\n", span(name.as_str()))
+            format!("- {verb} {}{routes}{called}\n", span(name.as_str()))
         });
         let mut text =
             if merging.changes.is_empty() { "- Changes no function\n".to_owned() } else { list(changes.collect()) };

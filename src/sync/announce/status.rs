@@ -87,13 +87,24 @@ impl Engine {
 
 /// A commit that has been read gets its verdict even while the repo cannot be reached for newer ones.
 fn verdict(report: &Report) -> (State, String) {
-    match report.trouble() {
+    let near = report.states.iter().filter_map(|(name, it)| Some((name, it.expiry.filter(|it| it.is_near)?)));
+    let warning = near.clone().min_by_key(|(_, expiry)| expiry.at).map(|(name, expiry)| match near.count() - 1 {
+        0 => format!("{name} {expiry}"),
+        more => format!("{name} {expiry}; {more} more will follow"),
+    });
+    let (state, description) = match report.trouble() {
         _ if !report.is_settled() => (State::Pending, "Deploying".to_owned()),
         Some(trouble) => (State::Failure, trouble),
         None if report.states.iter().any(|(_, status)| status.state == plan::State::Applied) => {
             (State::Success, format!("{}; no Fission is running to start them", report.tally()))
         }
         None => (State::Success, report.tally()),
+    };
+    // A forge shows only the start of a description, which a failure needs for itself.
+    match (state, warning) {
+        (State::Success, Some(warning)) => (state, format!("Warning: {warning}. {description}")),
+        (State::Failure, Some(warning)) => (state, format!("{description}. Warning: {warning}")),
+        _ => (state, description),
     }
 }
 

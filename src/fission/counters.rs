@@ -1,0 +1,115 @@
+//! One router's call counters, read from its page of metrics as that arrives.
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::usage::{Count, Counters, ReleaseId};
+
+const CALLS: &str = "fission_function_calls_total{";
+const ERRORS: &str = "fission_function_errors_total{";
+const STARTED: &str = "process_start_time_seconds ";
+
+#[derive(Default)]
+pub(super) struct Page {
+    started: Option<Timestamp>,
+    counts: HashMap<ReleaseId, Count>,
+}
+
+impl Page {
+    /// A line of ours that cannot be read fails the page, since the calls on it would pass for silence.
+    pub fn add(&mut self, line: &str) -> Result<(), String> {
+        let unreadable = || format!("cannot read the line `{}`", crate::text::one_line(line, 120));
+        if let Some(seconds) = line.strip_prefix(STARTED) {
+            let since_epoch = number(seconds).and_then(|it| SignedDuration::try_from_secs_f64(it).ok());
+            self.started = Some(since_epoch.and_then(|it| Timestamp::from_duration(it).ok()).ok_or_else(unreadable)?);
+        } else if let Some(rest) = line.strip_prefix(CALLS) {
+            let (release, calls) = series(rest).ok_or_else(unreadable)?;
+            *self.counts.entry(release).or_default() += Count { calls, errors: 0 };
+        } else if let Some(rest) = line.strip_prefix(ERRORS) {
+            let (release, errors) = series(rest).ok_or_else(unreadable)?;
+            *self.counts.entry(release).or_default() += Count { calls: 0, errors };
+        }
+        Ok(())
+    }
+
+    /// A router that has had no call has no counters, so its start time is what tells its page from any other.
+    pub fn finish(self) -> Result<Counters, String> {
+        let started = self.started.ok_or("its answer is not a page of metrics")?;
+        Ok(Counters { started, counts: self.counts })
+    }
+}
+
+fn number(text: &str) -> Option<f64> {
+    text.split_whitespace().next()?.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)
+}
+
+/// Reads `name="value",...} 12`. Values are walked through, as a route may hold what looks like a label.
+fn series(mut rest: &str) -> Option<(ReleaseId, u64)> {
+    let (mut namespace, mut name) = (None, None);
+    while !rest.starts_with('}') {
+        let (label, quoted) = rest.split_once("=\"")?;
+        let mut is_escaped = false;
+        let is_end = |c: char| {
+            let is_end = c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            is_end
+        };
+        let (value, after) = quoted.split_once(is_end)?;
+        match label {
+            "function_namespace" => namespace = Some(value),
+            "function_name" => name = Some(value),
+            _ => {}
+        }
+        rest = after.trim_start_matches(',');
+    }
+    Some((ReleaseId { namespace: namespace?.to_owned(), name: name?.to_owned() }, number(&rest[1..])? as u64))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(text: &str) -> Result<Counters, String> {
+        let mut page = Page::default();
+        text.lines().try_for_each(|line| page.add(line))?;
+        page.finish()
+    }
+
+    fn hello() -> ReleaseId {
+        ReleaseId { namespace: "fn-acme".into(), name: "hello-1".into() }
+    }
+
+    #[test]
+    fn a_releases_series_are_summed() {
+        let counters = read(
+            r#"# TYPE fission_function_calls_total counter
+fission_function_calls_total{code="200",function_name="hello-1",function_namespace="fn-acme",method="GET",path="/a"} 1.000001e+06
+fission_function_calls_total{code="500",function_name="hello-1",function_namespace="fn-acme",method="POST",path=""} 2
+fission_function_errors_total{code="500",function_name="hello-1",function_namespace="fn-acme",method="POST",path=""} 2
+fission_function_overhead_seconds_count{function_name="hello-1",function_namespace="fn-acme"} 9
+process_start_time_seconds 1.7989056e+09"#,
+        );
+        let counts = [(hello(), Count { calls: 1_000_003, errors: 2 })].into();
+        assert_eq!(counters, Ok(Counters { started: Timestamp::from_second(1_798_905_600).unwrap(), counts }));
+    }
+
+    #[test]
+    fn another_page_or_a_cut_one_is_not_silence() {
+        assert!(read("<html>Welcome</html>").is_err());
+        assert!(read("process_start_time_seconds 1\nfission_function_calls_total{function_name=\"hel").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_path_changes_whose_call_it_is(path in r#"(\\|"|,|\}|function_name="b"| 7|é)*"#) {
+            let path = path.replace('\\', r"\\").replace('"', "\\\"");
+            let line = format!(r#"function_name="hello-1",function_namespace="fn-acme",path="{path}"}} 3"#);
+            prop_assert_eq!(series(&line), Some((hello(), 3)));
+        }
+    }
+}

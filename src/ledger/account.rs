@@ -1,0 +1,211 @@
+//! What the ledger says of an event, and what that does to its files. Pure.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::file::{File, Note, Serving, function_path};
+use crate::{
+    names::Slot,
+    plan::{Event, Happening, ManualStep, ObjectChange, Verb},
+    render::Kind,
+    text::one_line,
+};
+
+/// Of one event. The database has them all.
+const MAX_DETAILS: usize = 50;
+
+/// An event, and who pushed its commit if a forge has said.
+#[derive(Debug, Clone)]
+pub struct Fact {
+    pub event: Event,
+    pub pusher: Option<String>,
+}
+
+/// Who brought a change about. With nothing in it, the platform did.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Credit {
+    /// As the source commit claims it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+    /// As the forge reported it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pusher: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
+    /// Who took the manual step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl Credit {
+    /// The name that there is most reason to believe.
+    pub fn who(&self) -> Option<&str> {
+        [&self.actor, &self.pusher, &self.signer, &self.author].into_iter().find_map(Option::as_deref)
+    }
+}
+
+impl Fact {
+    /// What one pass did for one reason is one change, however many functions it touched.
+    pub(super) fn shares_commit_with(&self, next: &Self) -> bool {
+        let (this, next) = (&self.event, &next.event);
+        let is_alike = match (&this.what, &next.what) {
+            (Happening::Deployed { .. }, Happening::Deployed { .. }) => this.origin.manual.is_none(),
+            (Happening::Removed, Happening::Removed) => true,
+            _ => false,
+        };
+        let [a, b] = [this, next].map(|it| (&it.tenant, it.slot, it.at, &it.commit, &it.origin));
+        is_alike && a == b
+    }
+
+    fn credit(&self) -> Credit {
+        let Event { origin, what, .. } = &self.event;
+        let manual = if let Happening::Steered { manual, .. } = what { Some(manual) } else { origin.manual.as_ref() };
+        let is_pushed = origin.author.is_some() || matches!(what, Happening::ForcePushed { .. });
+        Credit {
+            author: origin.author.clone(),
+            pusher: self.pusher.clone().filter(|_| is_pushed),
+            signer: origin.signer.clone(),
+            actor: manual.map(|manual| manual.by.clone()),
+            reason: manual.map(|manual| manual.reason.clone()).filter(|reason| !reason.is_empty()),
+        }
+    }
+}
+
+pub(super) struct Account<'a> {
+    pub event: &'a Event,
+    /// The word for it, from the list in `docs/audit.md`.
+    pub change: &'static str,
+    pub credit: Credit,
+    pub note: Note,
+    pub path: String,
+    effect: Effect<'a>,
+}
+
+enum Effect<'a> {
+    Note,
+    Serve(Box<Serving>),
+    Stop,
+    Terms(&'a Value),
+    Delete,
+}
+
+impl<'a> Account<'a> {
+    /// `None` for an event that changed nothing.
+    pub fn of(fact: &'a Fact) -> Option<Self> {
+        let (event, credit) = (&fact.event, fact.credit());
+        let mut details = Vec::new();
+        let (change, what, effect) = match &event.what {
+            Happening::Deployed { version, replaced, checked, rollback, prefix } => {
+                details.extend(replaced.iter().map(|replaced| format!("replaces {replaced}")));
+                details.extend((!checked).then(|| "applied while no Fission was running".to_owned()));
+                let change = match event.slot {
+                    _ if *rollback => "rollback",
+                    _ if credit.actor.is_some() => "revival",
+                    Slot::Main => "deploy",
+                    Slot::Preview(_) => "preview",
+                };
+                let serving = Serving::new(event, version, prefix, credit.clone());
+                (change, format!("{} serves", version.release.name), Effect::Serve(Box::new(serving)))
+            }
+            Happening::Failed { release, cause, .. } => {
+                details.push(cause.to_string());
+                ("failure", format!("{release} did not start"), Effect::Note)
+            }
+            Happening::Removed => ("removal", "removed".to_owned(), Effect::Delete),
+            Happening::Expired { rule } => {
+                details.extend(rule.iter().map(ToString::to_string));
+                ("expiry", "expired".to_owned(), Effect::Stop)
+            }
+            Happening::Repaired(change) => {
+                details.extend(describe(change));
+                let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
+                ("drift", format!("put back {}{by}", change.object), Effect::Note)
+            }
+            Happening::Guardrails { changes } => {
+                details.extend(changes.iter().flat_map(describe));
+                ("guardrails", "applied guardrails".to_owned(), Effect::Note)
+            }
+            Happening::Terms { terms } => ("plan", "took up its terms".to_owned(), Effect::Terms(terms)),
+            Happening::ForcePushed { replaced } => {
+                details.push(format!("{replaced} is no longer on the branch"));
+                ("force-push", "its branch was rewritten".to_owned(), Effect::Note)
+            }
+            Happening::Steered { step, .. } => {
+                let (change, effect) = match step {
+                    ManualStep::Rollback { .. } => ("pin", Effect::Note),
+                    ManualStep::Suspend { .. } => ("suspend", Effect::Note),
+                    ManualStep::Resume => ("resume", Effect::Note),
+                    ManualStep::Approve { .. } => ("approval", Effect::Note),
+                    ManualStep::Retry => ("retry", Effect::Note),
+                    ManualStep::Revive => ("revive", Effect::Note),
+                    ManualStep::Offboard => ("offboarding", Effect::Delete),
+                };
+                (change, step.to_string(), effect)
+            }
+            Happening::Concluded(_) => return None,
+        };
+        let tenant = &event.tenant;
+        let path = match (&event.function, &event.what, &effect) {
+            (Some(function), ..) => function_path(tenant, event.slot, function),
+            (None, _, Effect::Delete) => tenant.to_string(),
+            (None, Happening::Steered { .. } | Happening::ForcePushed { .. }, _) => format!("{tenant}/tenant.yaml"),
+            (None, ..) => format!("{tenant}/guardrails.yaml"),
+        };
+        let details = details.iter().take(MAX_DETAILS).map(|detail| one_line(detail, 1000)).collect();
+        Some(Self {
+            event,
+            change,
+            credit,
+            note: Note { at: event.at, what: one_line(&what, 400), details },
+            path,
+            effect,
+        })
+    }
+
+    /// A new database tells every tenant's terms again.
+    pub fn is_news_to(&self, file: &File) -> bool {
+        !matches!(self.effect, Effect::Terms(terms) if *terms == file.terms)
+    }
+
+    /// What is at [`Self::path`] afterwards.
+    pub fn apply(&self, mut file: File) -> Option<File> {
+        match &self.effect {
+            Effect::Note => {}
+            Effect::Serve(serving) => file.serving = Some(Serving::clone(serving)),
+            Effect::Stop => file.serving = None,
+            Effect::Terms(terms) => file.terms = Value::clone(terms),
+            Effect::Delete => return None,
+        }
+        Some(File { last: self.note.clone(), ..file })
+    }
+}
+
+/// Values are given only for kinds in which no one could have put a password.
+fn describe(change: &ObjectChange) -> Vec<String> {
+    let ObjectChange { object, verb, fields, .. } = change;
+    let shows_values = matches!(
+        object.kind,
+        Kind::Namespace
+            | Kind::ResourceQuota
+            | Kind::LimitRange
+            | Kind::NetworkPolicy
+            | Kind::Role
+            | Kind::RoleBinding
+            | Kind::HTTPTrigger
+            | Kind::TimeTrigger
+    );
+    let fields = fields.iter().map(|field| {
+        let [from, to] = [&field.from, &field.to].map(|value| value.as_deref().unwrap_or("(none)"));
+        let values = if shows_values { format!(" from {from} to {to}") } else { String::new() };
+        format!("set {} of {object}{values}", field.path)
+    });
+    match verb {
+        Verb::Create => vec![format!("created {object}")],
+        Verb::Update => fields.collect(),
+        Verb::Delete => vec![format!("deleted {object}")],
+    }
+}

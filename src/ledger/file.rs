@@ -1,0 +1,93 @@
+//! The ledger's files. A value that a tenant set for a variable, a secret or a config is never in one.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Credit;
+use crate::{
+    names::{CommitId, DataName, FunctionName, ObjectName, RepoPath, Slot, TenantName},
+    plan::Event,
+    release::{Matching, Route, Version, is_default},
+};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct File {
+    /// In a function's file, while it serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serving: Option<Serving>,
+    /// In the file of a tenant's guardrails: what the platform file grants it.
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub terms: Value,
+    /// So that every commit changes a file, and shows in the log of a path.
+    pub last: Note,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Note {
+    pub at: Timestamp,
+    pub what: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub details: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Serving {
+    pub release: ObjectName,
+    pub commit: Option<CommitId>,
+    #[schemars(with = "String")]
+    pub since: Timestamp,
+    #[serde(flatten)]
+    pub credit: Credit,
+    pub file: RepoPath,
+    pub image: String,
+    /// As `GET /acme/hello`, one for each method. A prefix ends in `/*`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub routes: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedules: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topics: Vec<String>,
+    /// The names of those that it reads.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: Vec<DataName>,
+}
+
+impl Serving {
+    pub(super) fn new(event: &Event, version: &Version, prefix: &str, credit: Credit) -> Self {
+        let lines = |route: &Route| {
+            let (path, ending) = (route.path.as_str(), if route.matching == Matching::Exact { "" } else { "/*" });
+            let path = if path == "/" || !ending.is_empty() { path.trim_end_matches('/') } else { path };
+            route.methods.iter().map(|method| format!("{method} {prefix}{path}{ending}")).collect::<Vec<_>>()
+        };
+        let secrets: std::collections::BTreeSet<_> = version.secrets().cloned().collect();
+        Self {
+            release: version.release.name.clone(),
+            commit: event.commit.clone(),
+            since: event.at,
+            credit,
+            file: version.file.clone(),
+            image: version.pod().image.clone(),
+            routes: version.triggers.routes.iter().flat_map(lines).collect(),
+            schedules: version.triggers.schedules.iter().map(ToString::to_string).collect(),
+            topics: version.triggers.queues.iter().map(|queue| queue.topic.to_string()).collect(),
+            secrets: secrets.into_iter().collect(),
+        }
+    }
+}
+
+pub(super) fn function_path(tenant: &TenantName, slot: Slot, function: &FunctionName) -> String {
+    match slot {
+        Slot::Main => format!("{tenant}/functions/{function}.yaml"),
+        Slot::Preview(_) => format!("{tenant}/{slot}/{function}.yaml"),
+    }
+}
+
+/// The reverse of [`function_path`], for the part below the tenant's folder.
+pub(super) fn function_at(path: &str) -> Option<(Slot, FunctionName)> {
+    let (folder, name) = path.strip_suffix(".yaml")?.split_once('/')?;
+    Some((if folder == "functions" { Slot::Main } else { folder.parse().ok()? }, name.parse().ok()?))
+}

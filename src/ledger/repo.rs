@@ -1,0 +1,130 @@
+//! The repo on disk: opening it after a crash, making commits, and keeping it small.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use git2::{Commit, ErrorCode, FileMode, Oid, Repository, RepositoryInitOptions, Signature, build::TreeUpdateBuilder};
+
+use super::Error;
+
+pub(super) const BRANCH: &str = "refs/heads/main";
+/// Each commit has its own copy of the list of tenants until it is packed, where only the difference is kept.
+const MAX_LOOSE_COMMITS: usize = 200;
+
+pub struct Ledger {
+    pub(super) repo: Repository,
+}
+
+/// A file's new contents, or `None` to remove what is at the path.
+pub(super) type Edit = (String, Option<Oid>);
+
+impl Ledger {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        crate::git::configure();
+        Ok(Self { repo: Repository::open_bare(path)? })
+    }
+
+    /// Makes sure that there is a ledger at `path` that can be written to. No other writer may be at work.
+    pub fn prepare(path: &Path) -> Result<(), Error> {
+        if path.exists() {
+            let check = |ledger: Self| Ok(ledger.tip()?.map(|tip| tip.tree().map(drop)).transpose()?);
+            match Self::open(path).and_then(check) {
+                Ok(_) => return remove_locks(&path.join("refs")),
+                Err(Error::Git(error)) if error.class() != git2::ErrorClass::Os => {
+                    let aside = path.with_extension(format!("damaged-{}", jiff::Timestamp::now().as_second()));
+                    tracing::error!(%error, kept = %aside.display(), "the ledger is damaged, and is made again");
+                    fs::rename(path, aside)?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        crate::git::configure();
+        let mut options = RepositoryInitOptions::new();
+        Repository::init_opts(path, options.bare(true).external_template(false).initial_head(BRANCH)?)?;
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> Result<bool, Error> {
+        Ok(self.tip()?.is_none())
+    }
+
+    pub(super) fn target(&self, reference: &str) -> Result<Option<Oid>, Error> {
+        match self.repo.refname_to_id(reference) {
+            Err(error) if error.code() == ErrorCode::NotFound => Ok(None),
+            id => Ok(Some(id?)),
+        }
+    }
+
+    pub(super) fn tip(&self) -> Result<Option<Commit<'_>>, Error> {
+        Ok(self.target(BRANCH)?.map(|id| self.repo.find_commit(id)).transpose()?)
+    }
+
+    /// Moves no branch.
+    pub(super) fn commit(
+        &self,
+        parent: Option<&Commit<'_>>,
+        edits: &[Edit],
+        author: &Signature<'_>,
+        committer: &Signature<'_>,
+        message: &str,
+    ) -> Result<Commit<'_>, Error> {
+        let base = match parent {
+            Some(parent) => parent.tree()?,
+            None => self.repo.find_tree(self.repo.treebuilder(None)?.write()?)?,
+        };
+        let mut update = TreeUpdateBuilder::new();
+        for (path, contents) in edits {
+            match contents {
+                Some(blob) => _ = update.upsert(path.as_str(), *blob, FileMode::Blob),
+                None if base.get_path(path.as_ref()).is_ok() => _ = update.remove(path.as_str()),
+                None => {}
+            }
+        }
+        let tree = self.repo.find_tree(update.create_updated(&self.repo, &base)?)?;
+        Ok(self.repo.find_commit(self.repo.commit(None, author, committer, message, &tree, parent.as_slice())?)?)
+    }
+
+    pub(super) fn advance(&self, tip: Oid) -> Result<(), Error> {
+        self.repo.reference(BRANCH, tip, true, "")?;
+        self.pack(tip)
+    }
+
+    /// A commit is packed together with all that it needs, so what is still loose afterwards is not needed.
+    fn pack(&self, tip: Oid) -> Result<(), Error> {
+        let objects = self.repo.path().join("objects");
+        let is_loose = |id: &Oid| objects.join(&id.to_string()[..2]).join(&id.to_string()[2..]).exists();
+        let parent = |id: &Oid| self.repo.find_commit(*id).ok()?.parent_id(0).ok();
+        let loose: Vec<_> = std::iter::successors(Some(tip), parent).take_while(is_loose).collect();
+        if loose.len() < MAX_LOOSE_COMMITS {
+            return Ok(());
+        }
+        let (mut walk, mut pack) = (self.repo.revwalk()?, self.repo.packbuilder()?);
+        walk.push(tip)?;
+        loose.last().and_then(parent).into_iter().try_for_each(|packed| walk.hide(packed))?;
+        pack.insert_walk(&mut walk)?;
+        pack.write(&objects.join("pack"), 0)?;
+        for file in entries(&objects.join("pack"))? {
+            fs::File::open(file)?.sync_all()?;
+        }
+        let is_fan_out = |folder: &PathBuf| folder.file_name().is_some_and(|name| name.len() == 2);
+        Ok(entries(&objects)?.into_iter().filter(is_fan_out).try_for_each(fs::remove_dir_all)?)
+    }
+}
+
+fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// A process that was killed while it moved a ref has left that ref locked.
+fn remove_locks(folder: &Path) -> Result<(), Error> {
+    for path in entries(folder)? {
+        if path.is_dir() {
+            remove_locks(&path)?;
+        } else if path.extension().is_some_and(|extension| extension == "lock") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}

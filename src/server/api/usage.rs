@@ -1,0 +1,70 @@
+//! How much was called.
+
+use axum::Json;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Query;
+use crate::{
+    names::{FunctionName, Slot, TenantName},
+    server::{
+        Refusal,
+        auth::{Access, Caller, status_in},
+    },
+    usage::{Grouping, RECENT_DAYS, Row},
+    values::Day,
+};
+
+const MAX_ROWS: u32 = 100_000;
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Filter {
+    /// The first day, in UTC. The default makes 30 days.
+    pub from: Option<Day>,
+    /// The last day, which is included. The default is today.
+    pub to: Option<Day>,
+    /// What each row stands for. The default is `function`.
+    pub by: Option<Grouping>,
+    /// Only this function, which may have been removed since.
+    pub function: Option<FunctionName>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    pub from: Day,
+    pub to: Day,
+    /// What had no call has no row.
+    pub rows: Vec<Row>,
+}
+
+async fn read(caller: &Caller, tenant: Option<&TenantName>, filter: &Filter) -> Result<Usage, Refusal> {
+    let to = filter.to.unwrap_or_else(|| Day::of(Timestamp::now()));
+    let from = filter.from.unwrap_or_else(|| *to.ending(RECENT_DAYS).start());
+    if from > to {
+        return Err(Refusal::bad_request(format!("the first day, {from}, is after the last, {to}")));
+    }
+    let (store, by) = (&caller.engine().history.store, filter.by.unwrap_or_default());
+    let rows = store.usage(tenant, filter.function.as_ref(), from..=to, by, MAX_ROWS + 1).await?;
+    if rows.len() > MAX_ROWS as usize {
+        let hint = "ask for fewer days, or for one tenant";
+        return Err(Refusal::bad_request(format!("that is more than {MAX_ROWS} rows")).hint(hint));
+    }
+    Ok(Usage { from, to, rows })
+}
+
+pub(super) async fn of_all(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Usage>, Refusal> {
+    read(&caller, caller.tenant.as_ref(), &filter).await.map(Json)
+}
+
+/// Usage outlasts both functions and tenants, so a name is refused only if it has none: a typing error is not a zero.
+pub(super) async fn of_tenant(access: Access, Query(filter): Query<Filter>) -> Result<Json<Usage>, Refusal> {
+    let usage = read(&access.caller, Some(&access.tenant), &filter).await?;
+    if usage.rows.is_empty() {
+        access.listed()?;
+        if let Some(function) = &filter.function {
+            status_in(&*access.report(Slot::Main)?, function)?;
+        }
+    }
+    Ok(Json(usage))
+}

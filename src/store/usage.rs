@@ -1,0 +1,66 @@
+//! Calls by function and day.
+
+use std::ops::RangeInclusive;
+
+use super::{Error, Store, parsed, time};
+use crate::{
+    names::{FunctionName, TenantName},
+    usage::{Count, Grouping, Row},
+    values::Day,
+};
+
+impl Store {
+    /// In order of tenant, function, slot and day. What had no call has no row.
+    pub async fn usage(
+        &self,
+        tenant: Option<&TenantName>,
+        function: Option<&FunctionName>,
+        days: RangeInclusive<Day>,
+        grouping: Grouping,
+        limit: u32,
+    ) -> Result<Vec<Row>, Error> {
+        // A range, where "any or this one" would keep the index from being used.
+        let (first, last) = tenant.map_or(("", "z".repeat(64)), |tenant| (tenant.as_str(), tenant.to_string()));
+        macro_rules! sums {
+            ($shown:literal, $groups:literal) => {
+                concat!(
+                    "SELECT tenant, ",
+                    $shown,
+                    ", CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT), MAX(last_call) FROM usage
+                     WHERE tenant BETWEEN $1 AND $2 AND day BETWEEN $3 AND $4 AND ($5 = '' OR function_name = $5)
+                     GROUP BY ",
+                    $groups,
+                    " ORDER BY ",
+                    $groups,
+                    " LIMIT $6"
+                )
+            };
+        }
+        let statement = match grouping {
+            Grouping::Tenant => sums!("'', ''", "tenant"),
+            Grouping::Function => sums!("function_name, slot", "tenant, function_name, slot"),
+            Grouping::Day => sums!("function_name, slot", "tenant, function_name, slot, day"),
+        };
+        let rows: Vec<(String, String, String, i64, i64, i64)> = sqlx::query_as(statement)
+            .bind(first)
+            .bind(last)
+            .bind(days.start().start().as_microsecond())
+            .bind(days.end().start().as_microsecond())
+            .bind(function.map_or("", FunctionName::as_str))
+            .bind(i64::from(limit))
+            .fetch_all(&self.pool)
+            .await?;
+        let row = |(tenant, function, slot, calls, errors, last_call)| {
+            let unless_summed = |text: String| (grouping != Grouping::Tenant).then_some(text);
+            Ok(Row {
+                tenant: parsed(tenant)?,
+                function: unless_summed(function).map(parsed).transpose()?,
+                slot: unless_summed(slot).map(parsed).transpose()?,
+                day: (grouping == Grouping::Day).then(|| Day::of(time(last_call))),
+                count: Count { calls: calls as u64, errors: errors as u64 },
+                last_call: time(last_call),
+            })
+        };
+        rows.into_iter().map(row).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! Calls, as the routers count them and as they are billed. Pure.
+
+use std::{collections::HashMap, ops::AddAssign};
+
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    names::{FunctionName, Slot, TenantName},
+    values::Day,
+};
+
+/// What "lately" means.
+pub const RECENT_DAYS: u16 = 30;
+/// A process works out its start time from the node's boot time, which shifts as the clock is set.
+const START_JITTER: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Count {
+    pub calls: u64,
+    /// The calls that were answered with a status of 400 or more.
+    pub errors: u64,
+}
+
+impl AddAssign for Count {
+    fn add_assign(&mut self, other: Self) {
+        *self =
+            Self { calls: self.calls.saturating_add(other.calls), errors: self.errors.saturating_add(other.errors) };
+    }
+}
+
+/// A Function as the router names it, which need not be one of ours.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ReleaseId {
+    pub namespace: String,
+    pub name: String,
+}
+
+/// Whom the calls of a release count for.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Callee {
+    pub tenant: TenantName,
+    pub slot: Slot,
+    pub function: FunctionName,
+}
+
+/// What one router process has counted since it started.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Counters {
+    pub started: Timestamp,
+    pub counts: HashMap<ReleaseId, Count>,
+}
+
+impl Counters {
+    /// Whether `earlier`, from the same pod, was read from the same process.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let has_kept =
+            |(release, before): (_, &Count)| self.counts.get(release).is_some_and(|it| it.calls >= before.calls);
+        self.started.duration_since(earlier.started).abs() <= START_JITTER && earlier.counts.iter().all(has_kept)
+    }
+
+    /// The counts that have grown since `earlier`, which this [continues](Self::continues), and by how much.
+    pub fn since<'a>(&'a self, earlier: Option<&'a Self>) -> impl Iterator<Item = (&'a ReleaseId, Count)> {
+        let growth = self.counts.iter().map(move |(release, now)| {
+            let before = earlier.and_then(|it| it.counts.get(release)).copied().unwrap_or_default();
+            let (calls, errors) = (now.calls.saturating_sub(before.calls), now.errors.saturating_sub(before.errors));
+            (release, Count { calls, errors })
+        });
+        growth.filter(|(_, growth)| *growth != Count::default())
+    }
+}
+
+/// The calls of a tenant or a function in a range of days. What was summed over is absent.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub tenant: TenantName,
+    pub slot: Option<Slot>,
+    pub function: Option<FunctionName>,
+    pub day: Option<Day>,
+    #[serde(flatten)]
+    pub count: Count,
+    #[schemars(with = "String")]
+    pub last_call: Timestamp,
+}
+
+/// What each row stands for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Grouping {
+    Tenant,
+    #[default]
+    Function,
+    /// One function on one day.
+    Day,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counters(started: i64, calls: u64) -> Counters {
+        let release = ReleaseId { namespace: "fn-acme".into(), name: "a-1".into() };
+        let counts = [(release, Count { calls, errors: 0 })].into();
+        Counters { started: Timestamp::from_second(started).unwrap(), counts }
+    }
+
+    #[test]
+    fn a_restart_shows_in_the_start_time_or_in_a_counter_that_fell() {
+        assert!(counters(101, 5).continues(&counters(100, 5)));
+        assert!(!counters(160, 9).continues(&counters(100, 5)));
+        assert!(!counters(101, 4).continues(&counters(100, 5)));
+    }
+}
