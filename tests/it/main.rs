@@ -7,6 +7,7 @@ mod lab;
 mod support;
 mod world;
 
+mod adoption;
 mod api;
 mod deploy;
 mod drift;
@@ -21,6 +22,7 @@ mod production;
 mod queues;
 mod requests;
 mod secrets;
+mod secrets_on_fission;
 mod signatures;
 mod steering;
 mod usage;

@@ -1,0 +1,179 @@
+//! A namespace that was run by hand moves in, and keeps its URLs.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use fission_gitops::{
+    capabilities::Tenancy,
+    fission::{Enroller, withdraw},
+    platform::Tenant,
+    render::{Kind, guardrails::Guardrails},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    import::{function, import_namespace, object, trigger},
+    lab::{Lab, capabilities, get, under_load},
+    support::{block_on, cluster::path, eventually, wait_until},
+    world::{Server, World},
+};
+
+/// Makes the function `hello`, with a config, and returns the prefix of its route.
+fn deploy_by_hand(world: &World) -> String {
+    let (namespace, prefix) = (&world.namespace, format!("/old/{}", world.tenant));
+    let code = format!("def main():\n    return open('/configs/{namespace}/words/greeting').read()\n");
+    let archive = json!({ "type": "literal", "literal": BASE64_STANDARD.encode(code) });
+    let runtime = json!({ "image": "ghcr.io/fission/python-env:1.35.0" });
+    let mut hello = function("hello", namespace, "py", "hello", "");
+    hello["spec"]["configmaps"] = json!([{ "name": "words", "namespace": namespace }]);
+    let route = json!({ "relativeurl": format!("{prefix}/hello"), "methods": ["GET"] });
+    for (kind, object) in [
+        (Kind::ConfigMap, json!({ "metadata": { "name": "words" }, "data": { "greeting": "hello by hand" } })),
+        (Kind::Environment, object("Environment", "py", json!({ "version": 3, "poolsize": 2, "runtime": runtime }))),
+        (
+            Kind::Package,
+            object(
+                "Package",
+                "hello",
+                json!({ "environment": { "name": "py", "namespace": namespace }, "deployment": archive }),
+            ),
+        ),
+        (Kind::Function, hello),
+        (Kind::HTTPTrigger, trigger("HTTPTrigger", "by-hand", "hello", route)),
+    ] {
+        world.cluster.create(&path(kind, namespace, ""), &object);
+    }
+    prefix
+}
+
+fn make_namespace(world: &World) {
+    world.cluster.create(&path(Kind::Namespace, "", ""), &json!({ "metadata": { "name": world.namespace } }));
+}
+
+/// Imports the namespace into the repo, names it in the platform file, and commits.
+fn move_in(world: &World, prefix: &str) {
+    import_namespace(world, &world.namespace, &["--prefix", prefix, "--out", "repo"]).exits(0);
+    world.configure("", &format!("namespace: {}, prefix: {prefix}", world.namespace));
+    world.repo.commit("Move in");
+}
+
+fn hello(world: &World, server: &Server) -> Value {
+    let status = server.run(&["status", &world.tenant, "-o", "json"]).stdout;
+    serde_json::from_str::<Value>(&status).unwrap_or_default()["targets"][0]["functions"][0].take()
+}
+
+/// Approves the three holds of a move, each once `hello` is held for it.
+fn approve_each(world: &World, server: &Server) {
+    for hold in ["guardrails would land on", "belongs to the trigger `by-hand`", "/words was made by hand"] {
+        wait_until(hold, || {
+            let hello = hello(world, server);
+            hello["state"] == "held" && hello["cause"]["message"].as_str().unwrap().contains(hold)
+        });
+        assert_eq!(world.cluster.names(Kind::HTTPTrigger, &world.namespace), ["by-hand"]);
+        server.run(&["approve", &world.tenant, "--reason", "moving in"]);
+    }
+    wait_until("the release serves", || hello(world, server)["release"].is_string());
+    let routes = world.list(Kind::HTTPTrigger);
+    assert_eq!((routes.len(), &routes[0]["spec"]["functionref"]["name"]), (1, &hello(world, server)["release"]));
+}
+
+#[test]
+fn each_takeover_waits_for_approval_and_what_is_not_ours_is_never_pruned() {
+    let world = World::new();
+    make_namespace(&world);
+    let prefix = deploy_by_hand(&world);
+    let pod = json!({ "metadata": { "name": "old" }, "spec": { "containers": [{ "name": "old", "image": "old" }] } });
+    world.cluster.create(&format!("/api/v1/namespaces/{}/pods", world.namespace), &pod);
+    move_in(&world, &prefix);
+
+    let diff =
+        world.run(&["diff", "--config", "platform.yaml"]).exits(1).says("guardrails would land on 1 running pod");
+    diff.says("+ NetworkPolicy").says("+ ResourceQuota").says("pod-security.kubernetes.io/enforce");
+    world.sync().exits(1).says("held");
+    assert!(world.list(Kind::NetworkPolicy).is_empty() && world.list(Kind::ResourceQuota).is_empty());
+
+    let server = world.serve_api();
+    approve_each(&world, &server);
+    assert_eq!(world.list(Kind::HTTPTrigger)[0]["spec"]["relativeurl"], format!("{prefix}/hello"));
+    let greeting = || world.cluster.get(Kind::ConfigMap, &world.namespace, "words").unwrap()["data"]["greeting"].take();
+    world.repo.write("configs/words.yaml", "greeting: hello from git").commit("Change the greeting");
+    wait_until("the config follows git", || greeting() == "hello from git");
+
+    world.repo.remove("hello").commit("Remove it\n\nConfirm-Delete: yes");
+    wait_until("our objects are pruned", || world.of("hello", Kind::Package).is_empty());
+    let left = [Kind::Function, Kind::Package].map(|kind| world.cluster.names(kind, &world.namespace));
+    assert_eq!(left, [["hello"], ["hello"]]);
+    assert!(world.cluster.get(Kind::Environment, &world.namespace, "py").is_some());
+}
+
+/// A namespace that an admin added to Fission, with no mark of ours on anything in it.
+struct ServedByHand(Option<Lab>);
+
+impl ServedByHand {
+    fn new() -> Self {
+        let (lab, capabilities) = (Lab::new(), capabilities());
+        let (tenant, home) = (Tenant::alone(lab.tenant.parse().unwrap()).unwrap(), lab.home.parse().unwrap());
+        make_namespace(&lab);
+        let needed = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);
+        let is_for_fission =
+            |kind| matches!(kind, Kind::ServiceAccount | Kind::Role | Kind::RoleBinding | Kind::Secret);
+        for object in needed.contents.iter().filter(|object| is_for_fission(object.key.kind)) {
+            let mut body = object.body();
+            body["metadata"] = json!({ "name": object.key.name });
+            if matches!(object.key.kind, Kind::Role | Kind::RoleBinding) {
+                body["metadata"]["name"] = json!(format!("admins-{}", object.key.name));
+            }
+            if let Some(Value::String(role)) = body.pointer_mut("/roleRef/name") {
+                role.insert_str(0, "admins-");
+            }
+            lab.cluster.create(&path(object.key.kind, &lab.namespace, ""), &body);
+        }
+        let served = Self(Some(lab));
+        let Some(lab) = &served.0 else { unreachable!() };
+        if capabilities.running.unwrap().tenancy == Tenancy::Static {
+            let enroll =
+                async { Enroller::new(lab.cluster.api.clone()).enroll(capabilities.namespace, tenant.namespace).await };
+            block_on(enroll).unwrap();
+            wait_until("Fission has restarted", || crate::lab::capabilities().running.unwrap().rolled_out);
+        } else {
+            let enabled = json!({ "metadata": { "labels": { "fission.io/enabled": "true" } } });
+            lab.cluster.patch(Kind::Namespace, "", &lab.namespace, &enabled);
+        }
+        served
+    }
+}
+
+impl Drop for ServedByHand {
+    /// Only a Fission that serves the namespace lets go of its Functions, and one that serves a missing namespace crashes.
+    fn drop(&mut self) {
+        let Some(lab) = self.0.take() else { return };
+        let (cluster, namespace) = (lab.cluster, lab.namespace.clone());
+        cluster
+            .names(Kind::Function, &namespace)
+            .iter()
+            .for_each(|name| cluster.delete(Kind::Function, &namespace, name));
+        wait_until("the Functions are gone", || lab.list(Kind::Function).is_empty());
+        drop(lab);
+        block_on(withdraw(&cluster.api, &capabilities().namespace, &[namespace.parse().unwrap()])).unwrap();
+        cluster.delete(Kind::Namespace, "", &namespace);
+    }
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn a_function_made_by_hand_moves_in_under_load_and_its_url_never_fails() {
+    let served = ServedByHand::new();
+    let lab = served.0.as_ref().unwrap();
+    let prefix = deploy_by_hand(lab);
+    let url = format!("{}{prefix}/hello", lab.router);
+    eventually("the old function answers", || (get(&url).0 == 200).then_some(()));
+    let answers = under_load(&url, || {
+        move_in(lab, &prefix);
+        let server = lab.serve_api();
+        approve_each(lab, &server);
+        lab.repo.write("hello/main.py", "def main():\n    return 'hello from git'\n").commit("Change it");
+        wait_until("the push answers", || get(&url).1 == "hello from git");
+    });
+    let failed: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
+    eprintln!("{} calls, {} failed", answers.len(), failed.len());
+    assert!(answers.len() > 100 && failed.is_empty(), "{failed:?}");
+    assert!(lab.cluster.get(Kind::Function, &lab.namespace, "hello").is_some());
+}
