@@ -15,6 +15,8 @@ use crate::{
 pub enum WriteError {
     #[error("someone else made an object of that name")]
     Taken,
+    #[error("someone else made an object of that name, with the same data")]
+    Twin,
     #[error(transparent)]
     Api(#[from] Error),
 }
@@ -23,6 +25,7 @@ impl WriteError {
     pub fn kind(&self) -> RejectionKind {
         match self {
             Self::Taken => RejectionKind::Taken,
+            Self::Twin => RejectionKind::Twin,
             Self::Api(error) if matches!(error.code(), Some(400 | 403 | 413 | 422)) => RejectionKind::Refused,
             Self::Api(_) => RejectionKind::Passing,
         }
@@ -47,6 +50,8 @@ impl Writer {
 
     /// False if the object turned out to be there already, in which case the cache now has it.
     pub async fn create(&self, key: &Key, body: String) -> Result<bool, WriteError> {
+        // Not for a Secret, or a tenant could guess at one that an admin made.
+        let config = (key.kind == Kind::ConfigMap).then(|| body.clone());
         match self.api.create(&collection_path(key.kind, key.namespace.as_ref()), body).await {
             Ok(created) => {
                 self.cache.observe(Live { is_as_accepted: true, ..self.parse(key.kind, created) }, Via::Write)
@@ -61,7 +66,9 @@ impl Writer {
                 if !key.kind.is_cluster_wide()
                     && (is_anothers || (has_common_name && existing["metadata"]["annotations"][marks::MARK].is_null()))
                 {
-                    return Err(WriteError::Taken);
+                    let wanted = config.and_then(|body| serde_json::from_str::<Value>(&body).ok());
+                    let is_twin = wanted.is_some_and(|wanted| wanted["data"] == existing["data"]);
+                    return Err(if is_twin { WriteError::Twin } else { WriteError::Taken });
                 }
                 self.observe(key.kind, existing);
                 return Ok(false);

@@ -51,16 +51,21 @@ impl<'a> Planner<'a> {
     /// In an adopted namespace, a secret or config that was made by hand has the name that the code reads it by.
     pub(super) fn ensure_or_take_over(&mut self, object: &Object, behalf: Behalf<'_>) -> Result<(), Stop> {
         let (key, observed) = (&object.key, self.observed);
-        let is_taken = observed.rejections.get(key).is_some_and(|it| it.kind == RejectionKind::Taken);
-        if !is_taken || !observed.guardrails.may_adopt || observed.inventory.get(key).is_some() {
-            return self.ensure(object, behalf).map(drop);
-        }
+        let is_foreign = observed.guardrails.may_adopt && observed.inventory.get(key).is_none();
+        let rejection =
+            observed.rejections.get(key).filter(|it| is_foreign && it.fingerprint == Some(object.fingerprint));
         let hint = "`fission-gitops approve` replaces its contents with those from git";
         let cause = || Cause::new(CauseKind::Namespace, format!("{key} was made by hand"), hint);
-        if let Err(held) = self.approved(Digest::of(&("take over", key)), cause) {
-            // Trying again now and then notices if it has been deleted instead.
+        let left_alone = match rejection.map(|it| it.kind) {
+            // Any write, even of a label, makes Fission kill the pods of the old functions that read it.
+            Some(RejectionKind::Twin) => Some(Ok(())),
+            Some(RejectionKind::Taken) => self.approved(Digest::of(&("take over", key)), cause).err().map(Err),
+            _ => return self.ensure(object, behalf).map(drop),
+        };
+        if let Some(outcome) = left_alone {
+            // No watch shows it, so only trying again now and then tells if it was changed or deleted.
             drop(self.ensure(object, behalf));
-            return Err(held);
+            return outcome;
         }
         if self.planned.insert(key.clone()) {
             let (action, function) = (Action::TakeOver(object.clone()), behalf.function.cloned());
@@ -82,7 +87,7 @@ impl<'a> Planner<'a> {
         if let Some(rejection) = rejection.filter(|rejection| self.is_before(rejection.retry_at)) {
             let (message, hint) = match rejection.kind {
                 RejectionKind::Passing => return Stop::Wait(Wait::Retry(rejection.message.clone())),
-                RejectionKind::Taken => {
+                RejectionKind::Taken | RejectionKind::Twin => {
                     (format!("{key} exists, and someone else made it"), "use another name, or have it removed")
                 }
                 RejectionKind::Refused => {

@@ -82,6 +82,8 @@ pub struct Rejection {
 pub enum RejectionKind {
     /// Someone else's object has the name.
     Taken,
+    /// Someone else's ConfigMap has the name, and the very same data.
+    Twin,
     Refused,
     Passing,
 }

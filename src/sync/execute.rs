@@ -166,7 +166,7 @@ fn reject(step: &Step, (kind, message): Refusal, earlier: Option<Rejection>) -> 
     let first_pause: u32 = if kind == RejectionKind::Passing { 1 } else { 5 };
     let pause = Span::seconds((first_pause << attempts.min(16)).min(LONGEST_PAUSE_SECONDS));
     let message = one_line(&message, 400);
-    if kind != RejectionKind::Taken {
+    if !matches!(kind, RejectionKind::Taken | RejectionKind::Twin) {
         tracing::warn!(object = %step.action.key(), error = message, "a write did not go through; next try in {pause}");
     }
     Rejection { fingerprint, kind, message, attempts: attempts + 1, retry_at: pause.after(Timestamp::now()) }

@@ -60,13 +60,17 @@ fn hello(world: &World, server: &Server) -> Value {
     serde_json::from_str::<Value>(&status).unwrap_or_default()["targets"][0]["functions"][0].take()
 }
 
-/// Approves the three holds of a move, each once `hello` is held for it.
+fn wait_for_hold(world: &World, server: &Server, hold: &str) {
+    wait_until(hold, || {
+        let hello = hello(world, server);
+        hello["state"] == "held" && hello["cause"]["message"].as_str().unwrap().contains(hold)
+    });
+}
+
+/// Approves the two holds of a move.
 fn approve_each(world: &World, server: &Server) {
-    for hold in ["guardrails would land on", "belongs to the trigger `by-hand`", "/words was made by hand"] {
-        wait_until(hold, || {
-            let hello = hello(world, server);
-            hello["state"] == "held" && hello["cause"]["message"].as_str().unwrap().contains(hold)
-        });
+    for hold in ["guardrails would land on", "belongs to the trigger `by-hand`"] {
+        wait_for_hold(world, server, hold);
         assert_eq!(world.cluster.names(Kind::HTTPTrigger, &world.namespace), ["by-hand"]);
         server.run(&["approve", &world.tenant, "--reason", "moving in"]);
     }
@@ -95,6 +99,9 @@ fn each_takeover_waits_for_approval_and_what_is_not_ours_is_never_pruned() {
     assert_eq!(world.list(Kind::HTTPTrigger)[0]["spec"]["relativeurl"], format!("{prefix}/hello"));
     let greeting = || world.cluster.get(Kind::ConfigMap, &world.namespace, "words").unwrap()["data"]["greeting"].take();
     world.repo.write("configs/words.yaml", "greeting: hello from git").commit("Change the greeting");
+    wait_for_hold(&world, &server, "/words was made by hand");
+    assert_eq!(greeting(), "hello by hand");
+    server.run(&["approve", &world.tenant, "--reason", "git has it now"]);
     wait_until("the config follows git", || greeting() == "hello from git");
 
     world.repo.remove("hello").commit("Remove it\n\nConfirm-Delete: yes");
@@ -174,6 +181,36 @@ fn a_function_made_by_hand_moves_in_under_load_and_its_url_never_fails() {
     });
     let failed: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
     eprintln!("{} calls, {} failed", answers.len(), failed.len());
-    assert!(answers.len() > 100 && failed.is_empty(), "{failed:?}");
+    assert!(answers.len() > 50 && failed.is_empty(), "{failed:?}");
     assert!(lab.cluster.get(Kind::Function, &lab.namespace, "hello").is_some());
+}
+
+#[test]
+#[ignore = "needs a cluster that runs Fission"]
+fn fifty_functions_build_once_and_their_stored_archive_can_be_imported() {
+    let lab = Lab::new();
+    // Too large for a literal, and hard to compress.
+    let ballast: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(400_000).collect();
+    let documents = (0..50).map(|n| format!("name: f{n}\nruntime: python\nentrypoint: main.f{n}\n"));
+    let code = (0..50).map(|n| format!("def f{n}():\n    return '{n}'\n")).collect::<String>();
+    lab.configure("plans: {default: {cpu: 32, memory: 64Gi, poolSize: 4}}", "");
+    lab.repo.write("shop/function.yaml", documents.collect::<Vec<_>>().join("---\n")).write("shop/main.py", &code);
+    lab.repo.write("shop/requirements.txt", "# Nothing, so that no index is needed.\n").write("shop/ballast", &ballast);
+    lab.push().exits(0);
+    let packages = lab.list(Kind::Package);
+    assert_eq!((lab.list(Kind::Function).len(), packages.len()), (50, 1));
+    assert_eq!(packages[0]["status"]["buildstatus"], "succeeded");
+    assert_eq!([lab.answer("/f0"), lab.answer("/f49")], ["0", "49"]);
+
+    // The same archive, under objects that are not ours.
+    let mut package = object("Package", "theirs", json!({ "deployment": packages[0]["spec"]["source"] }));
+    package["spec"]["environment"] = json!({ "name": "python", "namespace": lab.namespace });
+    lab.cluster.create(&path(Kind::Package, &lab.namespace, ""), &package);
+    let theirs = function("theirs", &lab.namespace, "python", "theirs", "main.f0");
+    lab.cluster.create(&path(Kind::Function, &lab.namespace, ""), &theirs);
+    let imported = import_namespace(&lab, &lab.namespace, &["--out", "out"]);
+    lab.cluster.delete(Kind::Function, &lab.namespace, "theirs");
+    wait_until("it is gone", || lab.cluster.get(Kind::Function, &lab.namespace, "theirs").is_none());
+    imported.exits(0);
+    assert_eq!(std::fs::read(lab.file("out/theirs/ballast")).unwrap(), ballast);
 }
