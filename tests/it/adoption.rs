@@ -57,7 +57,7 @@ fn move_in(world: &World, prefix: &str) {
 
 fn hello(world: &World, server: &Server) -> Value {
     let status = server.run(&["status", &world.tenant, "-o", "json"]).stdout;
-    serde_json::from_str::<Value>(&status).unwrap_or_default()["targets"][0]["functions"][0].take()
+    serde_json::from_str::<Value>(&status).unwrap_or_default()["targets"][0]["functions"][0].clone()
 }
 
 fn wait_for_hold(world: &World, server: &Server, hold: &str) {
