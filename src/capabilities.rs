@@ -40,6 +40,13 @@ pub struct Installation {
     pub keda: bool,
 }
 
+impl Installation {
+    /// 27 for Fission 1.27.0.
+    pub fn minor(&self) -> Option<u32> {
+        self.version.as_ref()?.strip_prefix("1.")?.split('.').next()?.parse().ok()
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Tenancy {
@@ -82,6 +89,11 @@ impl Capabilities {
     pub fn assumed(namespace: Option<&Namespace>) -> Self {
         let namespace = namespace.cloned().unwrap_or_else(Namespace::fission);
         Self { namespace, running: None, modern_triggers: true, api_servers: Vec::new() }
+    }
+
+    /// Before 1.25, a function or its build script is handed a token that reads every Secret in its namespace.
+    pub fn exposes_secrets(&self) -> bool {
+        self.running.as_ref().is_some_and(|fission| fission.minor().map_or(!self.modern_triggers, |minor| minor < 25))
     }
 
     /// Where archives must be named by a Package to survive the pruner, if not in their tenant's namespace.

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     cluster::Api,
     fission::doctor::{self, Verdict},
+    forge,
 };
 
 #[derive(clap::Args)]
@@ -24,7 +25,8 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let scratch = tempfile::tempdir()?;
     let source = args.config.source(&State::within(scratch.path()).open_dir()?)?;
     let platform = tokio::task::block_in_place(|| source.load())?;
-    let findings = doctor::examine(&Api::connect().await?, &args.home.namespace, &platform).await?;
+    let mut findings = doctor::examine(&Api::connect().await?, &args.home.namespace, &platform).await?;
+    findings.extend(forge::doctor::examine(&platform).await);
     args.output.print(&findings, |out| {
         findings.iter().try_for_each(|finding| {
             let verdict = format!("{:?}", finding.verdict).to_lowercase();

@@ -88,9 +88,8 @@ async fn crds(api: &Api) -> Result<Finding, Error> {
 
 fn version(fission: &Installation, namespace: &Namespace) -> Finding {
     let version = fission.version.as_deref().unwrap_or("of an unknown version");
-    let minor = version.strip_prefix("1.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
     let (found, (oldest, newest)) = (format!("Fission {version} in `{namespace}`"), SUPPORTED_MINORS.into_inner());
-    match minor {
+    match fission.minor() {
         _ if !fission.rolled_out => Finding::problem(
             "version",
             format!("{found} has a component that is not ready"),

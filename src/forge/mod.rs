@@ -7,6 +7,7 @@ mod app;
 mod approval;
 mod comment;
 mod credentials;
+pub mod doctor;
 mod error;
 mod hook;
 mod http;

@@ -49,6 +49,8 @@ pub(super) enum Approval {
     NotNeeded,
     By(String),
     Missing,
+    /// Previews share a namespace, and this Fission would let outside code read the others' secrets.
+    Impossible,
     /// Why the forge will not say.
     Unverifiable(String),
 }
@@ -159,6 +161,7 @@ impl Engine {
             let (number, pushed_at) = (pull.number, pushes[&pull.number]);
             let approval = match pull.origin {
                 Origin::Inside => Approval::NotNeeded,
+                Origin::Outside if self.capabilities().exposes_secrets() => Approval::Impossible,
                 Origin::Outside if previews::is_expired(pushed_at, plan, now) => Approval::Missing,
                 Origin::Outside => match repo.approver(pull).await {
                     Err(error) if error.is_final() => Approval::Unverifiable(causes(&error)),

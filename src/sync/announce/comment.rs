@@ -9,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    cancelled, context,
+    cancelled, context, link,
     markdown::{self, Preview},
     merging::Forecaster,
 };
@@ -26,6 +26,7 @@ use crate::{
 
 /// Changes that come within this long of each other become one edit.
 const GATHER: Duration = Duration::from_millis(500);
+const MAX_LOGS: usize = 5;
 /// How far back a failure's log is looked for, among the events of every target's function of that name.
 const RECENT_EVENTS: u32 = 100;
 
@@ -94,10 +95,9 @@ impl Engine {
         }
         let logs = self.failure_logs(&report).await?;
         let merging = forecaster.forecast(self, state, tenant, &pull.request).await;
-        let (router, calls) = (self.platform().router_url.clone(), self.recent_calls(tenant).await?);
-        Ok(Some(
-            Preview { tenant, pull, report: &report, router: router.as_ref(), logs, merging: &merging, calls }.render(),
-        ))
+        let (platform, calls) = (self.platform(), self.recent_calls(tenant).await?);
+        let (router, details) = (platform.router_url.as_ref(), link(&platform, &tenant.name, &pull.request.head));
+        Ok(Some(Preview { tenant, pull, report: &report, router, details, logs, merging: &merging, calls }.render()))
     }
 
     /// By function, in production. `None` while calls are not being counted.
@@ -114,7 +114,7 @@ impl Engine {
     async fn failure_logs(&self, report: &Report) -> Result<BTreeMap<FunctionName, String>, store::Error> {
         let (store, target, mut logs) = (&self.history.store, &report.target, BTreeMap::new());
         let failed = report.states.iter().filter(|(_, status)| status.state == State::Failed);
-        for (name, status) in failed.take(markdown::MAX_ERRORS) {
+        for (name, status) in failed.take(MAX_LOGS) {
             let events = store.events(&target.tenant, EventFilter::Function(name), None, RECENT_EVENTS).await?;
             let failure = events.iter().map(|stored| &stored.event).find(|event| {
                 let has_cause =

@@ -23,7 +23,6 @@ use crate::{
 };
 
 pub const ENDED: &str = "This pull request no longer has a preview.\n";
-pub const MAX_ERRORS: usize = 5;
 const LOG_BYTES: usize = 2000;
 const MAX_ROUTES: usize = 5;
 /// What each of the four lists may take up.
@@ -45,6 +44,10 @@ pub fn no_room(tenant: &Tenant) -> String {
 }
 
 pub fn needs_approval(tenant: &Tenant, pull: &Pull) -> String {
+    if let Approval::Impossible = pull.approval {
+        return heading(tenant, "not available")
+            + "This code comes from outside the repository. Keeping secrets from it takes Fission 1.25 or later.\n";
+    }
     let mut text = heading(tenant, "needs approval");
     text += "This code comes from outside the repository. To run it, without secrets, someone with write access \
              reads it and then posts this comment. Each push needs a new approval.\n\n";
@@ -60,6 +63,7 @@ pub struct Preview<'a> {
     pub pull: &'a Pull,
     pub report: &'a Report,
     pub router: Option<&'a Url>,
+    pub details: Option<Url>,
     pub logs: BTreeMap<FunctionName, String>,
     pub merging: &'a Foreseen,
     /// Production's recent calls, if they are being counted.
@@ -76,6 +80,9 @@ impl Preview<'_> {
         }
         let mut text = heading(tenant, &report.tally());
         text += &format!("Commit {commit}. Removed when this pull request closes, or after {ttl} without a push.\n");
+        if let Some(details) = &self.details {
+            text += &format!("[Details and full logs](<{details}>).\n");
+        }
         if let Approval::By(login) = &pull.approval {
             text += &format!("Approved by {}. Outside code runs without secrets.\n", span(login));
         }
@@ -183,4 +190,18 @@ fn list(items: Vec<String>) -> String {
         text += item;
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_list_is_cut_between_items_and_says_so() {
+        let item = block(&"log line\n".repeat(1000), LOG_BYTES);
+        let text = list(vec![item.clone(); 100]);
+        let shown = text.matches(&item).count();
+        assert!(shown > 0 && shown * item.len() <= LIST_BYTES);
+        assert_eq!(text, format!("{}\n{} more left out.\n\n", item.repeat(shown), 100 - shown));
+    }
 }

@@ -12,12 +12,13 @@ mod status;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use url::Url;
 
 use super::{Engine, TenantState};
 use crate::{
-    forge::{State, Status},
-    names::{Slot, TenantName},
-    platform::Forge,
+    forge::{self, State, Status},
+    names::{CommitId, Slot, TenantName},
+    platform::{Forge, Platform},
     store::{self, Notice},
 };
 
@@ -57,6 +58,11 @@ impl Engine {
 
 fn cancelled(status: Status, description: String) -> Notice {
     Notice::Status(Status { state: State::Cancelled, description, ..status })
+}
+
+/// The dashboard's page for a commit.
+fn link(platform: &Platform, tenant: &TenantName, commit: &CommitId) -> Option<Url> {
+    Some(forge::join(platform.public_url.clone()?, &["tenants", tenant.as_str(), "commits", commit.as_str()]))
 }
 
 /// What our statuses and comments are known by. It has no number in it, so that a branch rule can require it.

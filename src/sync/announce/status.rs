@@ -4,9 +4,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::broadcast::error::RecvError;
-use url::Url;
 
-use super::{cancelled, context};
+use super::{cancelled, context, link};
 use crate::{
     forge::{Annotation, State, Status},
     names::{Slot, TenantName},
@@ -60,14 +59,14 @@ impl Engine {
             Slot::Main => tenant.branch.to_string(),
             Slot::Preview(number) => state.pulls.open.lock().as_ref()?.get(&number)?.request.status_branch.clone()?,
         };
-        let (verdict, description) = verdict(report);
+        let (commit, (verdict, description)) = (&report.commit()?.id, verdict(report));
         Some(Status {
-            commit: report.commit()?.id.clone(),
+            commit: commit.clone(),
             branch,
             context: context(forge, &tenant.name, slot),
             state: verdict,
             description,
-            link: platform.public_url.as_ref().map(|base| link(base, report)),
+            link: link(&platform, &tenant.name, commit),
             annotations: if verdict == State::Failure { annotations(report) } else { Vec::new() },
         })
     }
@@ -106,10 +105,6 @@ fn verdict(report: &Report) -> (State, String) {
         (State::Failure, Some(warning)) => (state, format!("{description}. Warning: {warning}")),
         _ => (state, description),
     }
-}
-
-fn link(base: &Url, _report: &Report) -> Url {
-    base.clone()
 }
 
 /// Every error that has a file: those in manifests, and those that builds and starts were traced to.

@@ -35,6 +35,7 @@ impl<'a> Hosted<'a> {
         hosted.configure("1h", "{}");
         world.repo.python("orders", "production", "");
         hosted.push("main");
+        wait_until("Gitea has taken in the push", || gitea.get(&format!("repos/{}", hosted.name()))["empty"] == false);
         hosted
     }
 

@@ -2,7 +2,9 @@
 
 mod apis;
 pub mod hosted;
+mod on_fission;
 mod payloads;
 mod previews;
 mod queue;
+mod secrets;
 mod statuses;

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::hosted::Hosted;
 use crate::{
     support::{
-        cluster::name,
+        cluster::{Cluster, name},
         gitea::{BOT, Gitea, MAINTAINER, OUTSIDER},
         wait_until,
     },
@@ -123,6 +123,27 @@ fn a_fork_runs_only_the_commit_that_a_writer_approved_and_without_secrets() {
     let agit = hosted.push_as(OUTSIDER, &hosted.name(), "refs/for/main/agit");
     hosted.comment_says(number + 1, &format!("/preview {agit}"));
     assert!(hosted.in_preview(number + 1, Kind::Function).is_empty());
+}
+
+#[test]
+fn outside_code_never_runs_on_a_fission_that_would_hand_it_secrets() {
+    let cluster = Cluster::start();
+    cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": "fission"}}));
+    let labels = json!({"svc": "executor"});
+    let env = json!([{"name": "FETCHER_IMAGE", "value": "fetcher:v1.24.0"}]);
+    let containers = json!([{"name": "executor", "image": "fission-bundle:v1.24.0", "env": env}]);
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    let executor = json!({"metadata": {"name": "executor", "labels": labels}, "spec": spec});
+    cluster.create("/apis/apps/v1/namespaces/fission/deployments", &executor);
+
+    let world = World::on(&cluster);
+    let hosted = Hosted::create(&world, Gitea::shared());
+    let _server = hosted.serve_with_webhook();
+    hosted.turns(&world.repo.git(&["rev-parse", "HEAD"]), "pending");
+    let head = hosted.push_as(OUTSIDER, &hosted.name(), "refs/for/main/agit");
+    hosted.say(MAINTAINER, 1, &format!("/preview {head}"));
+    hosted.comment_says(1, "takes Fission 1.25 or later");
 }
 
 #[test]

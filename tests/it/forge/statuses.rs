@@ -13,8 +13,9 @@ use crate::{
     support::{
         block_on,
         cluster::name,
+        eventually,
         gitea::{Gitea, MAINTAINER},
-        stand_in_forge::{commit, sign},
+        stand_in_forge::{APP_ID, StandIn, commit, sign},
         wait_until,
     },
     world::World,
@@ -45,6 +46,45 @@ fn through_the_webhook_a_push_turns_green_a_broken_one_red_and_its_fix_green() {
     world.repo.python("orders", "2", "timeout: 5s");
     hosted.turns(&hosted.push("main"), "success");
     assert!(hosted.statuses(&broken).iter().all(|status| status["status"] != "success"));
+}
+
+/// Git is Gitea's, and the API is the stand-in's.
+#[test]
+fn with_a_github_app_errors_appear_on_their_lines() {
+    let (world, gitea, github) = (World::new(), Gitea::shared(), block_on(StandIn::github_app()));
+    gitea.post(MAINTAINER, "orgs", json!({"username": "acme"}));
+    gitea.post(MAINTAINER, "orgs/acme/repos", json!({"name": "functions"}));
+    world.repo.python("orders", "1", "timeuot: 5s").python("billing", "1", "\n\nscale: many");
+    let commit = Hosted { world: &world, gitea }.push_as(MAINTAINER, "acme/functions", "refs/heads/main");
+    let app = json!({"id": APP_ID, "privateKeyFile": github.config.app.as_ref().unwrap().private_key_file});
+    let api = format!("{}api/v3", github.config.url);
+    let forge = json!({"kind": "github", "url": gitea.url, "apiUrl": api, "app": app, "statusName": "staging"});
+    let tenant = json!({"repo": format!("{}/acme/functions.git", gitea.url)});
+    world.write_platform(&json!({"forges": {"main": forge}, "tenants": {&world.tenant: tenant}}).to_string());
+    let _server = world.serve();
+
+    let run = eventually("there is a check run", || github.world().check_runs.first().cloned());
+    let annotations = run["output"]["annotations"].as_array().unwrap().iter();
+    let places: Vec<_> = annotations.map(|it| json!([it["path"], it["start_line"]])).collect();
+    assert_eq!(places, [json!(["billing/function.yaml", 4]), json!(["orders/function.yaml", 2])]);
+    assert_eq!(run["head_sha"], commit);
+    assert_eq!(github.world().statuses.last().unwrap()["context"], format!("staging/{}", world.tenant));
+}
+
+#[test]
+fn doctor_tries_the_token_and_a_tenant_can_do_without_statuses() {
+    let world = World::new();
+    let hosted = Hosted::create(&world, Gitea::shared());
+    let platform = fs::read_to_string(world.file("platform.yaml")).unwrap();
+    world.write_platform(&platform.replace(".git'}", ".git', statuses: false}"));
+    let _server = hosted.serve_with_webhook();
+    let (head, number) = (hosted.push("topic"), hosted.open_pull(MAINTAINER, "topic"));
+    hosted.comment_says(number, "1 applied");
+    assert!(hosted.statuses(&head).is_empty() && hosted.statuses("main").is_empty());
+
+    world.run(&["doctor", "--config", "platform.yaml"]).says("`main` lists the pull requests");
+    fs::write(world.file("token"), "revoked").unwrap();
+    world.run(&["doctor", "--config", "platform.yaml"]).exits(1).says("401 Unauthorized");
 }
 
 #[test]
