@@ -4,6 +4,7 @@ mod announce;
 mod config;
 mod execute;
 mod feed;
+mod follow;
 mod history;
 mod jobs;
 mod keys;

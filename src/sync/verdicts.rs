@@ -2,9 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use tokio::sync::broadcast::error::RecvError;
-
-use super::{Engine, Outcome, Report, SourceError};
+use super::{Engine, Outcome, Report, SourceError, follow::Follower};
 use crate::{
     digest::Digest,
     names::{FunctionName, ObjectName, Slot, TenantName},
@@ -54,24 +52,15 @@ struct Seen {
 
 impl Engine {
     pub async fn record_verdicts(self: Arc<Self>) {
-        let mut reports = self.subscribe();
+        let mut reports = Follower::new(&self);
         let mut seen = HashMap::<(TenantName, Slot), Seen>::new();
-        let all = || self.platform().tenants.keys().flat_map(|tenant| self.reports(tenant)).collect();
-        let mut batch: Vec<_> = all();
-        loop {
-            for report in batch {
-                let id = (report.target.tenant.clone(), report.target.slot);
-                if report.is_ending {
-                    seen.remove(&id);
-                } else if self.leads() && matches!(report.outcome(), Outcome::Success | Outcome::Failure) {
-                    self.conclude(&report, seen.entry(id).or_default()).await;
-                }
+        while let Some(report) = reports.next().await {
+            let id = (report.target.tenant.clone(), report.target.slot);
+            if report.is_ending {
+                seen.remove(&id);
+            } else if self.leads() && matches!(report.outcome(), Outcome::Success | Outcome::Failure) {
+                self.conclude(&report, seen.entry(id).or_default()).await;
             }
-            batch = match reports.recv().await {
-                Ok(report) => vec![report],
-                Err(RecvError::Lagged(_)) => all(),
-                Err(RecvError::Closed) => return,
-            };
         }
     }
 

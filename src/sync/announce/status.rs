@@ -3,7 +3,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use tokio::sync::broadcast::error::RecvError;
 
 use super::{cancelled, context, link};
 use crate::{
@@ -11,7 +10,7 @@ use crate::{
     names::{Slot, TenantName},
     plan::{self, Cause},
     store::{self, Notice},
-    sync::{Engine, Report, TenantState},
+    sync::{Engine, Report, TenantState, follow::Follower},
     text::causes,
 };
 
@@ -20,34 +19,25 @@ const MEMORY: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 impl Engine {
     pub(in crate::sync) async fn queue_statuses(self: Arc<Self>) {
-        let mut reports = self.subscribe();
+        let mut reports = Follower::new(&self);
         // Most reports repeat the one before, and then the database is not asked.
         let mut queued = HashMap::<(TenantName, Slot), Status>::new();
-        let all = || self.platform().tenants.keys().flat_map(|tenant| self.reports(tenant)).collect::<Vec<_>>();
-        let mut batch = all();
-        loop {
-            for report in batch {
-                let id = (report.target.tenant.clone(), report.target.slot);
-                let Some(state) = self.tenant(&id.0) else { continue };
-                let last = queued.remove(&id);
-                if !self.leads() {
-                    continue;
-                }
-                state.announcer.comments.notify_one();
-                let Some(status) = self.status_for(&state, &report) else { continue };
-                if last.as_ref() != Some(&status)
-                    && let Err(error) = self.queue_status(&state, id.1, &status).await
-                {
-                    tracing::warn!(tenant = %id.0, error = causes(&error), "cannot queue a status until the next pass");
-                    continue;
-                }
-                queued.insert(id, status);
+        while let Some(report) = reports.next().await {
+            let id = (report.target.tenant.clone(), report.target.slot);
+            let Some(state) = self.tenant(&id.0) else { continue };
+            let last = queued.remove(&id);
+            if !self.leads() {
+                continue;
             }
-            batch = match reports.recv().await {
-                Ok(report) => vec![report],
-                Err(RecvError::Lagged(_)) => all(),
-                Err(RecvError::Closed) => return,
-            };
+            state.announcer.comments.notify_one();
+            let Some(status) = self.status_for(&state, &report) else { continue };
+            if last.as_ref() != Some(&status)
+                && let Err(error) = self.queue_status(&state, id.1, &status).await
+            {
+                tracing::warn!(tenant = %id.0, error = causes(&error), "cannot queue a status until the next pass");
+                continue;
+            }
+            queued.insert(id, status);
         }
     }
 
