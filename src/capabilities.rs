@@ -92,8 +92,9 @@ impl Capabilities {
     }
 
     /// Before 1.25, a function or its build script is handed a token that reads every Secret in its namespace.
+    /// An unknown version is taken for an old one.
     pub fn exposes_secrets(&self) -> bool {
-        self.running.as_ref().is_some_and(|fission| fission.minor().map_or(!self.modern_triggers, |minor| minor < 25))
+        self.running.as_ref().is_some_and(|fission| fission.minor().is_none_or(|minor| minor < 25))
     }
 
     /// Where archives must be named by a Package to survive the pruner, if not in their tenant's namespace.

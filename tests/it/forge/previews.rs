@@ -129,7 +129,7 @@ fn a_fork_runs_only_the_commit_that_a_writer_approved_and_without_secrets() {
 fn outside_code_never_runs_on_a_fission_that_would_hand_it_secrets() {
     let cluster = Cluster::start();
     cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": "fission"}}));
-    let labels = json!({"svc": "executor"});
+    let labels = json!({"svc": "executor", "chart": "fission-all-v1.24.0"});
     let env = json!([{"name": "FETCHER_IMAGE", "value": "fetcher:v1.24.0"}]);
     let containers = json!([{"name": "executor", "image": "fission-bundle:v1.24.0", "env": env}]);
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
