@@ -7,7 +7,7 @@ use fission_gitops::{
 };
 use jiff::Timestamp;
 
-use crate::support::{block_on, stand_in_forge::commit};
+use crate::support::{block_on, postgres::Postgres, stand_in_forge::commit};
 
 fn status(state: State) -> Notice {
     let (branch, context, description) = Default::default();
@@ -61,5 +61,11 @@ async fn holds_only_the_latest_and_sends_it_once(store: Store) {
 fn on_sqlite() {
     let dir = tempfile::tempdir().unwrap();
     let store = block_on(Store::open(&Store::sqlite_url(&dir.path().join("db")))).unwrap();
+    block_on(holds_only_the_latest_and_sends_it_once(store));
+}
+
+#[test]
+fn on_postgres() {
+    let store = block_on(Store::open(&Postgres::shared().new_database())).unwrap();
     block_on(holds_only_the_latest_and_sends_it_once(store));
 }
