@@ -21,6 +21,8 @@ pub const FUNCTIONS: usize = 2_000;
 pub const SECRETS: usize = 2_000;
 /// A `function.yaml`, secret or config.
 pub const MANIFEST_BYTES: u64 = 512 * KIB;
+/// The secrets and configs that a tenant's functions use, together.
+pub const DATA_BYTES: usize = 32 << 20;
 pub const PLATFORM_BYTES: u64 = 8 * MIB;
 /// One function's settings as they are kept in its record.
 pub const SETTINGS_BYTES: usize = 8 * 1024;

@@ -53,7 +53,7 @@ impl Planner<'_> {
             Intent::Keep(why) => self.keep(&subject, why),
             Intent::Absent(why) => self.remove(&mut subject, *why, outlook).map(Ok),
         };
-        if *subject.record != *before {
+        if matches!(&subject.record, Cow::Owned(record) if record != before) {
             let kept = (*subject.record != empty).then(|| Arc::new(subject.record.into_owned()));
             self.plan.records.functions.insert(name.clone(), kept);
         }
@@ -81,6 +81,7 @@ impl Planner<'_> {
         for package in before.previous.iter().filter_map(|served| served.version.package()) {
             self.want_package(&renderer.key(Kind::Package, &package.name));
         }
+        before.previous.iter().for_each(|served| self.want_data(&served.version));
         for (function, until) in &before.draining {
             if self.is_before(*until) {
                 self.want(&renderer.key(Kind::Function, function));
@@ -139,7 +140,8 @@ impl Planner<'_> {
             && !pinned
             && serving.is_some_and(|it| it.version.authored == version.authored && it.version.id != version.id);
         let has_failed = failure.filter(|failure| failure.retry_at.is_none_or(|retry_at| self.is_before(retry_at)));
-        if from_platform {
+        // A tenant that cannot deploy at all must not keep a turn from the others.
+        if from_platform && !matches!(self.gate, Err(Stop::Block(..))) {
             *if has_failed.is_some() { &mut self.plan.rollout.failed } else { &mut self.plan.rollout.pending } += 1;
         }
         let started = match has_failed {

@@ -21,7 +21,9 @@ pub mod previews;
 mod prune;
 mod record;
 mod release;
+mod removal;
 mod resolve;
+mod room;
 mod routes;
 #[cfg(test)]
 mod simulation;
@@ -132,7 +134,7 @@ pub fn plan(intents: Intents, observed: &Observed<'_>, now: Timestamp) -> Plan {
         planned: HashSet::new(),
         spared: BTreeMap::new(),
         approvals: intents.approvals,
-        room: release::Room::default(),
+        room: room::Room::default(),
         gate: Ok(()),
     };
     planner.gate = planner.guardrails();
@@ -140,7 +142,7 @@ pub fn plan(intents: Intents, observed: &Observed<'_>, now: Timestamp) -> Plan {
     if let Err(Stop::Block(_, cause, approval)) = &planner.gate {
         planner.plan.blocked = Some((Cause::clone(cause), *approval));
     }
-    planner.measure_room(&intents.functions);
+    planner.measure_room(&intents.functions, intents.may_prune);
     for (name, function) in intents.functions {
         let outlook = intents.outlooks.get(&name).copied();
         planner.function(name, function, outlook);
@@ -164,7 +166,7 @@ struct Planner<'a> {
     planned: HashSet<Key>,
     spared: BTreeMap<FunctionName, prune::Spare>,
     approvals: BTreeSet<Digest>,
-    room: release::Room,
+    room: room::Room,
     /// Whether the namespace is ready for new releases.
     gate: Result<(), Stop>,
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::{Action, Detail, Live, Planner, Purpose, ensure::Behalf};
+use super::{Action, CauseKind, Detail, Live, Planner, Purpose, State, ensure::Behalf};
 use crate::render::Kind;
 
 /// What is left alone of a function whose record does not say what it needs.
@@ -42,8 +42,12 @@ impl Planner<'_> {
         let urls_in_use: HashSet<_> =
             observed.inventory.owned_by(&owner).filter(|live| !is_pin(live)).flat_map(|live| urls(live)).collect();
         // After a tenant has been given another namespace, the old one serves until the new one does.
-        let has_moved =
-            self.plan.states.iter().all(|(_, status)| status.state.is_settled() && !status.state.is_trouble());
+        let has_moved = self.plan.states.iter().all(|(_, status)| {
+            let waits_for_old_route = status.cause.as_ref().is_some_and(|cause| cause.kind == CauseKind::RouteConflict)
+                && status.state == State::Held
+                && status.approval.is_none();
+            status.state.is_settled() && (!status.state.is_trouble() || waits_for_old_route)
+        });
         unwanted.retain(|live| match is_pin(live) {
             true => !urls(live).first().is_some_and(|url| urls_in_use.contains(url)) || self.has_newer_pin(live),
             false => {

@@ -1,11 +1,11 @@
 //! Bringing a release up beside the one that serves, and keeping it up.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{
-    Action, Build, Cause, CauseKind, Detail, Job, JobKey, Live, Planner, Purpose, Resolved, Served, State, Stop, Wait,
-    diagnose,
+    Action, Build, Cause, CauseKind, Detail, Job, JobKey, Live, Planner, Purpose, Served, State, Stop, Wait, diagnose,
     ensure::{Behalf, worst},
+    room::take,
 };
 use crate::{
     names::FunctionName,
@@ -15,21 +15,9 @@ use crate::{
     values::Span,
 };
 
-/// Fission has five build workers and ten that start functions, for all tenants together.
-const BUILDS: usize = 2;
-const STARTS: usize = 4;
-/// By then it has started or failed. One that waits for the router, say, does not keep the others waiting too.
-const START_TURN: Span = Span::seconds(300);
 const BUILD_DEADLINE: Span = Span::seconds(900);
 /// Pushes come in runs, so a builder stays this long after a build has begun.
 const BUILDER_LINGERS: Span = Span::seconds(600);
-
-/// How many more builds and starts this target may begin.
-#[derive(Default)]
-pub(super) struct Room {
-    builds: usize,
-    starts: usize,
-}
 
 fn build_of(live: &Live) -> (&Build, &[String]) {
     match &live.detail {
@@ -38,38 +26,12 @@ fn build_of(live: &Live) -> (&Build, &[String]) {
     }
 }
 
-fn take(room: &mut usize) -> Result<(), Stop> {
-    *room = room.checked_sub(1).ok_or(Stop::Wait(Wait::Turn))?;
-    Ok(())
-}
-
 impl<'a> Planner<'a> {
-    /// Work that has begun keeps its place, whatever else arrives.
-    pub(super) fn measure_room(&mut self, functions: &BTreeMap<FunctionName, Resolved>) {
-        if !self.is_running() {
-            self.room = Room { builds: usize::MAX, starts: usize::MAX };
-            return;
-        }
-        // What is left of a failure is not pruned while git is away, and must not hold a place meanwhile.
-        let has_failed = |function: &Resolved, version: &Version| {
-            let failure = function.record.as_ref().and_then(|record| record.failure.as_ref());
-            failure.is_some_and(|it| it.version == version.id && it.retry_at.is_none_or(|at| self.now < at))
-        };
-        let candidates: Vec<_> =
-            functions.values().filter_map(|it| it.candidate().filter(|version| !has_failed(it, version))).collect();
-        let slow =
-            candidates.iter().filter_map(|version| version.package()).filter(|package| self.is_being_made(package));
-        let building: std::collections::HashSet<_> = slow.map(|package| &package.name).collect();
-        let made: Vec<_> = candidates.iter().filter_map(|version| self.live_function(version)).collect();
-        let starting = made.iter().filter(|function| self.is_before(START_TURN.after(function.created))).count();
-        self.room = Room { builds: BUILDS.saturating_sub(building.len()), starts: STARTS.saturating_sub(starting) };
-    }
-
-    fn live_function(&self, version: &Version) -> Option<&'a Arc<Live>> {
+    pub(super) fn live_function(&self, version: &Version) -> Option<&'a Arc<Live>> {
         self.observed.inventory.get(&self.observed.renderer.key(Kind::Function, &version.release.name))
     }
 
-    fn is_being_made(&self, package: &Package) -> bool {
+    pub(super) fn is_being_made(&self, package: &Package) -> bool {
         let key = self.observed.renderer.key(Kind::Package, &package.name);
         match self.observed.inventory.get(&key) {
             Some(live) => package.build.is_some() && *build_of(live).0 == Build::Pending,
@@ -96,7 +58,7 @@ impl<'a> Planner<'a> {
         self.want_data(version);
     }
 
-    fn want_data(&mut self, version: &Version) {
+    pub(super) fn want_data(&mut self, version: &Version) {
         let secrets = version.secrets().map(|name| (DataKind::Secret, name));
         for (kind, name) in secrets.chain(version.configs().map(|name| (DataKind::Config, name))) {
             self.want(&self.observed.renderer.data_key(kind, name));
@@ -125,6 +87,10 @@ impl<'a> Planner<'a> {
         let behalf = Behalf { purpose: Purpose::Deploy, function: Some(name) };
         let rendered = self.observed.renderer.version(version);
         self.clear_routes(&rendered)?;
+        // The release that serves reads the same secrets and configs, so they change only for one that has been built.
+        if let Some((package, object)) = version.package().zip(rendered.package.as_ref()).filter(|_| !data.is_empty()) {
+            self.package(package, object, rendered.builder.as_ref(), behalf)?;
+        }
         self.provide_data(data, behalf)?;
         let function = self.provide(version, &rendered, behalf)?;
         // Only a release that has started gets triggers, so one of them is as good as a record.
@@ -205,17 +171,16 @@ impl<'a> Planner<'a> {
             Build::Ready => pinned,
             Build::Failed { log } => Err(Stop::Fail(diagnose::build(log, &package.recipe))),
             Build::Pending if builder.is_none() => Err(Stop::Wait(Wait::Onboarding)),
-            Build::Pending if self.is_before(self.build_deadline(live)) => Err(Stop::Wait(Wait::Build)),
+            Build::Pending if self.is_before(BUILD_DEADLINE.after(live.created)) => Err(Stop::Wait(Wait::Build)),
+            // We were not there to see its time run out, so it may have waited for Fission to be installed.
+            Build::Pending if self.now > BUILD_DEADLINE.after(BUILD_DEADLINE.after(live.created)) => {
+                Err(Stop::fail(Cause::infrastructure("Fission has not built it yet")))
+            }
             Build::Pending => {
                 let message = format!("the build did not finish in {BUILD_DEADLINE}");
                 Err(Stop::fail(Cause::new(CauseKind::Deadline, message, "make the build quicker, or `retry` it")))
             }
         }
-    }
-
-    /// A Package may have waited for Fission to be installed, which does not count.
-    fn build_deadline(&self, package: &Live) -> jiff::Timestamp {
-        BUILD_DEADLINE.after(package.created.max(self.observed.unsettled_since.unwrap_or(self.now)))
     }
 
     fn make_package(

@@ -8,18 +8,14 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, CauseKind, Observed, Record, State, Suspension, admission, expiry};
+use super::{Cause, CauseKind, Observed, Record, State, Suspension, admission, expiry, removal};
 use crate::{
     digest::Digest,
     names::{CommitId, FunctionName, RepoPath},
     release::Version,
     source::{Declared, Source},
-    text::count,
     yaml::Diagnostic,
 };
-
-/// Removing more than this many functions, when they are also over half, needs a second word.
-const FREE_DELETIONS: usize = 5;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -114,7 +110,7 @@ pub enum Intent {
 pub enum Keep {
     /// Git cannot be read, or it has a file that may declare this function.
     Unknown,
-    /// It was removed, and the function that takes over its route is not up yet.
+    /// It was removed, and a function that may take its place is not up yet.
     HandingOver,
     Blocked(State, Box<Cause>, Option<Digest>),
     /// Not even drift is repaired.
@@ -194,12 +190,14 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
     name_unreadable_files(&mut functions, &source.unreadable);
 
     let mut intents = Intents { functions, may_prune: is_current, ..Intents::default() };
-    admission::admit(&mut intents.functions, observed);
+    removal::keep_hidden(&mut intents, source);
+    admission::admit(&mut intents.functions, source.is_outside_code, observed);
     if let Wanted::Current(snapshot) = wanted {
-        hold_mass_deletion(&mut intents, snapshot, observed);
+        removal::hold_mass_deletion(&mut intents, snapshot, observed);
     }
     expiry::reap(&mut intents, observed, now);
     admission::share_routes(&mut intents.functions);
+    removal::await_heirs(&mut intents);
     intents
 }
 
@@ -235,38 +233,5 @@ fn name_unreadable_files(
         if let Some((name, cause)) = name.zip(first_error(problems)) {
             functions.entry(name).or_insert(Resolved { intent: Intent::invalid(cause), declared: None, record: None });
         }
-    }
-}
-
-fn hold_mass_deletion(intents: &mut Intents, snapshot: &Snapshot, observed: &Observed<'_>) {
-    let is_removed = |function: &Resolved| matches!(function.intent, Intent::Absent(Absent::Removed));
-    let is_deployed = |function: &Resolved| match &function.record {
-        Some(record) => record.serving.is_some(),
-        None => function.declared.is_none(),
-    };
-    let deployed = || intents.functions.iter().filter(|(_, function)| is_deployed(function));
-    let doomed: Vec<_> =
-        deployed().filter(|(_, function)| is_removed(function)).map(|(name, _)| name.clone()).collect();
-    let (removed, total) = (doomed.len(), deployed().count());
-    // Replacing an only function with another is a rename.
-    let is_everything = removed == total && (removed > 1 || snapshot.source.functions.is_empty());
-    let is_most = removed > FREE_DELETIONS && 2 * removed > total;
-    let is_preview = observed.renderer.target.slot != crate::names::Slot::Main;
-    if removed == 0 || !(is_everything || is_most) || snapshot.commit.confirms_deletion || is_preview {
-        return;
-    }
-    let subject = Digest::of(&("delete", &doomed));
-    intents.approvals.insert(subject);
-    if observed.records.head.approvals.contains(&subject) {
-        return;
-    }
-    let cause = Cause::new(
-        CauseKind::Deletion,
-        format!("this would remove {removed} of {}", count(total, "function")),
-        "to go ahead, push a commit with the trailer `Confirm-Delete: yes`, or run `fission-gitops approve`",
-    );
-    for name in doomed {
-        let held = Intent::Keep(Keep::Blocked(State::Held, Box::new(cause.clone()), Some(subject)));
-        intents.functions.entry(name).and_modify(|function| function.intent = held);
     }
 }

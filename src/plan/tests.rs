@@ -204,6 +204,60 @@ fn a_renamed_function_keeps_its_route_until_its_heir_has_started() {
     assert!(bench.routed().as_str().unwrap().starts_with("b-"));
 }
 
+fn several(names: &[&str], manifest: &str) -> Snapshot {
+    let files =
+        names.iter().flat_map(|name| [(format!("{name}/function.yaml"), manifest), (format!("{name}/main.py"), "")]);
+    let mut snapshot = snapshot(&files.collect::<Vec<_>>());
+    snapshot.commit.confirms_deletion = false;
+    snapshot
+}
+
+#[test]
+fn new_functions_do_not_end_the_hold_on_a_mass_deletion() {
+    let mut bench = Bench::new(None, several(&["a", "b", "c"], "runtime: python"));
+    bench.deploy();
+    bench.snapshot = several(&["d"], "runtime: python");
+    assert!(bench.deploy().states.iter().all(|(_, status)| status.state == State::Held));
+    assert_eq!(bench.all(Kind::HTTPTrigger).len(), 3);
+}
+
+#[test]
+fn a_function_is_not_removed_by_a_broken_rename_or_by_becoming_a_submodule() {
+    for next in [several(&["b"], "runtime: pyton"), snapshot(&[("a", "submodule")])] {
+        let mut bench = Bench::new(None, python("1", ""));
+        bench.deploy();
+        bench.snapshot = next;
+        assert!(bench.deploy().states.iter().any(|(_, status)| status.state == State::Invalid));
+        assert_eq!(bench.all(Kind::HTTPTrigger).len(), 1);
+    }
+}
+
+#[test]
+fn a_superseded_build_is_ended_with_its_builder() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", "build: true"));
+    let builder = bench.settle(|_, _| {});
+    bench.finish(&builder, &JobState::Done);
+    bench.settle(|_, _| {});
+    bench.snapshot = python("2", "build: true");
+    let next = bench.settle(|_, _| {});
+    assert!(bench.all(Kind::Package).is_empty());
+    assert_ne!(next.jobs[0].key(), builder.jobs[0].key(), "the new build has a new builder");
+}
+
+#[test]
+fn a_config_stays_for_as_long_as_a_release_to_go_back_to_needs_it() {
+    let mut bench = Bench::new(
+        None,
+        snapshot(&[("a/function.yaml", "runtime: python\nconfigs: c"), ("a/main.py", ""), ("configs/c.yaml", "k: v")]),
+    );
+    bench.deploy();
+    for (code, configs) in [("1", 1), ("2", 1), ("3", 0)] {
+        bench.snapshot = python(code, "");
+        bench.deploy();
+        assert_eq!(bench.all(Kind::ConfigMap).len(), configs);
+    }
+}
+
 /// Folders of any name, with manifests that are mostly valid.
 fn repos() -> impl Strategy<Value = Vec<(String, String)>> {
     let route = "\\{(path|prefix): '(/(a|b|\\{id\\}|\\.\\.|\\{x:\\.\\*\\}|a%2f)){0,2}/?', methods: (get|POST)\\}";

@@ -128,7 +128,7 @@ impl Renderer {
         self.key(if kind == DataKind::Secret { Kind::Secret } else { Kind::ConfigMap }, &name.in_slot(self.target.slot))
     }
 
-    pub fn data(&self, data: &Data) -> Object {
+    pub(super) fn data_object(&self, data: &Data) -> Object {
         let encode =
             |value: &str| if data.kind == DataKind::Secret { BASE64_STANDARD.encode(value) } else { value.to_owned() };
         let values: BTreeMap<_, _> =

@@ -115,6 +115,8 @@ fn quota(plan: &Plan) -> Value {
     json!({ "spec": { "hard": {
         "requests.cpu": Cpu(plan.cpu.0 * OVERLAP),
         "requests.memory": Memory(plan.memory.0 * OVERLAP),
+        // Or thousands of tiny pods could take every place on the nodes.
+        "pods": (plan.memory.0 * OVERLAP / DEFAULT_REQUEST.1.0).clamp(8, 999).to_string(),
         "services.loadbalancers": "0",
         "services.nodeports": "0",
         "persistentvolumeclaims": "0",

@@ -20,9 +20,10 @@ use parking_lot::Mutex;
 use self::marks::{Owner, Part};
 use crate::{
     digest::Digest,
-    names::{FunctionName, Namespace},
+    names::{DataName, FunctionName, Namespace, ObjectId, ObjectName},
     platform::Target,
-    release::Version,
+    release::{Named, Version},
+    source::{Data, DataKind},
 };
 
 /// The objects of one version.
@@ -56,7 +57,8 @@ pub struct Renderer {
 struct Memory {
     versions: HashMap<Digest, Arc<Rendered>>,
     /// Shared by many versions.
-    environments: HashMap<crate::names::ObjectName, Object>,
+    environments: HashMap<ObjectName, Object>,
+    data: HashMap<(DataKind, DataName, ObjectId), Object>,
 }
 
 impl Renderer {
@@ -65,8 +67,8 @@ impl Renderer {
     }
 
     pub fn version(&self, version: &Version) -> Arc<Rendered> {
-        let Memory { versions, environments } = &mut *self.memory.lock();
-        let mut environment = |named: &crate::release::Named<_>| {
+        let Memory { versions, environments, .. } = &mut *self.memory.lock();
+        let mut environment = |named: &Named<_>| {
             environments.entry(named.name.clone()).or_insert_with(|| self.environment(named)).clone()
         };
         let render = || {
@@ -84,6 +86,15 @@ impl Renderer {
         versions.entry(version.id).or_insert_with(render).clone()
     }
 
+    pub fn data(&self, data: &Data) -> Object {
+        let known = &mut self.memory.lock().data;
+        let id = (data.kind, data.name.clone(), data.id);
+        if !known.contains_key(&id) {
+            known.retain(|(kind, name, _), _| (*kind, name) != (data.kind, &data.name));
+        }
+        known.entry(id).or_insert_with(|| self.data_object(data)).clone()
+    }
+
     /// Forgets everything once much more is remembered than `functions` need.
     pub fn trim(&self, functions: usize) {
         let mut memory = self.memory.lock();
@@ -96,7 +107,7 @@ impl Renderer {
         Owner { tenant: self.target.tenant.clone(), part: Part::Slot(self.target.slot) }
     }
 
-    pub fn key(&self, kind: Kind, name: &crate::names::ObjectName) -> Key {
+    pub fn key(&self, kind: Kind, name: &ObjectName) -> Key {
         Key { kind, namespace: Some(self.target.namespace.clone()), name: name.clone().into() }
     }
 

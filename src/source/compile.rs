@@ -132,6 +132,8 @@ impl Job<'_> {
         let (workload, content) = match (&manifest.runtime, &manifest.image) {
             (Some(runtime), None) => {
                 let Some(code) = code::resolve(self, manifest, runtime, name, packs)? else { return Ok(None) };
+                // The Package is named after the file's first function, which is the tenant's doing too.
+                let shared_with = code.package.function.clone();
                 // A function with its own Deployment needs no warm pods, and carries its own resources.
                 let (pool_size, resources) = match scale {
                     None => (self.context.target.plan.pool_size.get(), manifest.resources),
@@ -141,7 +143,10 @@ impl Job<'_> {
                     Pod { image: code.base.pod.image.clone(), pull_secret: code.base.pod.pull_secret.clone(), ..pod };
                 let spec = Environment { pod, pool_size, resources, ..code.base };
                 let environment = Named { name: self.name(spec.runtime.as_str(), &spec), spec };
-                (Workload::Code { environment, package: code.package, entrypoint: code.entrypoint }, Some(code.content))
+                (
+                    Workload::Code { environment, package: code.package, entrypoint: code.entrypoint },
+                    Some((code.content, shared_with)),
+                )
             }
             (None, Some(image)) => {
                 let port = self.container_port(manifest);
@@ -271,14 +276,13 @@ impl Job<'_> {
     }
 
     fn mounted(&mut self, kind: DataKind, key: &str, names: &[DataName]) -> Result<Vec<DataName>, Unreadable> {
-        let mut mounted = Vec::new();
+        let (mut mounted, mut seen) = (Vec::new(), std::collections::HashSet::new());
         for (index, name) in names.iter().enumerate() {
-            if self.uses(kind, name, &format!("{key}.{index}"))? {
+            if seen.insert(name) && self.uses(kind, name, &format!("{key}.{index}"))? {
                 mounted.push(name.clone());
             }
         }
         mounted.sort();
-        mounted.dedup();
         Ok(mounted)
     }
 

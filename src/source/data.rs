@@ -1,15 +1,16 @@
 //! The secrets and configs that functions name, from `secrets/` and `configs/` in the tenant's folder.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
-use super::{Context, Dir, Error, Reader};
+use super::{Context, Dir, Entry, Error, Reader};
 use crate::{
+    limits,
     manifest::DataKey,
     names::{DataName, ObjectId, RepoPath, Slot},
     yaml::{self, Diagnostic},
@@ -66,6 +67,8 @@ pub(super) struct Library<'a> {
     configs: &'a Reader<'a>,
     secrets: &'a Reader<'a>,
     source: &'a SecretSource,
+    /// Of all that has been opened.
+    bytes: Cell<usize>,
     opened: RefCell<HashMap<(DataKind, DataName), Opened>>,
 }
 
@@ -76,7 +79,7 @@ impl<'a> Library<'a> {
         secrets: &'a Reader<'a>,
         source: &'a SecretSource,
     ) -> Self {
-        Self { context, configs, secrets, source, opened: RefCell::default() }
+        Self { context, configs, secrets, source, bytes: Cell::new(0), opened: RefCell::default() }
     }
 
     pub fn withholds_secrets(&self) -> bool {
@@ -88,19 +91,50 @@ impl<'a> Library<'a> {
         let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
         for extension in ["yaml", "yml"] {
             let path = self.context.folder(kind).child(&format!("{name}.{extension}"));
-            let Some((id, bytes)) = reader.small_file(&path)? else { continue };
-            let mut opened = self.opened.borrow_mut();
-            let data = opened.entry((kind, name.clone())).or_insert_with(|| {
-                let values = match kind {
-                    DataKind::Config => read_config(&path, &bytes),
-                    DataKind::Secret => self.context.opener.open(&path, &bytes),
-                };
-                Ok(Arc::new(Data { kind, name: name.clone(), id, values: values? }))
-            });
-            return Ok(Some(data.clone()?));
+            let Some((_, Entry::File { .. })) = reader.resolve(&path)? else { continue };
+            let known = self.opened.borrow().get(&(kind, name.clone())).cloned();
+            let data = match known {
+                Some(data) => data,
+                None => {
+                    let Some((id, bytes)) = reader.small_file(&path)? else { continue };
+                    let data = self
+                        .read(kind, &path, &bytes)
+                        .map(|values| Arc::new(Data { kind, name: name.clone(), id, values }));
+                    self.opened.borrow_mut().insert((kind, name.clone()), data.clone());
+                    data
+                }
+            };
+            return Ok(Some(data?));
         }
         Ok(None)
     }
+
+    fn read(
+        &self,
+        kind: DataKind,
+        path: &RepoPath,
+        bytes: &[u8],
+    ) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+        let refuse =
+            |message: String| Err(Diagnostic::error(path.as_str(), message).hint("keep large data with the code"));
+        if self.bytes.get() > limits::DATA_BYTES {
+            return refuse(format!("the secrets and configs in use take more than {} MiB", limits::DATA_BYTES >> 20));
+        }
+        let values = match kind {
+            DataKind::Config => read_config(path, bytes)?,
+            DataKind::Secret => self.context.opener.open(path, bytes)?,
+        };
+        let size = size_of_values(&values);
+        self.bytes.update(|bytes| bytes + size);
+        if size as u64 > limits::MANIFEST_BYTES {
+            return refuse(format!("its aliases expand to more than {} KiB", limits::MANIFEST_BYTES / limits::KIB));
+        }
+        Ok(values)
+    }
+}
+
+pub(super) fn size_of_values(values: &BTreeMap<DataKey, SecretString>) -> usize {
+    values.iter().map(|(key, value)| key.as_str().len() + value.expose_secret().len()).sum()
 }
 
 fn read_config(path: &RepoPath, bytes: &[u8]) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {

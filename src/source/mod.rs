@@ -55,6 +55,9 @@ pub struct Source {
     pub unreadable: BTreeMap<RepoPath, Vec<Diagnostic>>,
     /// Files under `secrets/` that are not encrypted. They fail the commit, and stop only the functions that use them.
     pub exposed: Vec<Diagnostic>,
+    /// It comes from someone who cannot push to the repo.
+    pub is_outside_code: bool,
+    root: Option<Arc<Dir>>,
 }
 
 #[derive(Debug, Clone)]
@@ -78,6 +81,24 @@ pub struct Definition {
 }
 
 impl Source {
+    /// Why the place of `file` cannot be looked into, if that is so.
+    pub fn hides(&self, file: &RepoPath) -> Option<Diagnostic> {
+        let mut folders =
+            std::iter::successors(Some(file.parent()), |it| Some(it.parent())).take_while(|it| !it.is_root());
+        folders.find_map(|folder| {
+            let what = match self.root.as_ref()?.find(&folder)? {
+                Entry::Submodule => "a submodule",
+                Entry::Link(_) => "a symlink",
+                _ => return None,
+            };
+            let message = format!("this is now {what}, and functions are not looked for in one");
+            Some(
+                Diagnostic::error(folder.as_str(), message)
+                    .hint("commit the folder itself, or delete it to remove the function"),
+            )
+        })
+    }
+
     /// Every error and warning once, in the order of the files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
         let declared = self.functions.values().flat_map(|function| &function.problems);
@@ -145,7 +166,9 @@ impl Scanner {
         let (reader, secrets_reader) = (Reader::new(root, blobs), Reader::new(secrets_root, blobs));
         let library = data::Library::new(&self.context, &reader, &secrets_reader, secrets);
         let mut earlier = std::mem::replace(&mut self.compiled, HashMap::with_capacity(paths.len()));
-        let (mut source, mut declared) = (Source::default(), Vec::new());
+        let mut source =
+            Source { root: Some(root.clone()), is_outside_code: secrets.root().is_none(), ..Source::default() };
+        let mut declared = Vec::new();
         for path in paths {
             let unchanged = |it: &Compiled| it.trail.holds_in(root) && it.secrets_trail.holds_in(secrets_root);
             let compiled = match earlier.remove(&path).filter(unchanged) {
@@ -163,6 +186,13 @@ impl Scanner {
                 return Err(ScanError::TooManyFunctions);
             }
             self.compiled.insert(path, compiled);
+        }
+        // One scan's limit does not see what earlier ones have opened.
+        let held = declared.iter().flat_map(|it| &it.definition).flat_map(|it| &it.data);
+        let held: HashMap<_, _> = held.map(|data| (Arc::as_ptr(data), data)).collect();
+        if held.values().map(|data| data::size_of_values(&data.values)).sum::<usize>() > 2 * limits::DATA_BYTES {
+            self.compiled.clear();
+            return self.scan(root, secrets, blobs);
         }
         source.functions = without_clashes(declared);
         source.exposed = self.exposed(root, blobs)?;

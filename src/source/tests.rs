@@ -26,7 +26,7 @@ fn release_names_are_pinned() {
         [&code.release.name, &package.name, &code.environment().unwrap().name, builder, &container.release.name];
     assert_eq!(
         format!("{names:?} {} {}", code.id, code.authored),
-        r#"["a-337e761a", "a-264fb8a5", "python-77cad878", "build-python-37ea7882", "box-cd5822bd"] 6660f928baa86b2e157668b6c8a467e2 4e13fa96f393ce132b57919298eea656"#
+        r#"["a-337e761a", "a-264fb8a5", "python-77cad878", "build-python-37ea7882", "box-cd5822bd"] 6660f928baa86b2e157668b6c8a467e2 13908910dd81888284512a622e26052f"#
     );
 }
 
@@ -112,6 +112,13 @@ fn bad_settings_name_their_line_and_cause() {
         let manifest = format!("runtime: python\n{line}");
         assert_eq!(problems(&[("a/function.yaml", &manifest), MAIN]), [format!("a/function.yaml:2 {expected}")]);
     }
+}
+
+#[test]
+fn a_config_cannot_grow_through_aliases() {
+    let config = format!("k: &a {}\nl: *a\n", "x".repeat(300_000));
+    let found = problems(&[("a/function.yaml", "runtime: python\nconfigs: [c, c]"), MAIN, ("configs/c.yaml", &config)]);
+    assert_eq!(found, ["configs/c.yaml: its aliases expand to more than 512 KiB"]);
 }
 
 #[test]

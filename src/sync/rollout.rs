@@ -23,8 +23,20 @@ struct Entry {
     has_turn: bool,
 }
 
+/// One tenant's failures stop that tenant alone, since its own code may be to blame.
 fn is_stopped(entries: &BTreeMap<TargetId, Entry>) -> bool {
-    entries.values().map(|entry| entry.progress.failed).sum::<usize>() >= FAILURES_THAT_STOP
+    let failed = || entries.iter().filter(|((_, slot), entry)| *slot == Slot::Main && entry.progress.failed > 0);
+    failed().count() > 1 && failed().map(|(_, entry)| entry.progress.failed).sum::<usize>() >= FAILURES_THAT_STOP
+}
+
+impl Entry {
+    fn is_stopped(&self) -> bool {
+        self.progress.failed >= FAILURES_THAT_STOP
+    }
+
+    fn wants_turn(&self) -> bool {
+        self.progress.pending > 0 && !self.is_stopped()
+    }
 }
 
 impl Rollouts {
@@ -32,6 +44,7 @@ impl Rollouts {
         let entries = self.0.lock();
         match entries.get(target) {
             _ if is_stopped(&entries) => Rollout::Stopped,
+            Some(entry) if entry.is_stopped() => Rollout::Stopped,
             Some(entry) if entry.has_turn => Rollout::Go,
             _ => Rollout::Wait,
         }
@@ -45,12 +58,13 @@ impl Rollouts {
         }
         let was_stopped = is_stopped(&entries);
         let entry = entries.entry(target.clone()).or_default();
-        *entry = Entry { progress, has_turn: entry.has_turn && progress.pending > 0 };
+        entry.progress = progress;
+        entry.has_turn &= entry.wants_turn();
         entries.retain(|_, entry| entry.progress != RolloutProgress::default());
         let has_flipped = is_stopped(&entries) != was_stopped;
         let mut room = TARGETS_AT_ONCE.saturating_sub(entries.values().filter(|entry| entry.has_turn).count());
         let mut changed = Vec::new();
-        for ((tenant, _), entry) in entries.iter_mut().filter(|(_, entry)| entry.progress.pending > 0) {
+        for ((tenant, _), entry) in entries.iter_mut().filter(|(_, entry)| entry.wants_turn()) {
             let is_admitted = !entry.has_turn && room > 0;
             if is_admitted {
                 (entry.has_turn, room) = (true, room - 1);
@@ -73,6 +87,8 @@ mod tests {
         assert_eq!(targets.each_ref().map(|it| rollouts.turn(it) == Rollout::Go), [true, true, true, false, false]);
         assert_eq!(rollouts.note(&targets[0], RolloutProgress::default()), [targets[3].0.clone()]);
         rollouts.note(&targets[1], RolloutProgress { pending: 0, failed: 3 });
+        assert_eq!([1, 4].map(|index| rollouts.turn(&targets[index])), [Rollout::Stopped, Rollout::Go]);
+        rollouts.note(&targets[2], RolloutProgress { pending: 0, failed: 1 });
         assert_eq!(rollouts.turn(&targets[4]), Rollout::Stopped);
     }
 }

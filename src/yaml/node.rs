@@ -69,7 +69,7 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
             max_documents: 2 * limits::FUNCTIONS,
             max_events: events,
             max_nodes: events,
-            max_total_scalar_bytes: 16 * events,
+            max_total_scalar_bytes: (1 << 20) + 4 * text.len(),
             enforce_alias_anchor_ratio: false,
         },
     };
