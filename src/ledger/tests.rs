@@ -154,3 +154,30 @@ fn commits_are_packed_as_they_pile_up() {
     git(&ledger, &["fsck", "--strict"]);
     assert_eq!(ledger.events().unwrap().len(), 450);
 }
+
+/// `docs/audit.md` gives what this prints.
+#[test]
+#[ignore = "a measurement"]
+fn onboarding_a_thousand_tenants_stays_small() {
+    let (_dir, [ledger, ..], remote) = pair();
+    let (what, terms) = (deployed(""), Happening::Terms { terms: fixture::tenant().terms() });
+    let of_tenant = |number: i64| {
+        let (tenant, guardrails) = (format!("tenant-{number}"), Happening::Guardrails { changes: Vec::new() });
+        let set_up = [(0, terms.clone()), (1, guardrails.clone()), (2, guardrails)];
+        let deploys = (0..10).map(|function| fact(&tenant, Some(&format!("f{function}")), what.clone(), 3));
+        set_up.into_iter().map(|(at, what)| fact(&tenant, None, what, at)).chain(deploys).collect::<Vec<_>>()
+    };
+    let (facts, started) = ((0..1000).flat_map(of_tenant).collect::<Vec<_>>(), std::time::Instant::now());
+    facts.chunks(500).for_each(|facts| ledger.append(facts).unwrap());
+    let written = started.elapsed();
+    ledger.push(&remote).unwrap();
+    let counts = git(&ledger, &["count-objects", "-v"]);
+    let kib: u64 = counts
+        .lines()
+        .filter(|it| it.starts_with("size"))
+        .map(|it| it.split(' ').nth(1).unwrap().parse::<u64>().unwrap())
+        .sum();
+    println!("written in {written:.1?}, pushed in {:.1?}, {kib} KiB", started.elapsed() - written);
+    assert_eq!(ledger.events().unwrap().len(), facts.len());
+    assert!(kib < 4 * 1024, "{counts}");
+}

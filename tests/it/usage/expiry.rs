@@ -22,7 +22,7 @@ fn one_unreadable_router_stops_the_clock_and_then_only_the_uncalled_function_exp
     world.push().exits(0);
     let (one, two) = (Router::start(&world, "one"), Router::start(&world, "two"));
     two.process.lock().is_broken = true;
-    let server = world.serve_as_pod(&[]);
+    let server = world.serve_as_pod();
     two.await_reading();
     sleep(Duration::from_secs(5));
     let status = server.run(&["status", &world.tenant]).exits(0).says("the idle clocks are stopped");
@@ -83,7 +83,7 @@ fn the_forge_shows_the_warning_and_how_often_a_function_that_would_be_removed_wa
     let hosted = Hosted::create(&world, Gitea::shared());
     let platform = std::fs::read_to_string(world.file("platform.yaml")).unwrap();
     world.write_platform(&format!("scrape: 200ms\n{}\n{platform}", Router::setting(&world)));
-    let (router, server) = (Router::start(&world, "one"), world.serve_as_pod(&[]));
+    let (router, server) = (Router::start(&world, "one"), world.serve_as_pod());
     hosted.register(&server);
     let soon = (jiff::Timestamp::now() + Duration::from_hours(72)).strftime("%Y-%m-%d").to_string();
     world.repo.python("campaign", "1", &format!("expires: {soon}"));

@@ -8,17 +8,13 @@ use crate::{support::block_on, world::World};
 
 #[test]
 fn each_call_counts_once_through_redeploys_resets_and_our_own_death() {
-    counts_each_call_once(&[]);
-}
-
-fn counts_each_call_once(arguments: &[&str]) {
     let world = World::new();
     world.configure(&format!("{BRISK}\n{}", Router::setting(&world)), "");
     world.repo.python("a", "1", "").python("b", "1", "");
     world.push().exits(0);
     let (first, one) = (world.routed("a").unwrap(), Router::start(&world, "one"));
     one.call(&first, 200, 1000);
-    let server = world.serve_as_pod(arguments);
+    let server = world.serve_as_pod();
     one.await_reading();
     assert_eq!(server.count(&world, "a"), [0, 0], "calls from before metering began belong to unknown days");
 
@@ -36,7 +32,7 @@ fn counts_each_call_once(arguments: &[&str]) {
     drop(server);
     one.restart(60);
     one.call(&second, 200, 100);
-    let server = world.serve_as_pod(arguments);
+    let server = world.serve_as_pod();
     two.call(&second, 404, 20);
     two.await_reading();
     two.restart(1);

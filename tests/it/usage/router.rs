@@ -86,11 +86,11 @@ impl Router {
 
 impl World<'_> {
     /// A server that takes itself for a pod, and so reads routers directly.
-    pub fn serve_as_pod(&self, arguments: &[&str]) -> Server {
+    pub fn serve_as_pod(&self) -> Server {
         fs::create_dir_all(self.file(".kube")).unwrap();
         fs::copy(&self.kubeconfig, self.file(".kube/config")).unwrap();
         self.serve_with(|command| {
-            command.args(arguments).env_remove("KUBECONFIG").env("HOME", self.dir.path());
+            command.env_remove("KUBECONFIG").env("HOME", self.dir.path());
             command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("FISSION_GITOPS_ADMIN_TOKEN", ADMIN_TOKEN);
         })
     }
