@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::json;
 
-use super::discover;
+use super::{Scraper, discover, routers::router_pods};
 use crate::{
     capabilities::{Capabilities, Installation, Tenancy},
     cluster::{Api, Error, collection_path},
@@ -55,6 +55,7 @@ pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result
                 version(&fission, &namespace),
                 tenancy(api, &fission, &namespace, platform).await?,
                 pruner(&fission),
+                counters(api, &namespace).await,
             ]);
         }
         Ok(_) => {
@@ -169,6 +170,21 @@ fn pruner(fission: &Installation) -> Finding {
     }
 }
 
+async fn counters(api: &Api, namespace: &Namespace) -> Finding {
+    let gap = match router_pods(api, namespace).await {
+        Ok(pods) => Scraper::new(api.clone()).scrape(&pods).await.gap,
+        Err(error) => Some(error.to_string()),
+    };
+    match gap {
+        None => Finding::ok("counters", "every router's call counters can be read"),
+        Some(gap) => Finding::warning(
+            "counters",
+            format!("calls cannot be counted, so the idle clocks are stopped: {gap}"),
+            "open the router pods' `metrics` port to this program; from outside the cluster, allow `pods/portforward`",
+        ),
+    }
+}
+
 async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
     let group = |kind: Kind| kind.api_version().rsplit_once('/').map_or("", |(group, _)| group);
     let managed = Kind::ALL.iter().flat_map(|kind| {
@@ -178,6 +194,7 @@ async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
         ("list", "apps", "deployments", ""),
         ("list", "apps", "replicasets", ""),
         ("list", "", "pods", ""),
+        ("watch", "", "pods", ""),
         ("get", "", "pods/log", ""),
         ("watch", "discovery.k8s.io", "endpointslices", ""),
         ("update", "coordination.k8s.io", "leases", home.as_str()),

@@ -16,7 +16,7 @@ pub use discover::{changes, discover};
 pub use enroll::{Enroller, withdraw};
 pub use logs::LogCursor;
 pub use pods::Pods;
-pub use routers::{RouterPods, Scrape, Scraper, router_pods, watch_routers};
+pub use routers::{RouterPods, Scrape, Scraper, watch_routers};
 pub use service::{Error, Services};
 pub use start::{await_builder, start};
 pub use storage::{delete_archive, download_archive, upload_archive};
