@@ -34,6 +34,7 @@ impl Store {
         .bind(LOGS_PER_TENANT)
         .execute(&self.pool)
         .await?;
+        sqlx::query("DELETE FROM usage WHERE day < $1").bind(before(EVENTS_KEPT)).execute(&self.pool).await?;
         Ok(())
     }
 }

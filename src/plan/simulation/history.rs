@@ -52,19 +52,8 @@ impl Stage {
         let home: Namespace = "fission-gitops".parse().unwrap();
         let tenants =
             TARGETS.map(|(name, slot)| (Tenant::new(name.parse().unwrap(), RepoUrl::Local(name.into())), slot));
-        let fission = Installation {
-            version: None,
-            tenancy: Tenancy::Static,
-            default_namespace: "default".parse().unwrap(),
-            listed: tenants.iter().map(|(tenant, slot)| tenant.target(*slot).namespace).collect(),
-            rolled_out: true,
-            grants: Vec::new(),
-            auth: None,
-            prunes_archives: true,
-            has_volatile_storage: false,
-            kafka: false,
-            keda: false,
-        };
+        let listed = tenants.iter().map(|(tenant, slot)| tenant.target(*slot).namespace).collect();
+        let fission = Installation { listed, ..Installation::plain(Tenancy::Static) };
         let capabilities = Capabilities { running: Some(Arc::new(fission)), ..Capabilities::assumed(None) };
         let (mut scanners, mut controllers, mut prepared) = (Vec::new(), Vec::new(), Cluster::default());
         for (tenant, slot) in tenants {

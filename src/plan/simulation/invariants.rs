@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     json::string,
-    plan::{Action, Detail, Live, Plan, Purpose, State, Step, pointed_at},
+    plan::{Action, CauseKind, Detail, Live, Plan, Purpose, State, Step, pointed_at},
     render::{Kind, Object},
 };
 
@@ -148,7 +148,10 @@ pub fn bears_no_grudge(controller: &Controller, facts: &Facts) -> Checked {
     for (name, status) in &controller.memory.states {
         let definition = status.declared.as_ref().and_then(|it| it.definition.as_ref());
         let code = definition.and_then(|it| it.version.package()).map(|package| facts.code[package.name.as_str()]);
-        if status.state == State::Failed && matches!(code, Some(Code::Good(_))) {
+        // The model's Fission can sit on a build for longer than its deadline, which is rightly final.
+        let failure = status.record.as_ref().and_then(|record| record.failure.as_ref());
+        let was_too_slow = failure.is_some_and(|failure| failure.cause.kind == CauseKind::Deadline);
+        if status.state == State::Failed && !was_too_slow && matches!(code, Some(Code::Good(_))) {
             return Invariant::Converges.broken(format!(
                 "{}/{name} stays failed: {:?}",
                 controller.name(),
