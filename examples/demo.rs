@@ -81,6 +81,7 @@ fn main() -> std::process::ExitCode {
     eventually("the route is back", || cluster.get(Kind::HTTPTrigger, "fn-acme", name(&route)));
     println!("{} was put back in {:.0?}.", route["spec"]["relativeurl"], started.elapsed());
 
+    println!("\n== The dashboard, for as long as the demo runs\nAddress: {server_url}\nToken:   {token}");
     if std::io::stdout().is_terminal() {
         println!("\n== Your turn. Ctrl-C ends the demo and removes everything.");
         println!("Push to:   git clone {}", repo.url());

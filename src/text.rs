@@ -55,6 +55,11 @@ pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a type with string keys serializes")
 }
 
+/// A unit variant as it is spelled in JSON.
+pub fn word(value: &impl Serialize) -> String {
+    json(value).trim_matches('"').to_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

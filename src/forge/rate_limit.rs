@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use reqwest::{StatusCode, header::HeaderMap};
 use tokio::{sync::OwnedMutexGuard, time::Instant};
 
-use super::{Error, Repo};
+use super::{Error, Forges, Repo};
 
 /// GitHub asks for writes to be sent singly and this far apart.
 const WRITE_GAP: Duration = Duration::from_secs(1);
@@ -30,11 +30,21 @@ pub(super) struct Limit {
 struct Pause {
     until: Timestamp,
     refusals: u32,
+    /// As the last answer that named it had it.
+    remaining: Option<i64>,
 }
 
 impl Limits {
     pub(super) fn of(&self, owner: Option<&str>) -> Arc<Limit> {
         self.0.lock().entry(owner.map(str::to_owned)).or_default().clone()
+    }
+}
+
+impl Forges {
+    /// How many more requests the tightest of a forge's limits allows.
+    pub fn remaining(&self, forge: &crate::platform::Forge) -> Option<i64> {
+        let session = self.sessions.lock().get(&forge.url)?.clone();
+        session.limits.0.lock().values().filter_map(|limit| limit.pause.lock().remaining).min()
     }
 }
 
@@ -81,6 +91,7 @@ impl Limit {
             || status == StatusCode::FORBIDDEN && (named_wait.is_some() || message.contains("rate limit"));
 
         let mut pause = self.pause.lock();
+        pause.remaining = number("x-ratelimit-remaining").or(number("ratelimit-remaining")).or(pause.remaining);
         let wait =
             if refused { named_wait.or(Some(DEFAULT_WAIT_SECONDS << pause.refusals.min(6))) } else { until_reset };
         pause.refusals = if refused { pause.refusals.saturating_add(1) } else { 0 };

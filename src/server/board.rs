@@ -1,14 +1,16 @@
 //! Every tenant's health, kept up as reports arrive, so that no request has to look at all tenants.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     fmt,
+    ops::Bound,
     sync::Arc,
 };
 
 use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::sync::broadcast;
 
 use super::App;
 use crate::{
@@ -32,6 +34,9 @@ pub enum Health {
 }
 
 impl Health {
+    const ALL: [Self; 6] =
+        [Self::Failing, Self::Unreachable, Self::Held, Self::Suspended, Self::Deploying, Self::Healthy];
+
     pub fn of(report: Option<&Report>) -> Self {
         let Some(report) = report else { return Self::Deploying };
         let causes =
@@ -52,27 +57,69 @@ impl Health {
 
 impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(crate::text::json(self).trim_matches('"'))
+        f.pad(&crate::text::word(self))
     }
 }
 
-#[derive(Default)]
 pub struct Board {
     index: RwLock<Index>,
+    changed: broadcast::Sender<TenantName>,
+}
+
+impl Default for Board {
+    fn default() -> Self {
+        Self { index: RwLock::default(), changed: broadcast::Sender::new(1024) }
+    }
+}
+
+impl Board {
+    /// Each tenant of which a page may now show something else.
+    pub fn changes(&self) -> broadcast::Receiver<TenantName> {
+        self.changed.subscribe()
+    }
+
+    pub fn counts(&self) -> Vec<(Health, usize)> {
+        let index = self.index.read();
+        Health::ALL.map(|health| (health, index.by_health.get(&health).map_or(0, BTreeMap::len))).into()
+    }
+
+    /// The tenants whose names have this `start`, worst first and then by name.
+    pub fn page(
+        &self,
+        only: Option<Health>,
+        start: &str,
+        after: Option<(Health, &TenantName)>,
+        limit: usize,
+    ) -> Vec<(Health, TenantName)> {
+        let index = self.index.read();
+        let groups = index.by_health.iter().filter(|(health, _)| {
+            only.is_none_or(|only| only == **health) && after.is_none_or(|(after, _)| after <= **health)
+        });
+        let rows = groups.flat_map(|(&health, names)| {
+            let from = match after.filter(|(after, _)| *after == health) {
+                Some((_, name)) => Bound::Excluded(name.as_str()),
+                None => Bound::Included(start),
+            };
+            let names = names.range::<str, _>((from, Bound::Unbounded));
+            names.take_while(|(text, _)| text.starts_with(start)).map(move |(_, name)| (health, name.clone()))
+        });
+        rows.take(limit).collect()
+    }
 }
 
 #[derive(Default)]
 struct Index {
     health: HashMap<TenantName, Health>,
-    by_health: BTreeMap<Health, BTreeSet<TenantName>>,
+    /// Keyed by plain text, so that it can be searched by the start of a name.
+    by_health: BTreeMap<Health, BTreeMap<String, TenantName>>,
 }
 
 impl Index {
     fn set(&mut self, tenant: &TenantName, health: Health) {
         if let Some(before) = self.health.insert(tenant.clone(), health) {
-            self.by_health.entry(before).or_default().remove(tenant);
+            self.by_health.entry(before).or_default().remove(tenant.as_str());
         }
-        self.by_health.entry(health).or_default().insert(tenant.clone());
+        self.by_health.entry(health).or_default().insert(tenant.to_string(), tenant.clone());
     }
 }
 
@@ -80,18 +127,23 @@ impl App {
     pub(super) async fn keep_board(self: Arc<Self>) {
         let (engine, board) = (&self.engine, &self.board);
         let (mut reports, mut platforms) = (engine.subscribe(), engine.platform.subscribe());
+        let mut events = engine.history.subscribe();
         let health = |tenant: &TenantName| Health::of(engine.report(tenant, Slot::Main).as_deref());
         loop {
-            let mut index = Index::default();
-            engine.platform().tenants.keys().for_each(|tenant| index.set(tenant, health(tenant)));
-            *board.index.write() = index;
-            // Until reports were missed, or tenants have come or gone.
-            while let Some(report) = tokio::select! { it = reports.recv() => it.ok(), _ = platforms.changed() => None }
-            {
-                let tenant = &report.target.tenant;
-                if engine.tenant(tenant).is_some() {
-                    board.index.write().set(tenant, health(tenant));
+            let (mut index, platform) = (Index::default(), engine.platform());
+            platform.tenants.keys().for_each(|tenant| index.set(tenant, health(tenant)));
+            let before = std::mem::replace(&mut *board.index.write(), index);
+            before.health.into_keys().for_each(|tenant| drop(board.changed.send(tenant)));
+            // Until something was missed, or tenants have come or gone.
+            while let Some(tenant) = tokio::select! {
+                report = reports.recv() => report.ok().map(|report| report.target.tenant.clone()),
+                event = events.recv() => event.ok().map(|event| event.tenant),
+                _ = platforms.changed() => None,
+            } {
+                if platform.tenants.contains_key(&tenant) {
+                    board.index.write().set(&tenant, health(&tenant));
                 }
+                drop(board.changed.send(tenant));
             }
         }
     }

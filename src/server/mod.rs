@@ -5,6 +5,9 @@ pub mod auth;
 mod board;
 mod error;
 mod hooks;
+mod kube_events;
+mod metrics;
+pub mod pages;
 mod rate;
 mod secrets;
 
@@ -30,6 +33,7 @@ pub struct App {
     /// The token that the server was started with.
     admin_token: Option<Hashed>,
     board: board::Board,
+    metrics: metrics::Metrics,
     rates: rate::Rates,
 }
 
@@ -40,10 +44,13 @@ impl App {
             engine: running.engine.clone(),
             admin_token,
             board: board::Board::default(),
+            metrics: metrics::Metrics::default(),
             rates: rate::Rates::default(),
         });
         running.spawn(Engine::record_verdicts);
         running.spawn(|_| app.clone().keep_board());
+        running.spawn(|_| app.clone().keep_metrics());
+        running.spawn(kube_events::publish);
         app
     }
 }
@@ -55,7 +62,7 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/readyz", get(ready))
         .route("/hooks/{forge}", post(hooks::receive))
         .with_state(engine);
-    open.merge(api::router().with_state(app))
+    open.merge(api::router().merge(pages::router()).route("/metrics", get(metrics::show)).with_state(app))
 }
 
 /// The server starts answering only once the cache is filled, so it is ready until it begins to stop.

@@ -23,6 +23,7 @@ mod upkeep;
 mod verdicts;
 mod view;
 mod watch_files;
+mod workload;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -62,6 +63,7 @@ pub struct Engine {
     pub stopping: CancellationToken,
     /// Why the platform file that is in force is not the latest.
     pub config_error: Mutex<Option<String>>,
+    pub workload: workload::Workload,
     mode: Mode,
     lease: Lease,
     tenants: RwLock<HashMap<TenantName, Arc<TenantState>>>,
@@ -123,6 +125,7 @@ impl Engine {
 
     /// Asks for a pass. Wakes that come close together become one.
     pub fn wake(&self, tenant: &TenantName) {
+        self.workload.note_wake(tenant);
         // No one listens while the program is stopping.
         drop(self.wakes.send(tenant.clone()));
     }

@@ -125,6 +125,7 @@ impl TargetState {
 impl Engine {
     /// Returns when the next pass is due, if one is due without anything happening.
     pub(super) async fn pass(self: Arc<Self>, name: TenantName) -> Option<Timestamp> {
+        self.workload.note_pass(&name);
         let (state, tenant) = (self.tenant(&name)?, self.platform().tenants.get(&name)?.clone());
         let mut targets = state.targets.lock().await;
         let slots = self.slots(&state);

@@ -89,6 +89,7 @@ impl Running {
             uploads: Semaphore::new(UPLOADS_AT_ONCE),
             stopping: Default::default(),
             config_error: Default::default(),
+            workload: Default::default(),
             tenants: Default::default(),
             reports: Default::default(),
             passes: Default::default(),

@@ -58,3 +58,9 @@ fn with_no_token_configured_the_api_is_closed() {
     let empty = reqwest::Client::new().get(format!("{}/api/v1/tenants", server.url)).bearer_auth("");
     assert_eq!(crate::support::block_on(async { empty.send().await }).unwrap().status(), 401);
 }
+
+#[test]
+fn the_openapi_description_is_not_stale() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/schema/openapi.json");
+    crate::offline::assert_generated(path, &fission_gitops::server::api::description());
+}

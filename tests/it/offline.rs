@@ -21,13 +21,16 @@ fn the_schemas_are_not_stale() {
     for (file, schema) in
         [("function", schemars::schema_for!(Manifest)), ("platform", schemars::schema_for!(PlatformSpec))]
     {
-        let (path, text) =
-            (format!("{ROOT}/schema/{file}.schema.json"), serde_json::to_string_pretty(&schema).unwrap() + "\n");
-        if std::env::var_os("UPDATE_SCHEMAS").is_some() {
-            fs::write(&path, &text).unwrap();
-        }
-        assert!(fs::read_to_string(&path).unwrap() == text, "{path} is stale; run this test with UPDATE_SCHEMAS=1");
+        assert_generated(&format!("{ROOT}/schema/{file}.schema.json"), &schema);
     }
+}
+
+pub fn assert_generated(path: &str, contents: &impl serde::Serialize) {
+    let text = serde_json::to_string_pretty(contents).unwrap() + "\n";
+    if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+        fs::write(path, &text).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == text, "{path} is stale; run this test with UPDATE_SCHEMAS=1");
 }
 
 #[test]

@@ -35,6 +35,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]
+  # To tell `kubectl get events` what was deployed, and what failed.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   # To say why a function does not start, and to find the routers that count calls.
   - apiGroups: [""]
     resources: [pods]

@@ -13,14 +13,14 @@ use crate::{
     fission::{LogCursor, Pods},
     json::string,
     limits,
-    names::{FunctionName, ObjectName, Slot},
-    plan::{Happening, Status},
+    names::{CommitId, FunctionName, ObjectName, Slot},
+    plan::{Cause, Failure, Happening, Status},
     render::{Key, Kind},
     server::{
         Refusal,
         auth::{Access, status_in},
     },
-    store::EventFilter,
+    store::{EventFilter, Stored},
     sync::Report,
     text::{printable, tail},
 };
@@ -80,11 +80,13 @@ pub(super) async fn show(
     };
     let mut logs = Logs::default();
     for (name, status) in &functions {
-        let has_failed = status.record.as_ref().is_some_and(|record| record.failure.is_some());
+        let failure = status.record.as_ref().and_then(|record| record.failure.as_ref());
         if logs.releases.len() >= MAX_SOURCES {
-            logs.omitted += usize::from(has_failed || selection.build);
-        } else if has_failed {
-            logs.releases.extend(failure(&access, report.target.slot, name, status).await?);
+            logs.omitted += usize::from(failure.is_some() || selection.build);
+        } else if let Some(Failure { release, cause, .. }) = failure {
+            let log = access.failure_log(report.target.slot, name, cause, None).await?;
+            let (function, release) = (FunctionName::clone(name), release.clone());
+            logs.releases.push(ReleaseLog { function, release, failure: Some(cause.to_string()), log });
         } else if selection.build {
             logs.releases.extend(build(&access, &report, name, status).await?);
         }
@@ -102,22 +104,27 @@ pub(super) async fn show(
     Ok(Json(logs))
 }
 
-/// The log of the failure in a function's record. It is empty if the history has lost it.
-pub(in crate::server) async fn failure(
-    access: &Access,
-    slot: Slot,
-    function: &FunctionName,
-    status: &Status,
-) -> Result<Option<ReleaseLog>, Refusal> {
-    let Some(failure) = status.record.as_ref().and_then(|record| record.failure.as_ref()) else { return Ok(None) };
-    let store = &access.engine().history.store;
-    let events = store.events(&access.tenant, EventFilter::Function(function), None, RECENT_EVENTS).await?;
-    let event = events.iter().map(|stored| &stored.event).find(|event| {
-        event.slot == slot && matches!(&event.what, Happening::Failed { release, .. } if *release == failure.release)
-    });
-    let log = if let Some(event) = event { store.log(event.id).await? } else { None };
-    let (function, release) = (function.clone(), failure.release.clone());
-    Ok(Some(ReleaseLog { function, release, failure: Some(failure.cause.to_string()), log: log.unwrap_or_default() }))
+impl Access {
+    /// The log in which `cause` was found, still to be redacted. It is empty if there was none, or it has gone.
+    pub(in crate::server) async fn failure_log(
+        &self,
+        slot: Slot,
+        function: &FunctionName,
+        cause: &Cause,
+        commit: Option<&CommitId>,
+    ) -> Result<String, Refusal> {
+        let store = &self.engine().history.store;
+        // A commit can inherit a failure from an earlier one.
+        for filter in commit.map(EventFilter::Commit).into_iter().chain([EventFilter::Function(function)]) {
+            for Stored { event, .. } in store.events(&self.tenant, filter, None, RECENT_EVENTS).await? {
+                let is_it = matches!(&event.what, Happening::Failed { cause: its, .. } if its == cause);
+                if is_it && event.slot == slot && event.function.as_ref() == Some(function) {
+                    return Ok(store.log(event.id).await?.unwrap_or_default());
+                }
+            }
+        }
+        Ok(String::new())
+    }
 }
 
 async fn build(

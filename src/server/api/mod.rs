@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{App, Refusal, auth::Caller};
 
 pub const ROOT: &str = "/api/v1";
-const MAX_BODY_BYTES: usize = 16 * 1024;
+pub(super) const MAX_BODY_BYTES: usize = 16 * 1024;
 pub const DEFAULT_PAGE: u32 = 20;
 pub const MAX_PAGE: u32 = 500;
 

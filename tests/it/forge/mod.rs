@@ -1,6 +1,7 @@
 //! Statuses, webhooks and previews.
 
 mod apis;
+mod dashboard;
 pub mod hosted;
 mod on_fission;
 mod payloads;

@@ -1,10 +1,12 @@
 //! Real servers and small helpers, shared by the tests, the benchmarks and the demo.
 
+pub mod browser;
 pub mod chart;
 pub mod cluster;
 pub mod git_http;
 pub mod git_server;
 pub mod gitea;
+pub mod http;
 pub mod postgres;
 pub mod process;
 pub mod proxy;

@@ -15,7 +15,6 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("gitea=1.25.5", &["gitea"]),
     ("postgresql", &["postgres", "initdb"]),
     ("go-sops", &["sops"]),
-    ("prometheus", &["promtool"]),
     ("openssh", &["sshd", "ssh-keygen"]),
 ];
 
@@ -28,7 +27,9 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 fn install(name: &str) -> PathBuf {
-    let (package, programs) = PACKAGES.iter().find(|(_, programs)| programs.contains(&name)).expect("a known program");
+    let Some((package, programs)) = PACKAGES.iter().find(|(_, programs)| programs.contains(&name)) else {
+        panic!("put `{name}` on the PATH; conda-forge does not have it, and `.ci/run` shows where to get it");
+    };
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools");
     let prefix = tools.join(programs[0]);
     fs::create_dir_all(&tools).unwrap();

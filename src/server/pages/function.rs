@@ -1,0 +1,101 @@
+//! One function: what serves, what went wrong, and the releases to go back to.
+
+use askama::Template;
+use axum::extract::{Path, rejection::PathRejection};
+use jiff::Timestamp;
+
+use super::{
+    explain::{Explanation, explain},
+    history::Timeline,
+    parts::{self, Links},
+    session::Visit,
+    shell::Page,
+};
+use crate::{
+    names::FunctionName,
+    plan::{CauseKind, Record, Suspension, Trouble, steer::may_approve},
+    release::{Version, Workload},
+    server::{
+        Refusal,
+        api::{Query, status::Filter},
+        auth::Access,
+    },
+    sync::FunctionView,
+    values::Span,
+};
+
+#[derive(Template)]
+#[template(path = "function.html")]
+struct FunctionPage<'a> {
+    access: &'a Access,
+    links: Links,
+    name: &'a FunctionName,
+    /// `None` for one that is only in the history.
+    view: Option<FunctionView>,
+    record: &'a Record,
+    suspension: Option<&'a Suspension>,
+    may_approve: bool,
+    explanations: Vec<Explanation>,
+    facts: Vec<(&'static str, String)>,
+    timeline: Timeline,
+}
+
+fn facts(version: &Version) -> Vec<(&'static str, String)> {
+    let (settings, triggers) = (&version.release.spec, &version.triggers);
+    let list = |items: Vec<String>| items.join(", ");
+    let (runtime, entrypoint) = match &settings.workload {
+        Workload::Code { environment, entrypoint, .. } => (environment.spec.runtime.to_string(), entrypoint.clone()),
+        Workload::Container { .. } => Default::default(),
+    };
+    let scale = settings.scale.map(|it| format!("{} to {} pods", it.min, it.max.unwrap_or(it.min.max(1))));
+    let facts = [
+        ("File", version.file.to_string()),
+        ("Runtime", runtime),
+        ("Image", version.pod().image.clone()),
+        ("Entrypoint", entrypoint),
+        ("Scale", scale.unwrap_or_else(|| "warm pool".to_owned())),
+        ("Timeout", Span::seconds(settings.timeout_seconds).to_string()),
+        ("Schedules", list(triggers.schedules.iter().map(ToString::to_string).collect())),
+        ("Queues", list(triggers.queues.iter().map(|queue| queue.topic.clone()).collect())),
+        ("Secrets", list(version.secrets().map(ToString::to_string).collect())),
+        ("Configs", list(version.configs().map(ToString::to_string).collect())),
+    ];
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
+}
+
+pub async fn show(
+    Visit(access): Visit,
+    path: Result<Path<(String, FunctionName)>, PathRejection>,
+    filter: Result<Query<Filter>, Refusal>,
+) -> Page {
+    let (Path((_, name)), Query(filter)) = (path?, filter?);
+    let timeline = Timeline::recent(&access, Some(&name)).await?;
+    let (report, platform) = (access.engine().report(&access.tenant, filter.slot()), access.engine().platform());
+    let found = report.as_deref().and_then(|report| Some((report, report.status(&name)?)));
+    let record = found.and_then(|(_, status)| status.record.clone()).unwrap_or_default();
+    let mut page = FunctionPage {
+        access: &access,
+        links: Links::new(&access, filter.preview),
+        name: &name,
+        view: None,
+        record: &record,
+        suspension: record.suspension.as_ref().filter(|it| it.holds_at(Timestamp::now())),
+        may_approve: false,
+        explanations: Vec::new(),
+        facts: record.serving.as_ref().map(|served| facts(&served.version)).unwrap_or_default(),
+        timeline,
+    };
+    if let Some((report, status)) = found {
+        page.view = Some(FunctionView::of(&name, status, &report.target, platform.router_url.as_ref()));
+        // Its own suspension has a notice, with the button that ends it.
+        let cause = status.cause.as_deref().filter(|it| it.kind != CauseKind::Suspended || page.suspension.is_none());
+        if let Some(cause) = cause {
+            page.may_approve = status.approval.is_some() && may_approve(cause, access.caller.is_admin());
+            let trouble = Trouble { function: Some(name.clone()), cause: cause.clone() };
+            let problems: Vec<_> = report.problems().into_iter().cloned().collect();
+            let commit = report.commit().map(|commit| &commit.id);
+            page.explanations = explain(&access, filter.slot(), commit, &[trouble], &problems).await?;
+        }
+    }
+    access.page(Some(name.as_str()), &page)
+}

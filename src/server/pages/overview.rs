@@ -1,0 +1,63 @@
+//! Every tenant, worst first.
+
+use askama::Template;
+use axum::response::{IntoResponse, Redirect, Response};
+use serde::Deserialize;
+
+use super::{Failure, session::Visitor};
+use crate::{
+    names::TenantName,
+    server::{
+        Health, Refusal,
+        api::{DEFAULT_PAGE, Query, status::TenantSummary},
+    },
+};
+
+#[derive(Deserialize)]
+pub struct Search {
+    health: Option<Health>,
+    /// The start of a name.
+    #[serde(default)]
+    name: String,
+    /// The last row of the page before.
+    after: Option<TenantName>,
+    after_health: Option<Health>,
+}
+
+#[derive(Template)]
+#[template(path = "overview.html")]
+struct Overview<'a> {
+    search: &'a Search,
+    counts: Vec<(Health, usize)>,
+    total: usize,
+    tenants: Vec<TenantSummary>,
+    /// The query of the next page.
+    next: Option<String>,
+    config_error: Option<String>,
+    is_fission_running: bool,
+}
+
+pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusal>) -> Result<Response, Failure> {
+    if let Some(own) = &caller.tenant {
+        return Ok(Redirect::to(&format!("/tenants/{own}")).into_response());
+    }
+    let (Query(search), engine, board) = (search?, caller.engine(), &caller.app.board);
+    let (start, after) = (search.name.trim().to_lowercase(), search.after_health.zip(search.after.as_ref()));
+    let mut rows = board.page(search.health, &start, after, DEFAULT_PAGE as usize + 1);
+    let next = rows.split_off(rows.len().min(DEFAULT_PAGE as usize)).first().and(rows.last()).map(|(health, name)| {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        query.extend_pairs([("name", &*start), ("after", name.as_str()), ("after_health", &health.to_string())]);
+        query.extend_pairs(search.health.map(|health| ("health", health.to_string()))).finish()
+    });
+    let counts = board.counts();
+    let overview = Overview {
+        search: &search,
+        total: counts.iter().map(|(_, number)| number).sum(),
+        counts,
+        tenants: rows.iter().map(|(_, name)| TenantSummary::of(engine, name)).collect(),
+        next,
+        config_error: engine.config_error.lock().clone(),
+        is_fission_running: engine.capabilities().running.is_some(),
+    };
+    Ok(caller.page("Tenants", &overview)?.into_response())
+}

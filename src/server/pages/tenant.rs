@@ -1,0 +1,133 @@
+//! One tenant: its functions, previews and quota.
+
+use std::{fmt::Display, str::FromStr};
+
+use askama::Template;
+use serde::Deserialize;
+
+use super::{
+    history::Timeline,
+    parts::{self, Links},
+    session::Visit,
+    shell::Page,
+};
+use crate::{
+    names::Slot,
+    plan::{Cause, CauseKind, Detail, QuotaUse, steer::may_approve},
+    platform::Tenant,
+    render::{Key, Kind, marks},
+    server::{Health, Refusal, api::Query, auth::Access},
+    sync::{FunctionView, Report},
+    values::{Cpu, Memory},
+};
+
+const FUNCTIONS_PER_PAGE: usize = 50;
+const FUNCTIONS_PER_PREVIEW: usize = 5;
+
+#[derive(Deserialize)]
+pub struct Position {
+    /// How many functions come before this page.
+    #[serde(default)]
+    skip: usize,
+}
+
+#[derive(Template)]
+#[template(path = "tenant.html")]
+struct TenantPage<'a> {
+    access: &'a Access,
+    links: Links,
+    tenant: &'a Tenant,
+    report: &'a Report,
+    health: Health,
+    /// The first thing to act on, other than a suspension.
+    trouble: Option<String>,
+    /// What this visitor can approve.
+    hold: Option<&'a Cause>,
+    functions: Vec<FunctionView>,
+    next_skip: Option<usize>,
+    previews: Vec<(u32, &'a Report, Vec<FunctionView>)>,
+    quota: Vec<Bar>,
+    timeline: Timeline,
+}
+
+struct Bar {
+    name: &'static str,
+    text: String,
+    used: u64,
+    limit: u64,
+}
+
+impl Bar {
+    fn of_count(name: &'static str, used: usize, limit: u16) -> Self {
+        Self { name, text: format!("{used} of {limit}"), used: used as u64, limit: limit.into() }
+    }
+
+    /// `None` until Kubernetes has measured it.
+    fn of_quota<T: FromStr + Display>(
+        name: &'static str,
+        quota: &QuotaUse,
+        key: &str,
+        size: fn(T) -> u64,
+    ) -> Option<Self> {
+        let (used, limit) = (quota.used.get(key)?, quota.hard.get(key)?);
+        let text = format!("{used} of {limit}");
+        Some(Self { name, text, used: used.parse().map_or(0, size), limit: size(limit.parse().ok()?) })
+    }
+
+    fn is_tight(&self) -> bool {
+        10 * self.used >= 9 * self.limit
+    }
+}
+
+fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> Vec<Bar> {
+    let serving = report.states.iter().filter(|(_, status)| status.serving().is_some()).count();
+    let mut bars = vec![Bar::of_count("Functions", serving, tenant.plan.functions)];
+    let key = Key::new(Kind::ResourceQuota, &tenant.namespace, marks::MANAGER);
+    if let Some(Detail::Quota(quota)) = access.engine().writer.cache.read().inventory.get(&key).map(|it| &it.detail) {
+        bars.extend(Bar::of_quota("CPU", quota, "requests.cpu", |cpu: Cpu| cpu.0));
+        bars.extend(Bar::of_quota("Memory", quota, "requests.memory", |memory: Memory| memory.0));
+    }
+    let max = tenant.plan.previews.max;
+    bars.extend((max > 0).then(|| Bar::of_count("Previews", previews, max)));
+    bars
+}
+
+pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusal>) -> Page {
+    let (tenant, report, Query(Position { skip })) = (access.listed()?, access.report(Slot::Main)?, position?);
+    let (platform, reports) = (access.engine().platform(), access.engine().reports(&access.tenant));
+    // Those that need someone come first.
+    let functions = |report: &Report, skip, take| {
+        let mut states: Vec<_> = report.states.iter().collect();
+        states.sort_by_key(|(_, status)| (!status.state.is_trouble(), status.state.is_settled()));
+        let page = states.into_iter().skip(skip).take(take);
+        page.map(|(name, status)| FunctionView::of(name, status, &report.target, platform.router_url.as_ref()))
+            .collect()
+    };
+    let previews: Vec<_> = reports
+        .iter()
+        .filter(|it| !it.is_ending)
+        .filter_map(|it| Some((it.target.slot.preview()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
+        .collect();
+    let mut holds = report
+        .blocked
+        .iter()
+        .filter_map(|(cause, approval)| approval.and(Some(cause)))
+        .chain(report.states.iter().filter_map(|(_, status)| status.approval.and(status.cause.as_deref())));
+    let troubles = report.verdict().map(|verdict| verdict.troubles).unwrap_or_default();
+    let trouble = troubles.iter().find(|trouble| trouble.cause.kind != CauseKind::Suspended);
+    let page = TenantPage {
+        access: &access,
+        links: Links::new(&access, None),
+        tenant: &tenant,
+        report: &report,
+        health: Health::of(Some(&report)),
+        trouble: trouble.map(|trouble| trouble.cause.to_string()),
+        hold: holds.find(|cause| may_approve(cause, access.caller.is_admin())),
+        functions: functions(&report, skip, FUNCTIONS_PER_PAGE),
+        next_skip: Some(skip.saturating_add(FUNCTIONS_PER_PAGE)).filter(|next| *next < report.states.len()),
+        quota: quota(&access, &tenant, &report, previews.len()),
+        previews,
+        timeline: Timeline::recent(&access, None).await?,
+    };
+    access.page(None, &page)
+}
