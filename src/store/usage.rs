@@ -1,10 +1,10 @@
 //! Calls by function and day.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use super::{Error, Store, parsed, time};
 use crate::{
-    names::{FunctionName, TenantName},
+    names::{FunctionName, Slot, TenantName},
     usage::{Count, Grouping, Row},
     values::Day,
 };
@@ -62,5 +62,27 @@ impl Store {
             })
         };
         rows.into_iter().map(row).collect()
+    }
+
+    /// The sum of one slot's functions, or of one of them, for each day from `first` on that had a call.
+    pub async fn daily_usage(
+        &self,
+        tenant: &TenantName,
+        slot: Slot,
+        function: Option<&FunctionName>,
+        first: Day,
+    ) -> Result<BTreeMap<Day, Count>, Error> {
+        let rows: Vec<(i64, i64, i64)> = sqlx::query_as(
+            "SELECT day, CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT) FROM usage
+             WHERE tenant = $1 AND day >= $2 AND slot = $3 AND ($4 = '' OR function_name = $4) GROUP BY day",
+        )
+        .bind(tenant.as_str())
+        .bind(first.start().as_microsecond())
+        .bind(slot.to_string())
+        .bind(function.map_or("", FunctionName::as_str))
+        .fetch_all(&self.pool)
+        .await?;
+        let entry = |(day, calls, errors)| (Day::of(time(day)), Count { calls: calls as u64, errors: errors as u64 });
+        Ok(rows.into_iter().map(entry).collect())
     }
 }

@@ -69,6 +69,7 @@ pub(super) async fn run(
     to_the_end(async move {
         // Or they would open whichever tenant is given this name next.
         engine.history.store.revoke_tokens_of(&tenant).await?;
+        engine.history.store.forget_terms(&tenant).await?;
         // Recorded first, since one that is cut off has still deleted something.
         engine.tell(vec![Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual)]).await;
         engine.offboard(&tenant).await?;

@@ -8,6 +8,7 @@ use super::{
     explain::{Explanation, explain},
     history::Timeline,
     parts::{self, Links},
+    plot::Plot,
     session::Visit,
     shell::Page,
 };
@@ -38,6 +39,7 @@ struct FunctionPage<'a> {
     explanations: Vec<Explanation>,
     facts: Vec<(&'static str, String)>,
     timeline: Timeline,
+    plot: Plot,
 }
 
 fn facts(version: &Version) -> Vec<(&'static str, String)> {
@@ -84,6 +86,7 @@ pub async fn show(
         explanations: Vec::new(),
         facts: record.serving.as_ref().map(|served| facts(&served.version)).unwrap_or_default(),
         timeline,
+        plot: Plot::recent(&access, filter.slot(), Some(&name)).await?,
     };
     if let Some((report, status)) = found {
         page.view = Some(FunctionView::of(&name, status, &report.target, platform.router_url.as_ref()));

@@ -7,6 +7,7 @@ mod history;
 mod live;
 mod overview;
 mod parts;
+mod plot;
 mod session;
 mod shell;
 mod steps;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::{
     history::Timeline,
     parts::{self, Links},
+    plot::Plot,
     session::Visit,
     shell::Page,
 };
@@ -48,6 +49,7 @@ struct TenantPage<'a> {
     previews: Vec<(u32, &'a Report, Vec<FunctionView>)>,
     quota: Vec<Bar>,
     timeline: Timeline,
+    plot: Plot,
 }
 
 struct Bar {
@@ -98,7 +100,9 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
     // Those that need someone come first.
     let functions = |report: &Report, skip, take| {
         let mut states: Vec<_> = report.states.iter().collect();
-        states.sort_by_key(|(_, status)| (!status.state.is_trouble(), status.state.is_settled()));
+        states.sort_by_key(|(_, status)| {
+            (!status.state.is_trouble(), status.state.is_settled(), !status.expiry.is_some_and(|it| it.is_near))
+        });
         let page = states.into_iter().skip(skip).take(take);
         page.map(|(name, status)| FunctionView::of(name, status, &report.target, platform.router_url.as_ref()))
             .collect()
@@ -128,6 +132,7 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
         quota: quota(&access, &tenant, &report, previews.len()),
         previews,
         timeline: Timeline::recent(&access, None).await?,
+        plot: Plot::recent(&access, Slot::Main, None).await?,
     };
     access.page(None, &page)
 }

@@ -6,13 +6,20 @@ use fission_gitops::render::Kind;
 
 use super::{BRISK, delete_database, is_counted, is_expired, is_warned, router::Router};
 use crate::{
+    client::ADMIN_TOKEN,
     forge::hosted::Hosted,
     support::{
         gitea::{Gitea, MAINTAINER},
+        http::{self, Identity},
         wait_until,
     },
-    world::World,
+    world::{Server, World},
 };
+
+fn dashboard(server: &Server, path: &str) -> String {
+    let admin = Identity::sign_in(&server.url, ADMIN_TOKEN);
+    http::send(admin.request(&http::client(), reqwest::Method::GET, &format!("{}{path}", server.url))).body
+}
 
 #[test]
 fn one_unreadable_router_stops_the_clock_and_then_only_the_uncalled_function_expires() {
@@ -67,6 +74,7 @@ fn a_tombstone_lasts_until_a_revival_or_a_change() {
 
     let server = world.serve_api();
     server.function(&world, "a", is_expired);
+    assert!(dashboard(&server, &format!("/tenants/{}/functions/a", world.tenant)).contains("/steps/revive"));
     let revive = |name: &str| server.run(&["revive", &format!("{}/{name}", world.tenant), "--reason", "still needed"]);
     revive("kept").exits(1).says("has not expired");
     revive("dated").exits(1).says("`expires`");
@@ -95,6 +103,8 @@ fn the_forge_shows_the_warning_and_how_often_a_function_that_would_be_removed_wa
 
     router.call(&world.routed("orders").unwrap(), 200, 1234);
     router.await_reading();
+    let page = dashboard(&server, &format!("/tenants/{}", world.tenant));
+    assert!(page.contains(": 1234 calls, 0 errors</title>") && page.contains(&format!("expires {soon}")), "{page}");
     world.repo.remove("orders");
     hosted.push("topic");
     hosted.comment_says(hosted.open_pull(MAINTAINER, "topic"), "**at least 1200 calls** counted in the last 30 days");

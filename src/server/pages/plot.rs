@@ -1,0 +1,48 @@
+//! The calls of the last days, as bars.
+
+use askama::{Template, filters::HtmlSafe};
+use jiff::{Timestamp, ToSpan};
+
+use crate::{
+    names::{FunctionName, Slot},
+    server::{Refusal, auth::Access},
+    text::count,
+    usage::{Count, RECENT_DAYS},
+    values::Day,
+};
+
+/// In the units of the drawing, in which each day is 10 wide.
+const HEIGHT: u64 = 80;
+
+#[derive(Template)]
+#[template(path = "plot.html")]
+pub struct Plot {
+    days: Vec<(Day, Count)>,
+    total: Count,
+    peak: u64,
+    is_counting: bool,
+}
+
+impl HtmlSafe for Plot {}
+
+impl Plot {
+    pub async fn recent(access: &Access, slot: Slot, function: Option<&FunctionName>) -> Result<Self, Refusal> {
+        let (engine, range) = (access.engine(), Day::of(Timestamp::now()).ending(RECENT_DAYS));
+        let counts = engine.history.store.daily_usage(&access.tenant, slot, function, *range.start()).await?;
+        let days = range.start().0.series(1.day()).take(RECENT_DAYS.into()).map(Day);
+        let days: Vec<_> = days.map(|day| (day, counts.get(&day).copied().unwrap_or_default())).collect();
+        let mut total = Count::default();
+        days.iter().for_each(|(_, count)| total += *count);
+        let peak = days.iter().map(|(_, count)| count.calls).max().unwrap_or(0);
+        Ok(Self { days, total, peak, is_counting: engine.activity().read_at.complete().is_some() })
+    }
+
+    /// A single call still shows.
+    fn height(&self, calls: u64) -> u64 {
+        calls.saturating_mul(HEIGHT).div_ceil(self.peak.max(1))
+    }
+}
+
+fn describe(Count { calls, errors }: &Count) -> String {
+    format!("{}, {}", count(*calls as usize, "call"), count(*errors as usize, "error"))
+}
