@@ -32,7 +32,7 @@ impl Resolved {
 }
 
 /// Refuses the candidates that the installed Fission cannot run, or that would take the target past its plan.
-pub fn admit(functions: &mut Functions, is_outside_code: bool, observed: &Observed<'_>) {
+pub fn admit(functions: &mut Functions, observed: &Observed<'_>) {
     let (plan, mut used) = (&observed.renderer.target.plan, Usage::default());
     let mut candidates: Vec<_> = functions.iter().filter_map(|(name, it)| Some((name, it, it.candidate()?))).collect();
     if candidates.is_empty() {
@@ -44,9 +44,7 @@ pub fn admit(functions: &mut Functions, is_outside_code: bool, observed: &Observ
     let mut refused = Vec::new();
     for (name, function, version) in candidates {
         let is_new = function.serving().is_none();
-        match unsupported(version, is_outside_code, observed.capabilities)
-            .or_else(|| used.excess(version, is_new, plan))
-        {
+        match unsupported(version, observed.capabilities).or_else(|| used.excess(version, is_new, plan)) {
             None => used.add(version),
             Some(cause) => {
                 function.serving().into_iter().for_each(|serving| used.add(serving));
@@ -137,7 +135,7 @@ impl<'a> Usage<'a> {
 }
 
 /// What this Fission would accept and then ignore.
-fn unsupported(version: &Version, is_outside_code: bool, capabilities: &Capabilities) -> Option<Cause> {
+fn unsupported(version: &Version, capabilities: &Capabilities) -> Option<Cause> {
     let refusal = |message, hint: &str| Some(Cause::new(CauseKind::Unsupported, message, hint));
     if !capabilities.modern_triggers && version.triggers.routes.iter().any(|route| route.cors.is_some()) {
         return refusal(
@@ -146,13 +144,6 @@ fn unsupported(version: &Version, is_outside_code: bool, capabilities: &Capabili
         );
     }
     let fission = capabilities.running.as_ref()?;
-    if is_outside_code && !capabilities.modern_triggers {
-        // It gives a function the token that reads every Secret in the namespace, other previews' included.
-        return refusal(
-            "a preview of outside code needs Fission 1.24 or later",
-            "push it to a branch of the repo itself",
-        );
-    }
     version.triggers.queues.iter().find_map(|queue| match queue.metadata {
         None if !fission.kafka => {
             refusal("Fission's Kafka consumer is not installed", "ask an admin to set `kafka.enabled`")

@@ -191,7 +191,7 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
 
     let mut intents = Intents { functions, may_prune: is_current, ..Intents::default() };
     removal::keep_hidden(&mut intents, source);
-    admission::admit(&mut intents.functions, source.is_outside_code, observed);
+    admission::admit(&mut intents.functions, observed);
     if let Wanted::Current(snapshot) = wanted {
         removal::hold_mass_deletion(&mut intents, snapshot, observed);
     }

@@ -55,8 +55,6 @@ pub struct Source {
     pub unreadable: BTreeMap<RepoPath, Vec<Diagnostic>>,
     /// Files under `secrets/` that are not encrypted. They fail the commit, and stop only the functions that use them.
     pub exposed: Vec<Diagnostic>,
-    /// It comes from someone who cannot push to the repo.
-    pub is_outside_code: bool,
     root: Option<Arc<Dir>>,
 }
 
@@ -166,8 +164,7 @@ impl Scanner {
         let (reader, secrets_reader) = (Reader::new(root, blobs), Reader::new(secrets_root, blobs));
         let library = data::Library::new(&self.context, &reader, &secrets_reader, secrets);
         let mut earlier = std::mem::replace(&mut self.compiled, HashMap::with_capacity(paths.len()));
-        let mut source =
-            Source { root: Some(root.clone()), is_outside_code: secrets.root().is_none(), ..Source::default() };
+        let mut source = Source { root: Some(root.clone()), ..Source::default() };
         let mut declared = Vec::new();
         for path in paths {
             let unchanged = |it: &Compiled| it.trail.holds_in(root) && it.secrets_trail.holds_in(secrets_root);
