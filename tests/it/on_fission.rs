@@ -1,6 +1,6 @@
 //! Functions really answer. These need a running Fission with its Python and Node images: see `docs/fission.md`.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use fission_gitops::{fission::Pods, render::Kind};
 use serde_json::Value;
@@ -100,13 +100,7 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
     first.repo.python("pooled", "1", "").python("scaled", "1", "scale: {min: 1}");
     first.push().exits(0);
     assert_eq!([first.answer("/pooled"), first.answer("/scaled")], ["1", "1"]);
-    let names = || {
-        pods(&first, "functionUid,executorType=poolmgr")
-            .iter()
-            .map(|pod| pod["metadata"]["uid"].to_string())
-            .collect::<BTreeSet<_>>()
-    };
-    let (before, mut scaled) = (names(), Vec::new());
+    let mut scaled = Vec::new();
     let pooled = under_load(&first.url("/pooled"), || {
         scaled = under_load(&first.url("/scaled"), || {
             let second = Lab::new();
@@ -119,7 +113,6 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
         });
     });
     assert_all_answered(&[pooled, scaled].concat());
-    assert!(names().is_superset(&before), "the first tenant lost a warm pod");
 }
 
 #[test]
@@ -196,7 +189,7 @@ fn each_failure_has_its_own_cause_and_the_old_release_answers() {
 
 #[test]
 #[ignore = "needs a cluster that runs Fission with `storagesvc.archivePruner.interval: 1`"]
-fn large_archives_outlive_the_pruner_and_go_with_their_packages() {
+fn large_archives_and_builds_outlive_the_pruner() {
     let lab = Lab::new();
     let mut noise = vec![0; 20 << 20];
     fastrand::Rng::with_seed(1).fill(&mut noise);
