@@ -1,6 +1,12 @@
 //! The Helm chart, as a real API server takes it.
 
-use fission_gitops::{cluster::Error, json::items, render::Kind};
+use std::process::Command;
+
+use fission_gitops::{
+    cluster::Error,
+    json::{items, string},
+    render::Kind,
+};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -9,8 +15,9 @@ use crate::{
         block_on,
         chart::{render, template},
         cluster::{connect, path},
+        tools,
     },
-    world::World,
+    world::{Run, World},
 };
 
 const EVERYTHING: &[&str] = &[
@@ -50,6 +57,21 @@ fn wrong_values_are_refused() {
     for (setting, cause) in [("replicas=2", "cannot share SQLite"), ("replica=2", "'replica' not allowed")] {
         let refusal = String::from_utf8(template("fission-gitops", &[setting]).stderr).unwrap();
         assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn the_alerts_are_valid_and_use_metrics_that_the_server_has() {
+    let world = World::new();
+    let rules = render(&world.home, EVERYTHING).into_iter().find(|it| it["kind"] == "PrometheusRule").unwrap();
+    std::fs::write(world.file("rules.json"), rules["spec"].to_string()).unwrap();
+    Run::of(Command::new(tools::program("promtool")).args(["check", "rules"]).arg(world.file("rules.json"))).exits(0);
+
+    let server = world.serve();
+    let metrics = block_on(async { reqwest::get(format!("{}/metrics", server.url)).await?.text().await }).unwrap();
+    for rule in items(&rules["spec"]["groups"][0]["rules"]) {
+        let metric = string(&rule["expr"]).split(['(', '{']).find(|it| it.starts_with("fission_gitops_")).unwrap();
+        assert!(metrics.contains(&format!("\n{metric} ")), "no {metric} in:\n{metrics}");
     }
 }
 
