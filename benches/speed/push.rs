@@ -16,8 +16,8 @@ use crate::{
     support::{cluster::name, repo::Repo, wait_until},
 };
 
-/// Lets what follows a deploy, such as pruning, finish before the next push is timed.
-const LULL: Duration = Duration::from_millis(100);
+/// Lets pruning finish before the next push, and keeps two pushes from being taken for one burst.
+const LULL: Duration = Duration::from_millis(300);
 
 fn is_of(function: &str) -> impl Fn(&Value) -> bool {
     move |trigger| trigger["metadata"]["labels"]["fission-gitops.io/function"] == function
@@ -112,7 +112,7 @@ pub fn drift(rig: &Rig) {
         (rig.cluster.list(Kind::HTTPTrigger, &namespace), rig.watch("fission.io/v1", "httptriggers", &namespace));
     let (mut writes, mut repairs) = (Samples::default(), Samples::default());
     for trigger in targets.iter().cycle().take(100) {
-        std::thread::sleep(LULL / 2);
+        std::thread::sleep(LULL / 6);
         writes.0.push(time(|| {
             rig.cluster.patch(Kind::HTTPTrigger, &namespace, name(trigger), &json!({ "spec": { "methods": ["PUT"] } }))
         }));

@@ -176,9 +176,12 @@ impl Starter<'_> {
                 return diagnose::with_log(cause, &logs.runtime);
             }
             if let Some(error) = diagnose::fetcher_error(&fetcher) {
-                // A runtime that was killed only drops the connection; the kubelet reports why a moment later.
-                if !error.contains("EOF") && !error.contains("connection") || logs.has_waited() {
-                    return self.explain(&logs.runtime, &error);
+                // The traceback, or the kubelet's word that the runtime was killed, can come a moment later.
+                let fault = self.explain(&logs.runtime, &error);
+                let is_clear = fault.cause.file.is_some()
+                    || matches!(fault.cause.kind, CauseKind::Entrypoint | CauseKind::MissingData);
+                if is_clear || logs.has_waited() {
+                    return fault;
                 }
             }
         }
