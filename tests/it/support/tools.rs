@@ -1,4 +1,4 @@
-//! Outside programs: from PATH, or else installed once from conda-forge into `target/tools`.
+//! Outside programs: from PATH, or else installed once, mostly from conda-forge, into `target/tools`.
 
 use std::{
     fs::{self, File},
@@ -27,26 +27,54 @@ pub fn program(name: &str) -> PathBuf {
 }
 
 fn install(name: &str) -> PathBuf {
-    let Some((package, programs)) = PACKAGES.iter().find(|(_, programs)| programs.contains(&name)) else {
-        panic!("put `{name}` on the PATH; conda-forge does not have it, and `.ci/run` shows where to get it");
-    };
+    let package = PACKAGES.iter().find(|(_, programs)| programs.contains(&name));
+    assert!(package.is_some() || name == "promtool", "put `{name}` on the PATH; `.ci/run` shows where to get it");
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools");
-    let prefix = tools.join(programs[0]);
+    let prefix = tools.join(package.map_or(name, |(_, programs)| programs[0]));
     fs::create_dir_all(&tools).unwrap();
     let lock = File::create(tools.join("lock")).unwrap();
     lock.lock().unwrap();
     let finished = prefix.join("installed");
     if !finished.exists() {
-        let Some(installer) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) else {
-            panic!("put `{name}` on the PATH, or install micromamba, mamba or conda, which is then used to fetch it");
-        };
-        eprintln!("installing {package} from conda-forge into target/tools");
+        eprintln!("installing {name} into target/tools");
         drop(fs::remove_dir_all(&prefix));
-        let arguments =
-            ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", package, "--prefix"];
-        let output = Command::new(installer).args(arguments).arg(&prefix).output().unwrap();
-        assert!(output.status.success(), "cannot install {package}: {}", String::from_utf8_lossy(&output.stderr));
+        let mut command = package.map_or_else(unpack_promtool, |(package, _)| conda_create(name, package));
+        let output = command.arg(&prefix).output().unwrap();
+        assert!(
+            output.status.success(),
+            "cannot install {name}; put it on the PATH: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         fs::write(finished, "").unwrap();
     }
     prefix.join("bin").join(name)
+}
+
+fn conda_create(name: &str, package: &str) -> Command {
+    let Some(installer) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) else {
+        panic!("put `{name}` on the PATH, or install micromamba, mamba or conda, which is then used to fetch it");
+    };
+    let mut command = Command::new(installer);
+    command.args([
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        package,
+        "--prefix",
+    ]);
+    command
+}
+
+/// conda-forge's Prometheus lacks it, so it is taken out of Debian's package, with nothing installed and no root.
+fn unpack_promtool() -> Command {
+    let script = r#"set -e; mkdir -p "$1/lists/partial"; cd "$1"
+        apt="apt-get -qq -o Dir::State::Lists=$PWD/lists -o Dir::Cache=$PWD/lists"
+        $apt update; $apt download promtool || $apt download prometheus
+        dpkg -x ./*.deb .; ln -s usr/bin bin; rm -r lists ./*.deb"#;
+    let mut command = Command::new("sh");
+    command.args(["-c", script, "unpack"]);
+    command
 }
