@@ -6,7 +6,6 @@ use fission_gitops::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{
-    floor,
     flux::{Flux, Tuning},
     inputs::{self, Shape},
     ours::Ours,
@@ -82,7 +81,7 @@ fn spec_applies(rig: &Rig, shape: Shape, count: usize) -> Samples {
     let repo = spec_apply::write(&rig.repo(&namespace).0, shape, &namespace);
     let Some(mut apply) = spec_apply::command(&rig.cluster, &repo, "apply") else { return Samples::default() };
     rig.cluster.create("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } }));
-    floor::create(rig, &spec_apply::triggers(shape, &namespace), 16);
+    spec_apply::preload(rig, shape, &namespace);
     spec_apply::succeed(&mut apply);
     (1..=count)
         .map(|revision| inputs::change(&repo, shape, revision))
@@ -93,7 +92,7 @@ fn spec_applies(rig: &Rig, shape: Shape, count: usize) -> Samples {
 pub fn to_trigger(rig: &Rig) {
     for (shape, peer_pushes) in [(Shape::of(10), 20), (Shape::of(setting("functions", 2000)), setting("repeats", 3))] {
         // First, since it lists whatever the others leave in the cluster.
-        let spec_apply = spec_applies(rig, shape, peer_pushes);
+        let spec_apply = spec_applies(rig, shape, setting("repeats", 3));
         let mut rows = vec![
             ("fission-gitops", Tenant::onboard(rig, shape).pushes(rig, 1..=40)),
             ("fission spec apply", spec_apply),

@@ -1,21 +1,45 @@
 //! The same functions as a `fission spec` directory, for the `fission` command on the PATH and for `import`.
 
-use std::{path::Path, process::Command};
+use std::{collections::HashMap, path::Path, process::Command};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use fission_gitops::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{
+    floor,
     inputs::{self, Shape},
-    support::{cluster::Cluster, repo::Repo, tools},
+    rig::Rig,
+    support::{
+        cluster::{Cluster, name},
+        repo::Repo,
+        tools,
+    },
 };
 
 fn object(kind: &str, name: &str, namespace: &str, spec: &Value) -> Value {
     json!({ "apiVersion": "fission.io/v1", "kind": kind, "metadata": { "name": name, "namespace": namespace }, "spec": spec })
 }
 
-fn trigger(name: &str, namespace: &str) -> Value {
-    let spec = json!({ "relativeurl": format!("/{namespace}/{name}"), "methods": ["GET"], "functionref": { "type": "name", "name": name } });
-    object("HTTPTrigger", name, namespace, &spec)
+fn reference(name: &str, namespace: &str) -> Value {
+    json!({ "name": name, "namespace": namespace })
+}
+
+/// One function's Package, Function and HTTPTrigger.
+fn objects(name: &str, namespace: &str, archive: &Value) -> [Value; 3] {
+    let package = json!({ "environment": reference("python", namespace), "deployment": archive });
+    let function = json!({
+        "environment": reference("python", namespace),
+        "package": { "packageref": reference(name, namespace), "functionName": "main.main" },
+        "InvokeStrategy": { "StrategyType": "execution", "ExecutionStrategy": { "ExecutorType": "poolmgr", "SpecializationTimeout": 120 } },
+        "functionTimeout": 60,
+        "idletimeout": 120,
+        "concurrency": 500,
+        "requestsPerPod": 1,
+    });
+    let trigger = json!({ "relativeurl": format!("/{namespace}/{name}"), "methods": ["GET"], "functionref": { "type": "name", "name": name } });
+    [("Package", package), ("Function", function), ("HTTPTrigger", trigger)]
+        .map(|(kind, spec)| object(kind, name, namespace, &spec))
 }
 
 /// `specs/` beside one source folder for each function.
@@ -24,7 +48,6 @@ pub fn write(path: &Path, shape: Shape, namespace: &str) -> Repo {
     let yaml = |documents: &[Value]| {
         documents.iter().map(|it| serde_yaml::to_string(it).unwrap()).collect::<Vec<_>>().join("\n---\n")
     };
-    let reference = |name: &str| json!({ "name": name, "namespace": namespace });
     let config =
         json!({ "apiVersion": "fission.io/v1", "kind": "DeploymentConfig", "name": namespace, "uid": namespace });
     let runtime = json!({ "version": 3, "poolsize": 1, "terminationGracePeriod": 30, "runtime": { "image": "ghcr.io/fission/python-env:1.35.0" } });
@@ -32,37 +55,33 @@ pub fn write(path: &Path, shape: Shape, namespace: &str) -> Repo {
         .write("specs/env.yaml", yaml(&[object("Environment", "python", namespace, &runtime)]));
     for index in 0..shape.functions {
         let name = &inputs::function_name(index);
-        let package = json!({ "environment": reference("python"), "deployment": { "type": "url", "url": format!("archive://{name}") } });
-        let function = json!({
-            "environment": reference("python"),
-            "package": { "packageref": reference(name), "functionName": "main.main" },
-            "InvokeStrategy": { "StrategyType": "execution", "ExecutionStrategy": { "ExecutorType": "poolmgr", "SpecializationTimeout": 120 } },
-            "functionTimeout": 60,
-            "idletimeout": 120,
-            "concurrency": 500,
-            "requestsPerPod": 1,
-        });
-        let archive = json!({ "kind": "ArchiveUploadSpec", "name": name, "include": [format!("{name}/main.py")] });
-        let documents = [
-            archive,
-            object("Package", name, namespace, &package),
-            object("Function", name, namespace, &function),
-            trigger(name, namespace),
-        ];
-        repo.write(&format!("specs/{name}.yaml"), yaml(&documents))
+        let upload = json!({ "kind": "ArchiveUploadSpec", "name": name, "include": [format!("{name}/main.py")] });
+        let [package, function, trigger] =
+            objects(name, namespace, &json!({ "type": "url", "url": format!("archive://{name}") }));
+        repo.write(&format!("specs/{name}.yaml"), yaml(&[upload, package, function, trigger]))
             .write(&format!("{name}/main.py"), inputs::code(index, 0));
     }
     repo
 }
 
-/// Creates the routes ahead of the first apply, which would list all of them once for each.
-pub fn triggers(shape: Shape, namespace: &str) -> Vec<Value> {
+/// Creates what the first apply would, which at its five requests a second would take far too long.
+pub fn preload(rig: &Rig, shape: Shape, namespace: &str) {
     let owned = |index| {
-        let mut trigger = trigger(&inputs::function_name(index), namespace);
-        trigger["metadata"]["annotations"] = json!({ "fission-name": namespace, "fission-uid": namespace });
-        trigger
+        let archive = json!({ "type": "literal", "literal": BASE64_STANDARD.encode(inputs::code(index, 0)) });
+        objects(&inputs::function_name(index), namespace, &archive).map(|mut object| {
+            object["metadata"]["annotations"] = json!({ "fission-name": namespace, "fission-uid": namespace });
+            object
+        })
     };
-    (0..shape.functions).map(owned).collect()
+    let (packages, mut rest): (Vec<_>, Vec<_>) =
+        (0..shape.functions).flat_map(owned).partition(|it| it["kind"] == "Package");
+    floor::create(rig, &packages, 16);
+    let packages = rig.cluster.list(Kind::Package, namespace);
+    let revisions: HashMap<_, _> = packages.iter().map(|it| (name(it), &it["metadata"]["resourceVersion"])).collect();
+    for function in rest.iter_mut().filter(|it| it["kind"] == "Function") {
+        function["spec"]["package"]["packageref"]["resourceversion"] = revisions[name(function)].clone();
+    }
+    floor::create(rig, &rest, 16);
 }
 
 /// `fission spec <verb>`, if `fission` is on the PATH.
