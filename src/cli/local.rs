@@ -14,6 +14,7 @@ use crate::{
     platform::{Plan, Platform, QueueRule, Tenant},
     source::{Context, Opener, Reader, Scanner, SecretSource, Source},
     sync::ConfigSource,
+    values::{Cpu, Memory},
     yaml::Diagnostic,
 };
 
@@ -63,7 +64,15 @@ impl Folder {
                 let name =
                     "tenant".parse::<TenantName>().map_err(|error| Error::new(Exit::WrongCall, error.to_string()))?;
                 let tenant = setup::tenant(&Platform::default(), &name, false)?;
-                Tenant { plan: Arc::new(Plan { queues: any_queue(), ..Plan::default() }), ..tenant }
+                Tenant {
+                    plan: Arc::new(Plan {
+                        cpu: Cpu(u64::MAX),
+                        memory: Memory(u64::MAX),
+                        queues: any_queue(),
+                        ..Plan::default()
+                    }),
+                    ..tenant
+                }
             }
         };
         let unreadable =

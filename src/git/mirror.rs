@@ -154,6 +154,9 @@ fn fetch_into(
     options.download_tags(AutotagOption::None).update_fetchhead(false);
 
     let unreachable = |cause: &str| Error::Unreachable { repo: repo.to_string(), cause: one_line(cause, 200) };
+    if matches!(repo, RepoUrl::Local(path) if !path.exists()) {
+        return Err(Fetch::Failed(unreachable("there is no such folder")));
+    }
     let mut remote =
         mirror.remote_anonymous(&repo.to_string()).map_err(|error| Fetch::Failed(unreachable(error.message())))?;
     let refspecs: Vec<_> = refs.iter().map(|name| format!("+{name}:{name}")).collect();

@@ -11,10 +11,9 @@ use crate::{
 fn requests(proxy: &Proxy) -> Vec<String> {
     let counted = proxy.take_counts().into_iter().filter(|(request, _)| !request.is_lease() && request.verb != "watch");
     let named = counted.flat_map(|(request, times)| {
-        let plural = request
-            .path
-            .split('/')
-            .find(|part| *part != "namespaces" && Kind::ALL.iter().any(|kind| kind.plural() == *part));
+        let plural = request.path.split('/').find(|part| {
+            *part != "namespaces" && (*part == "events" || Kind::ALL.iter().any(|kind| kind.plural() == *part))
+        });
         vec![format!("{} {}", request.verb, plural.unwrap_or(&request.path)); times]
     });
     let mut named: Vec<_> = named.collect();
@@ -46,7 +45,8 @@ fn an_idle_pass_makes_no_request_and_a_change_costs_the_same_among_10_and_500() 
         });
         idle_for_three_passes(&server);
         idle_for_three_passes(&server);
-        assert!(requests(&proxy).iter().all(|request| request.starts_with("get ")), "a restart writes nothing");
+        let is_harmless = |request: &String| request.starts_with("get ") || request == "create events";
+        assert!(requests(&proxy).iter().all(is_harmless), "a restart rewrites nothing");
         idle_for_three_passes(&server);
         assert_eq!(requests(&proxy), [""; 0]);
 
@@ -63,6 +63,8 @@ fn an_idle_pass_makes_no_request_and_a_change_costs_the_same_among_10_and_500() 
             "patch httptriggers",
             "update configmaps",
         ];
-        assert_eq!(requests(&proxy), expected, "among {functions}");
+        let (events, others): (Vec<_>, Vec<_>) = requests(&proxy).into_iter().partition(|it| it == "create events");
+        assert_eq!(others, expected, "among {functions}");
+        assert!(events.len() <= 2, "one for the function, and one for the commit");
     }
 }

@@ -40,7 +40,11 @@ fn behind_proxy() -> (World<'static>, Proxy) {
 }
 
 fn writes(proxy: &Proxy) -> Vec<Request> {
-    proxy.take_counts().into_keys().filter(|request| request.is_write() && !request.is_lease()).collect()
+    proxy
+        .take_counts()
+        .into_keys()
+        .filter(|request| request.is_write() && !request.is_lease() && !request.is_event())
+        .collect()
 }
 
 /// Changes, adds or removes some functions. The first one always stays, so that no push is held.

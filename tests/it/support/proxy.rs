@@ -39,6 +39,11 @@ impl Request {
         !matches!(self.verb, "get" | "watch")
     }
 
+    /// A Kubernetes Event changes nothing. A server tells of each commit once, even of one that `sync` deployed.
+    pub fn is_event(&self) -> bool {
+        self.path.ends_with("/events")
+    }
+
     /// The Lease is renewed whether or not there is work.
     pub fn is_lease(&self) -> bool {
         self.path.contains("/leases")
