@@ -105,6 +105,7 @@ impl Limit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::platform::ForgeKind;
 
     const NOW: Timestamp = Timestamp::constant(1000, 0);
 
@@ -141,5 +142,18 @@ mod tests {
         assert_eq!([(); 3].map(|()| observe(&limit, 429, &[], "").1), [60, 120, 240]);
         observe(&limit, 200, &[], "");
         assert_eq!(observe(&limit, 429, &[], "").1, 60);
+    }
+
+    #[test]
+    fn what_remains_is_the_last_figure_of_the_tightest_limit() {
+        let (forges, forge) = (Forges::default(), crate::forge::tests::forge(ForgeKind::Github, "https://example.com"));
+        crate::install_tls();
+        let repo = forges.repo(&forge, &"https://example.com/acme/fn".parse().unwrap()).unwrap();
+        assert_eq!(forges.remaining(&forge), None);
+        for (owner, remaining) in [("a", Some(3)), ("a", Some(40)), ("b", Some(50)), ("a", None)] {
+            let headers = remaining.map(|it: u32| ("x-ratelimit-remaining".parse().unwrap(), it.into())).into_iter();
+            repo.session.limits.of(Some(owner)).observe(StatusCode::OK, &headers.collect(), "", NOW).unwrap();
+        }
+        assert_eq!(forges.remaining(&forge), Some(40));
     }
 }

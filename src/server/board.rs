@@ -148,3 +148,23 @@ impl App {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_go_worst_first_and_carry_on_across_healths() {
+        let board = Board::default();
+        let tenants = ["a-1", "a-2", "a-3", "b"].map(|name| name.parse::<TenantName>().unwrap());
+        tenants.iter().for_each(|tenant| board.index.write().set(tenant, Health::Healthy));
+        board.index.write().set(&tenants[2], Health::Failing);
+        let page = |only, start, after, limit| {
+            board.page(only, start, after, limit).iter().map(|(_, name)| name.to_string()).collect::<Vec<_>>()
+        };
+        assert_eq!(page(None, "", None, 2), ["a-3", "a-1"]);
+        assert_eq!(page(None, "", Some((Health::Healthy, &tenants[0])), 9), ["a-2", "b"]);
+        assert_eq!(page(None, "a-", Some((Health::Failing, &tenants[2])), 9), ["a-1", "a-2"]);
+        assert_eq!(page(Some(Health::Healthy), "b", None, 9), ["b"]);
+    }
+}

@@ -6,6 +6,7 @@ use fission_gitops::{
     plan::{Cause, CauseKind, Event, Happening, Trouble},
     store::{EventFilter, Store},
 };
+use reqwest::Method;
 use serde_json::json;
 
 use super::hosted::Hosted;
@@ -15,6 +16,7 @@ use crate::{
         browser::Browser,
         eventually,
         gitea::{Gitea, MAINTAINER},
+        http::{Identity, client, send},
     },
     world::World,
 };
@@ -102,4 +104,26 @@ fn a_red_status_leads_to_its_cause_a_push_arrives_live_and_markup_stays_text() {
     browser.open(&format!("{}/tenants/{tenant}/commits/{first}", server.url));
     browser.shows(".log", &format!("{LOG} <hidden>"));
     has_no_markup();
+}
+
+#[test]
+fn a_preview_is_on_its_tenants_page_and_its_status_leads_to_its_own_cause() {
+    let world = World::new();
+    let (hosted, server, tenant) = (Hosted::create(&world, Gitea::shared()), world.serve_api(), &world.tenant);
+    hosted.register(&server);
+    world.repo.python("orders", "preview", "").python("draft", "1", "timeuot: 5s");
+    let (commit, number) = (hosted.push("topic"), hosted.open_pull(MAINTAINER, "topic"));
+    let link: url::Url = hosted.turns(&commit, "failure")["target_url"].as_str().unwrap().parse().unwrap();
+
+    let visitor = Identity::sign_in(&server.url, &server.token(tenant).1);
+    let shows = |path: &str, texts: &[&str]| {
+        let page = send(visitor.request(&client(), Method::GET, &format!("{}{path}", server.url))).body;
+        texts.iter().for_each(|text| assert!(page.contains(text), "no `{text}` in {page}"));
+    };
+    let (title, url) = (format!("Preview of pull request {number}"), format!("/pr/{tenant}/{number}/orders"));
+    shows(link.path(), &[&title, "timeuot: 5s</mark>"]);
+    shows(&format!("/tenants/{tenant}"), &[&title, &url, "badge healthy"]);
+    shows(&format!("/tenants/{tenant}/functions/orders?preview={number}"), &[&url]);
+    server.run(&["status", tenant]).exits(0).says(&url);
+    server.run(&["status", tenant, "--preview", &number.to_string()]).exits(1).says("timeuot");
 }

@@ -51,6 +51,8 @@ function keepListening() {
   };
 }
 
+// A page that is kept for the Back button runs no timers, and would hold on to its connection.
+addEventListener("pagehide", () => stream?.close());
 keepListening();
 setInterval(() => {
   keepListening();
