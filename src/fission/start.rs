@@ -155,8 +155,8 @@ impl Starter<'_> {
             return Err(self.explain("", &reply));
         }
         if is_pooled {
-            // Until it is let go, the pod counts as busy and takes no calls.
-            let tap = json!({ "FnMetadata": function["metadata"], "FnExecutorType": "poolmgr", "ServiceURL": format!("http://{reply}") });
+            // Until it is let go, the pod takes no calls and is never reaped. Despite its name, the URL has no scheme.
+            let tap = json!({ "FnMetadata": function["metadata"], "FnExecutorType": "poolmgr", "ServiceURL": reply });
             post("/v2/unTapService", &tap).await.map_err(unreachable)?;
         }
         Ok(())

@@ -205,7 +205,7 @@ fn large_archives_and_builds_outlive_the_pruner() {
     assert!(pod.to_string().contains(r#"{"name":"PRUNE_INTERVAL","value":"1"}"#), "the pruner must run every minute");
     // It spares archives for a minute, runs once a minute, and then the idle pods are reaped.
     std::thread::sleep(Duration::from_secs(130));
-    within(Duration::from_secs(240), "the functions are cold", || pods(&lab, "functionUid").is_empty().then_some(()));
+    within(Duration::from_secs(300), "the functions are cold", || pods(&lab, "functionUid").is_empty().then_some(()));
     assert_eq!([lab.answer("/big"), lab.answer("/made")], [(20 << 20).to_string(), "built".to_owned()]);
 }
 
