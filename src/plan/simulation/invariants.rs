@@ -162,7 +162,7 @@ pub fn bears_no_grudge(controller: &Controller, facts: &Facts) -> Checked {
     Ok(())
 }
 
-/// After a faultless commit, the cluster has that commit's objects, the Packages kept for rollback, and no more.
+/// After a faultless commit, the cluster has that commit's objects, the Packages and configs kept for rollback, and no more.
 pub fn has_converged(controller: &Controller, cluster: &Cluster) -> Checked {
     let (renderer, target) = (&controller.renderer, controller.name());
     let broken = |how: String| Invariant::Converges.broken(format!("{target}: {how}"));
@@ -183,6 +183,8 @@ pub fn has_converged(controller: &Controller, cluster: &Cluster) -> Checked {
         }
         let earlier = controller.records.functions[name].previous.iter().filter_map(|it| it.version.package());
         expected.extend(earlier.map(|package| renderer.key(Kind::Package, &package.name)));
+        let configs = controller.records.functions[name].previous.iter().flat_map(|it| it.version.configs());
+        expected.extend(configs.map(|config| renderer.data_key(crate::source::DataKind::Config, config)));
     }
     if let Some(left) = cluster.model.inventory.owned_by(&renderer.owner()).find(|it| !expected.contains(&it.key)) {
         return broken(format!("{left:?} is left behind"));
