@@ -26,13 +26,7 @@ pub mod sync;
 #[cfg(test)]
 mod testing;
 pub mod text;
+pub mod tls;
 pub mod usage;
 pub mod values;
 pub mod yaml;
-
-/// Picks the TLS provider. Building a client before this has been called panics.
-#[expect(deprecated, reason = "ring is the provider that kube and sqlx use, and one is enough")]
-pub fn install_tls() {
-    // It fails only if this has been done already.
-    drop(rustls::crypto::ring::default_provider().install_default());
-}

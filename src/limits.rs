@@ -6,6 +6,8 @@ pub const MIB: u64 = 1024 * KIB;
 /// One fetch from a git server.
 pub const PACK_BYTES: u64 = 512 * MIB;
 pub const PACK_OBJECTS: usize = 2_000_000;
+/// What an HTTP server may send to list its branches, tags and pull requests.
+pub const REFS_BYTES: u64 = 64 * MIB;
 /// Any one file in the history that is fetched, packed or not.
 pub const OBJECT_BYTES: u64 = 128 * MIB;
 /// Files and folders in one commit, counting a folder each time that it appears.

@@ -70,6 +70,7 @@ impl Remote {
         header.set_sensitive(true);
         let headers = [(reqwest::header::AUTHORIZATION, header)].into_iter().collect();
         let http = reqwest::Client::builder().default_headers(headers).redirect(Policy::none()).timeout(DEADLINE);
+        let http = http.tls_certs_merge(crate::tls::displaced_roots());
         Ok(Client { http: http.build().map_err(unreachable)?, server: self.server })
     }
 }

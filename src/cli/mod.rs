@@ -92,7 +92,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    crate::install_tls();
+    crate::tls::install();
     let default_level =
         if matches!(command, Command::Serve(_)) { "warn,fission_gitops=info,kube=off" } else { "error,kube=off" };
     let filter = EnvFilter::try_from_env("FISSION_GITOPS_LOG").unwrap_or_else(|_| default_level.into());

@@ -65,7 +65,7 @@ impl Api {
     }
 
     pub fn new(mut config: kube::Config) -> Result<Self, Error> {
-        crate::install_tls();
+        crate::tls::install();
         // A retry inside the client would hold up a pass for minutes; the planner schedules its own.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));

@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn what_remains_is_the_last_figure_of_the_tightest_limit() {
         let (forges, forge) = (Forges::default(), crate::forge::tests::forge(ForgeKind::Github, "https://example.com"));
-        crate::install_tls();
+        crate::tls::install();
         let repo = forges.repo(&forge, &"https://example.com/acme/fn".parse().unwrap()).unwrap();
         assert_eq!(forges.remaining(&forge), None);
         for (owner, remaining) in [("a", Some(3)), ("a", Some(40)), ("b", Some(50)), ("a", None)] {

@@ -7,6 +7,8 @@ use ssh_key::known_hosts::{Entry, HostPatterns, KnownHosts};
 
 use crate::platform::{RepoUrl, Ssh};
 
+pub(super) const REFUSED: &str = "the server refused our credentials";
+
 #[derive(Debug, Clone, Default)]
 pub struct Access {
     pub token: Option<Token>,
@@ -27,7 +29,7 @@ impl Token {
 }
 
 impl Access {
-    /// For fetching from or pushing to `repo`, with redirects turned off.
+    /// For fetching from or pushing to `repo`.
     pub fn callbacks<'a>(&'a self, repo: &'a RepoUrl) -> RemoteCallbacks<'a> {
         let mut callbacks = RemoteCallbacks::new();
         let mut has_answered = false;
@@ -38,7 +40,7 @@ impl Access {
             }
             // libgit2 asks again after a refusal, and forges ban addresses that keep failing.
             if std::mem::replace(&mut has_answered, true) {
-                return Err(git2::Error::from_str("the server refused our credentials"));
+                return Err(git2::Error::from_str(REFUSED));
             }
             match (repo, &self.token, &self.ssh) {
                 (RepoUrl::Http(_), Some(token), _) => {

@@ -1,19 +1,11 @@
 //! A disposable bare copy of some of a remote's refs. Every call here blocks.
 
-use std::{
-    cell::Cell,
-    collections::BTreeMap,
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{cell::Cell, collections::BTreeMap, path::PathBuf, time::Instant};
 
-use git2::{
-    AutotagOption, ErrorClass, FetchOptions, ObjectFormat, ProxyOptions, RemoteRedirect, Repository,
-    RepositoryInitOptions,
-};
+use git2::{AutotagOption, ErrorClass, FetchOptions, ObjectFormat, Repository, RepositoryInitOptions};
 use parking_lot::Mutex;
 
-use super::{Access, Error, Objects, objects::Folders, weigh};
+use super::{Access, Error, FETCH_DEADLINE, Objects, objects::Folders, weigh};
 use crate::{
     limits,
     names::CommitId,
@@ -21,7 +13,6 @@ use crate::{
     text::one_line,
 };
 
-const FETCH_DEADLINE: Duration = Duration::from_secs(300);
 /// libgit2 cannot repack, and each fetch adds a pack and its index.
 const MAX_PACK_FILES: usize = 400;
 
@@ -147,11 +138,8 @@ fn fetch_into(
         !is_too_large.get() && started.elapsed() < FETCH_DEADLINE
     });
     callbacks.sideband_progress(|_| started.elapsed() < FETCH_DEADLINE);
-    let mut proxy = ProxyOptions::new();
-    proxy.auto();
     let mut options = FetchOptions::new();
-    options.remote_callbacks(callbacks).proxy_options(proxy).follow_redirects(RemoteRedirect::None);
-    options.download_tags(AutotagOption::None).update_fetchhead(false);
+    options.remote_callbacks(callbacks).download_tags(AutotagOption::None).update_fetchhead(false);
 
     let unreachable = |cause: &str| Error::Unreachable { repo: repo.to_string(), cause: one_line(cause, 200) };
     if matches!(repo, RepoUrl::Local(path) if !path.exists()) {

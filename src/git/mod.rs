@@ -1,6 +1,7 @@
 //! Git, read as objects from bare mirrors. Nothing of a tenant's is ever checked out or run.
 
 mod access;
+mod http;
 mod merge;
 mod mirror;
 mod objects;
@@ -16,7 +17,8 @@ pub use objects::Objects;
 pub use worktree::Worktree;
 
 /// How long a server may stay silent.
-const SOCKET_TIMEOUT: Duration = Duration::from_secs(30);
+const SILENCE: Duration = Duration::from_secs(30);
+const FETCH_DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -49,13 +51,15 @@ impl From<crate::source::Unreadable> for Error {
 pub(crate) fn configure() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let millis = SOCKET_TIMEOUT.as_millis() as i32;
+        let millis = SILENCE.as_millis() as i32;
         // SAFETY: these write plain globals, and `Once` holds back every other user of a repo until they are set.
-        #[expect(unsafe_code, reason = "libgit2 has no limits but these globals")]
+        #[expect(unsafe_code, reason = "libgit2 keeps its limits and transports in globals")]
         let results = unsafe {
             [
                 git2::opts::set_server_connect_timeout_in_milliseconds(millis),
                 git2::opts::set_server_timeout_in_milliseconds(millis),
+                git2::transport::register("http", http::transport),
+                git2::transport::register("https", http::transport),
                 // The check guards against hooks and helpers in another user's repo, and libgit2 runs neither.
                 git2::opts::set_verify_owner_validation(false),
                 // git2 has no wrapper for this option, which takes one `size_t`.

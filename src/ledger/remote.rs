@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use git2::{AutotagOption, Delta, FetchOptions, Oid, ProxyOptions, PushOptions, RemoteCallbacks, RemoteRedirect, Sort};
+use git2::{AutotagOption, Delta, FetchOptions, Oid, PushOptions, RemoteCallbacks, Sort};
 
 use super::{Error, Ledger, message, repo::BRANCH};
 use crate::{digest::Digest, git::Access, platform::RepoUrl};
@@ -37,12 +37,6 @@ impl Remote {
     }
 }
 
-fn proxy() -> ProxyOptions<'static> {
-    let mut proxy = ProxyOptions::new();
-    proxy.auto();
-    proxy
-}
-
 impl Ledger {
     /// Fails if the remote has commits that are not here.
     pub fn push(&self, remote: &Remote) -> Result<(), Error> {
@@ -54,7 +48,7 @@ impl Ledger {
             Ok(())
         });
         let mut options = PushOptions::new();
-        options.remote_callbacks(callbacks).proxy_options(proxy()).follow_redirects(RemoteRedirect::None);
+        options.remote_callbacks(callbacks);
         let mut connection = self.repo.remote_anonymous(&remote.repo.to_string()).map_err(remote.failed())?;
         connection.push(&[format!("{tip}:{BRANCH}")], Some(&mut options)).map_err(remote.failed())?;
         if let Some(refusal) = refusal.take() {
@@ -67,8 +61,7 @@ impl Ledger {
     /// Returns the remote's tip, if it has one, for [`Self::adopt`]. It can run beside a writer.
     pub fn fetch(&self, remote: &Remote) -> Result<Option<Oid>, Error> {
         let mut options = FetchOptions::new();
-        options.remote_callbacks(remote.callbacks()).proxy_options(proxy()).follow_redirects(RemoteRedirect::None);
-        options.download_tags(AutotagOption::None).update_fetchhead(false);
+        options.remote_callbacks(remote.callbacks()).download_tags(AutotagOption::None).update_fetchhead(false);
         let mut connection = self.repo.remote_anonymous(&remote.repo.to_string()).map_err(remote.failed())?;
         connection.fetch(&[format!("+{BRANCH}:{FETCHED}")], Some(&mut options), None).map_err(remote.failed())?;
         Ok(connection.list()?.iter().find(|head| head.name() == BRANCH).map(|head| head.oid()))

@@ -2,10 +2,16 @@
 
 use std::{fs, process::Command};
 
+use axum::{
+    Router,
+    response::{Html, Redirect},
+    routing::get,
+};
 use fission_gitops::render::Kind;
 
 use crate::{
     support::{
+        block_on,
         git_server::GitServer,
         process::{Daemon, free_port},
         repo::Repo,
@@ -108,6 +114,22 @@ fn https_needs_the_forges_token_and_a_trusted_certificate() {
     assert!(world.list(Kind::Function).is_empty());
     sync("s3cret", &server.url, true).exits(0);
     assert!(world.routed("a").is_some());
+}
+
+#[test]
+fn a_redirect_or_a_web_page_is_not_taken_for_a_repo() {
+    let world = World::new();
+    world.repo.python("a", "1", "").commit("Start");
+    let real = GitServer::start(world.dir.path());
+    let moved = Redirect::permanent(&format!("{}/repo/info/refs?service=git-upload-pack", real.url));
+    let router = Router::new().route("/moved/info/refs", get(moved)).route("/page/info/refs", get(Html("Sign in")));
+    let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    block_on(async { drop(tokio::spawn(axum::serve(listener, router).into_future())) });
+    for (path, cause) in [("moved", "redirects are not followed"), ("page", "not a git server's"), ("none", "404")] {
+        world.run(&["sync", &format!("{url}/{path}"), "--tenant", &world.tenant]).exits(3).says(cause);
+    }
+    assert!(world.list(Kind::Function).is_empty());
 }
 
 #[test]

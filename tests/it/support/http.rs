@@ -13,7 +13,7 @@ pub struct Answer {
 
 /// It follows no redirect, and says that its forms are the server's own.
 pub fn client() -> Client {
-    fission_gitops::install_tls();
+    fission_gitops::tls::install();
     let headers = [("sec-fetch-site".parse().unwrap(), "same-origin".parse().unwrap())].into_iter().collect();
     Client::builder().no_proxy().redirect(Policy::none()).default_headers(headers).build().unwrap()
 }

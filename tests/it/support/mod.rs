@@ -44,7 +44,7 @@ pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
 /// For the async parts of otherwise blocking tests.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> = std::sync::LazyLock::new(|| {
-        fission_gitops::install_tls();
+        fission_gitops::tls::install();
         tokio::runtime::Runtime::new().unwrap()
     });
     RUNTIME.block_on(future)

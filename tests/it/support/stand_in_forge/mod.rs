@@ -77,7 +77,7 @@ struct Call {
 
 impl StandIn {
     pub async fn start(kind: ForgeKind) -> Self {
-        fission_gitops::install_tls();
+        fission_gitops::tls::install();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let files = tempfile::tempdir().unwrap();
         let write = |name: &str, secret: &str| {
