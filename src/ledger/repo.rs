@@ -8,6 +8,7 @@ use std::{
 use git2::{Commit, ErrorCode, FileMode, Oid, Repository, RepositoryInitOptions, Signature, build::TreeUpdateBuilder};
 
 use super::Error;
+use crate::names::ObjectId;
 
 pub(super) const BRANCH: &str = "refs/heads/main";
 /// Each commit has its own copy of the list of tenants until it is packed, where only the difference is kept.
@@ -91,7 +92,7 @@ impl Ledger {
         self.pack(tip)
     }
 
-    /// A commit is packed together with all that it needs, so what is still loose afterwards is not needed.
+    /// Packs every loose object, even those that the walk leaves out: commits fetched on top of them need them.
     fn pack(&self, tip: Oid) -> Result<(), Error> {
         let objects = self.repo.path().join("objects");
         let is_loose = |id: &Oid| objects.join(&id.to_string()[..2]).join(&id.to_string()[2..]).exists();
@@ -104,12 +105,20 @@ impl Ledger {
         walk.push(tip)?;
         loose.last().and_then(parent).into_iter().try_for_each(|packed| walk.hide(packed))?;
         pack.insert_walk(&mut walk)?;
+        let is_fan_out = |folder: &PathBuf| folder.file_name().is_some_and(|name| name.len() == 2);
+        let folders: Vec<_> = entries(&objects)?.into_iter().filter(is_fan_out).collect();
+        for folder in &folders {
+            // A crash can leave an object empty, and then there is nothing to keep.
+            for file in entries(folder)?.iter().filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)) {
+                let id: String = file.strip_prefix(&objects).unwrap_or(file).to_string_lossy().replace('/', "");
+                id.parse::<ObjectId>().into_iter().try_for_each(|id| pack.insert_object(id.0, None))?;
+            }
+        }
         pack.write(&objects.join("pack"), 0)?;
         for file in entries(&objects.join("pack"))? {
             fs::File::open(file)?.sync_all()?;
         }
-        let is_fan_out = |folder: &PathBuf| folder.file_name().is_some_and(|name| name.len() == 2);
-        Ok(entries(&objects)?.into_iter().filter(is_fan_out).try_for_each(fs::remove_dir_all)?)
+        Ok(folders.into_iter().try_for_each(fs::remove_dir_all)?)
     }
 }
 

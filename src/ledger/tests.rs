@@ -155,6 +155,21 @@ fn commits_are_packed_as_they_pile_up() {
     assert_eq!(ledger.events().unwrap().len(), 450);
 }
 
+#[test]
+fn packing_keeps_what_lies_below_the_remotes_commits() {
+    let (_dir, [one, two, _], remote) = pair();
+    one.append(&[deploy("a", 1)]).unwrap();
+    one.push(&remote).unwrap();
+    pull(&two, &remote).unwrap();
+    two.append(&[deploy("b", 2)]).unwrap();
+    two.push(&remote).unwrap();
+    pull(&one, &remote).unwrap();
+    let what = deployed("");
+    one.append(&Vec::from_iter((3..250).map(|at| fact("beta", Some("a"), what.clone(), at)))).unwrap();
+    assert!(git(&one, &["count-objects"]).starts_with("0 objects"));
+    git(&one, &["fsck", "--strict"]);
+}
+
 /// `docs/audit.md` gives what this prints.
 #[test]
 #[ignore = "a measurement"]
