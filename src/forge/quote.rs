@@ -28,11 +28,10 @@ pub fn link(url: &str) -> String {
 
 /// A Markdown code block with the last `max_bytes` of `text`. It must be placed at the start of a line.
 pub fn block(text: &str, max_bytes: usize) -> String {
-    let text = printable(tail(text, max_bytes)).replace(is_layout_mark, "");
-    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat((longest_run + 1).max(3));
+    // A longer fence would not do: some parsers count its backticks only up to 255.
+    let text = printable(tail(text, max_bytes)).replace(is_layout_mark, "").replace("```", "'''");
     let lines: String = text.lines().map(|line| format!(" {line}\n")).collect();
-    format!("{fence}text\n{lines}{fence}\n")
+    format!("```text\n{lines}```\n")
 }
 
 /// Unicode's own line breaks, and the marks that reorder text on screen.
@@ -50,7 +49,7 @@ mod tests {
 
     #[test]
     fn a_block_keeps_the_text_readable() {
-        assert_eq!(block("a\r\n```\n/merge @all", 100), "````text\n a\n ```\n /merge @all\n````\n");
+        assert_eq!(block("a\r\n```\n/merge @all", 100), "```text\n a\n '''\n /merge @all\n```\n");
         assert_eq!(block("abcdef", 4), "```text\n cdef\n```\n");
     }
 
