@@ -3,6 +3,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -27,13 +28,15 @@ pub struct Version {
 }
 
 /// Something with a name made from its own digest. It is never edited: a change makes another beside it.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Named<T> {
     pub name: ObjectName,
     pub spec: T,
 }
 
 pub type Release = Named<Settings>;
+/// Most of a tenant's functions, and each of their records, have the same one, so it is kept once.
+pub type SharedEnvironment = ArcIntern<Named<Environment>>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,11 +58,11 @@ pub struct Settings {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Workload {
-    Code { environment: Named<Environment>, package: Arc<Package>, entrypoint: String },
-    Container { pod: Pod, port: u16 },
+    Code { environment: SharedEnvironment, package: Arc<Package>, entrypoint: String },
+    Container { pod: Box<Pod>, port: u16 },
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mounts {
     pub secrets: Vec<DataName>,
@@ -67,7 +70,7 @@ pub struct Mounts {
 }
 
 /// What runs, and with which variables.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pod {
     pub image: String,
@@ -86,14 +89,14 @@ pub struct Pod {
     pub data: Option<Digest>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum EnvValue {
     Text(String),
     Secret(SecretKey),
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Environment {
     pub runtime: RuntimeName,
@@ -124,7 +127,7 @@ pub struct Package {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Build {
     pub command: String,
-    pub environment: Named<Environment>,
+    pub environment: SharedEnvironment,
 }
 
 /// Enough to pack the archive again from the mirror.

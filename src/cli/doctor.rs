@@ -3,7 +3,7 @@
 use super::{
     Error, Exit,
     output::Output,
-    setup::{Config, Home, State},
+    setup::{Config, Home},
 };
 use crate::{
     cluster::Api,
@@ -22,9 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let scratch = tempfile::tempdir()?;
-    let source = args.config.source(&State::within(scratch.path()).open_dir()?)?;
-    let platform = tokio::task::block_in_place(|| source.load())?;
+    let platform = args.config.load()?;
     let mut findings = doctor::examine(&Api::connect().await?, &args.home.namespace, &platform).await?;
     findings.extend(forge::doctor::examine(&platform).await);
     args.output.print(&findings, |out| {

@@ -4,7 +4,7 @@ use std::io;
 
 use super::output;
 use crate::{
-    cluster, git, store,
+    cluster, forge, git, store,
     sync::{ConfigError, StartError},
     text::{causes, printable},
     yaml::Diagnostic,
@@ -104,5 +104,19 @@ impl From<StartError> for Error {
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
         Self::new(if matches!(error, store::Error::Newer) { Exit::Failed } else { Exit::Unreachable }, causes(&error))
+    }
+}
+
+impl From<forge::Error> for Error {
+    fn from(error: forge::Error) -> Self {
+        match error {
+            forge::Error::Refused { status, .. } if status.is_client_error() => {
+                Self::new(Exit::Failed, causes(&error)).hint("managing webhooks takes admin rights on the repo")
+            }
+            forge::Error::Unreachable(_) | forge::Error::RateLimited { .. } | forge::Error::Refused { .. } => {
+                Self::new(Exit::Unreachable, causes(&error))
+            }
+            _ => Self::new(Exit::Failed, causes(&error)),
+        }
     }
 }

@@ -13,6 +13,7 @@ use super::{
     Error, Exit,
     local::Folder,
     output::{self, Format, Output},
+    setup,
 };
 use crate::{
     cluster::Api,
@@ -20,7 +21,6 @@ use crate::{
     import::{self, Import, Inventory, Note, Report},
     names::Namespace,
     platform::Platform,
-    sync::ConfigSource,
     text::{causes, count},
     values::RoutePath,
     yaml::Diagnostic,
@@ -56,14 +56,16 @@ struct Imported {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let platform: Platform = args.config.map(|file| ConfigSource::File(file).load()).transpose()?.unwrap_or_default();
+    let platform = setup::platform(args.config.as_ref())?;
     let inventory = match (&args.specs, &args.from_namespace) {
         (_, Some(namespace)) => read_namespace(namespace, &platform).await?,
         (specs, None) => import::specs::read(&specs.clone().unwrap_or_default()).map_err(Error::Problems)?,
     };
     let prefix = args.prefix.as_ref().map_or("", |prefix| prefix.as_str().trim_end_matches('/'));
-    let Import { files, report } = import::convert(inventory, &platform.runtimes, prefix).map_err(io::Error::other)?;
+    let Import { files, mut report } =
+        import::convert(inventory, &platform.runtimes, prefix).map_err(io::Error::other)?;
     import::write(&args.out, &files).map_err(|error| Error::new(Exit::Failed, causes(&error)))?;
+    import::note_ignored(&args.out, &files, &mut report)?;
 
     let imported = Imported { problems: check(&args.out, platform, &report)?, report };
     args.output.print(&imported, |out| write_report(out, &imported.report, &args.out))?;

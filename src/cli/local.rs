@@ -13,7 +13,6 @@ use crate::{
     names::{RepoPath, Slot, TenantName},
     platform::{Plan, Platform, QueueRule, Tenant},
     source::{Context, Opener, Reader, Scanner, SecretSource, Source},
-    sync::ConfigSource,
     values::{Cpu, Memory},
     yaml::Diagnostic,
 };
@@ -52,8 +51,7 @@ impl Folder {
 
     /// With no tenant, no plan is enforced.
     pub fn read(&self, tenant: Option<&TenantName>) -> Result<Local, Error> {
-        let platform = self.config.clone().map(|file| ConfigSource::File(file).load()).transpose()?.unwrap_or_default();
-        self.read_for(&platform, tenant)
+        self.read_for(&setup::platform(self.config.as_ref())?, tenant)
     }
 
     pub fn read_for(&self, platform: &Platform, tenant: Option<&TenantName>) -> Result<Local, Error> {
@@ -97,6 +95,7 @@ impl Folder {
             opener: Opener::ShapeOnly,
             signing_keys: Vec::new(),
         };
+        let within = if within.is_root() { context.path.clone() } else { within };
         let (mut scanner, mut wanted) = (Scanner::new(context).within(within.clone()), vec![within]);
         // What a function includes from outside its folder is known only once it has been read.
         let (worktree, source) = loop {

@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         match args.output.output {
             Format::Json if args.follow && is_empty => {}
             Format::Json if args.follow => writeln!(io::stdout(), "{}", json(&logs))?,
-            _ => args.output.print(&logs, |out| write(out, &logs, filter.function.is_none()))?,
+            _ => args.output.stream(&logs, |out| write(out, &logs, filter.function.is_none()))?,
         }
         if is_first && is_empty {
             let why = if args.build { "no release that serves was built" } else { "no pod has printed anything" };

@@ -26,8 +26,15 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints `data` as JSON, or else as `text` writes it.
+    /// Prints `data` as JSON, or else as `text` writes it. A reader that has had enough changes neither what the
+    /// command does next nor its exit code.
     pub fn print<T: Serialize>(self, data: &T, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        let printed = self.stream(data, text);
+        printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    }
+
+    /// For a command that goes on only for as long as someone reads.
+    pub fn stream<T: Serialize>(self, data: &T, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let mut out = io::BufWriter::new(io::stdout().lock());
         match self.output {
             Format::Json => {

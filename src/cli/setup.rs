@@ -116,6 +116,13 @@ impl State {
 }
 
 impl Config {
+    /// For a command that keeps nothing.
+    pub fn load(&self) -> Result<Platform, Error> {
+        let scratch = tempfile::tempdir()?;
+        let source = self.source(&State::within(scratch.path()).open_dir()?)?;
+        Ok(tokio::task::block_in_place(|| source.load())?)
+    }
+
     /// Without `--config`, a platform with no tenants.
     pub fn source(&self, state_dir: &StateDir) -> Result<ConfigSource, Error> {
         let (Some(file), repo) = (&self.config, &self.config_repo) else {
@@ -153,6 +160,11 @@ impl Scope {
         platform.tenants = [(name, Arc::new(tenant))].into();
         Ok(ConfigSource::Fixed(Box::new(platform)))
     }
+}
+
+/// The platform in `file`, or with no file one that has every default.
+pub fn platform(file: Option<&PathBuf>) -> Result<Platform, Error> {
+    Ok(file.map(|file| ConfigSource::File(file.clone()).load()).transpose()?.unwrap_or_default())
 }
 
 /// The tenant as the platform file has it, or with every default if there is no file.

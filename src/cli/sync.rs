@@ -39,14 +39,23 @@ struct Synced {
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let (spinner, interrupted) = (output::spinner("reading the cluster"), setup::interruption()?);
+    let mut cut_short = std::pin::pin!(async {
+        let message = tokio::select! {
+            () = tokio::time::sleep(args.timeout.duration()) => format!("not everything had settled after {}", args.timeout),
+            () = interrupted => "interrupted before everything had settled".to_owned(),
+        };
+        Error::new(Exit::Unreachable, message).hint("run it again to carry on")
+    });
     let state_dir = args.state.open_dir()?;
     let config = args.scope.source(&state_dir)?;
-    let running = args.state.start(Mode::Once, args.home, state_dir, config).await?;
+    let running = tokio::select! {
+        running = args.state.start(Mode::Once, args.home, state_dir, config) => running?,
+        error = &mut cut_short => return Err(error),
+    };
     let engine = running.engine.clone();
     let cut_short = tokio::select! {
         () = until_all(&engine, &spinner, Report::is_settled) => None,
-        () = tokio::time::sleep(args.timeout.duration()) => Some(format!("not everything had settled after {}", args.timeout)),
-        () = interrupted => Some("interrupted before everything had settled".to_owned()),
+        error = cut_short => Some(error),
     };
     let platform = engine.platform();
     let reports: Vec<_> = platform.tenants.keys().filter_map(|tenant| engine.report(tenant, Slot::Main)).collect();
@@ -58,7 +67,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     args.output.print(&synced, |out| output::functions(out, &synced.tenants))?;
     synced.tenants.iter().for_each(output::troubles);
     let exit = reports.iter().map(|report| exit_of(report)).max().unwrap_or(Exit::Fine);
-    cut_short.map_or(Ok(exit), |message| Err(Error::new(Exit::Unreachable, message).hint("run it again to carry on")))
+    cut_short.map_or(Ok(exit), Err)
 }
 
 pub fn exit_of(report: &Report) -> Exit {

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     names::TenantName,
-    server::api::tokens::{CreatedToken, NewToken},
+    server::api::tokens::{CreatedToken, ID_LENGTH, NewToken},
     store::Token,
 };
 
@@ -57,7 +57,7 @@ struct Common {
 
 /// Keeps a secret that was pasted by mistake out of the URL, and so out of any proxy's log.
 fn token_id(text: &str) -> Result<String, &'static str> {
-    let is_id = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_id = text.len() == ID_LENGTH && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_id.then(|| text.to_lowercase()).ok_or("give the id that `token list` shows")
 }
 

@@ -6,12 +6,11 @@ use url::Url;
 use super::{
     Error, Exit,
     output::Output,
-    setup::{self, Config, State},
+    setup::{self, Config},
 };
 use crate::{
     forge::{self, Forges, Registration},
     names::TenantName,
-    text::causes,
 };
 
 #[derive(clap::Args)]
@@ -34,9 +33,7 @@ struct Registered {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let scratch = tempfile::tempdir()?;
-    let source = args.config.source(&State::within(scratch.path()).open_dir()?)?;
-    let platform = tokio::task::block_in_place(|| source.load())?;
+    let platform = args.config.load()?;
     let repo = setup::tenant(&platform, &args.tenant, true)?.repo;
     let (name, forge) = platform.forge_of(&repo).ok_or_else(|| {
         Error::new(Exit::Failed, format!("{repo} is under no forge"))
@@ -51,18 +48,4 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let line = format!("{done} the webhook from {repo} to {url}");
     args.output.print(&Registered { webhook, url }, |out| writeln!(out, "{line}"))?;
     Ok(Exit::Fine)
-}
-
-impl From<forge::Error> for Error {
-    fn from(error: forge::Error) -> Self {
-        match error {
-            forge::Error::Refused { status, .. } if status.is_client_error() => {
-                Self::new(Exit::Failed, causes(&error)).hint("managing webhooks takes admin rights on the repo")
-            }
-            forge::Error::Unreachable(_) | forge::Error::RateLimited { .. } | forge::Error::Refused { .. } => {
-                Self::new(Exit::Unreachable, causes(&error))
-            }
-            _ => Self::new(Exit::Failed, causes(&error)),
-        }
-    }
 }

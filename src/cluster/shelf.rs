@@ -11,10 +11,7 @@ use super::{Writer, collection_path, object_path};
 use crate::{
     names::{FunctionName, Namespace, Slot, TenantName},
     plan::{Changes, Detail, Head, Inventory, Live, Records},
-    render::{
-        Key, Kind,
-        marks::{Owner, Part},
-    },
+    render::{Key, Kind, marks::Owner},
     text,
 };
 
@@ -52,10 +49,6 @@ fn entries(shard: &Live) -> &Entries {
     if let Detail::State(entries) = &shard.detail { entries } else { &NONE }
 }
 
-fn state_of(tenant: &TenantName) -> Owner {
-    Owner { tenant: tenant.clone(), part: Part::State }
-}
-
 fn function_of(entry: &str) -> Option<FunctionName> {
     entry.strip_prefix("fn.")?.parse().ok()
 }
@@ -64,7 +57,7 @@ impl Shelf {
     pub fn new(tenant: &TenantName, slot: Slot) -> Self {
         Self {
             records: Records::default(),
-            owner: state_of(tenant),
+            owner: Owner::state_of(tenant),
             prefix: format!("records.{tenant}.{slot}."),
             shards: BTreeMap::new(),
         }
@@ -73,7 +66,7 @@ impl Shelf {
     /// The slots for which `tenant` has records.
     pub fn slots<'a>(tenant: &TenantName, inventory: &'a Inventory) -> impl Iterator<Item = Slot> + use<'a> {
         inventory
-            .owned_by(&state_of(tenant))
+            .owned_by(&Owner::state_of(tenant))
             .filter_map(|live| live.key.name.strip_prefix("records.")?.split('.').nth(1)?.parse().ok())
     }
 

@@ -6,10 +6,12 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Pods, pods::name};
+use super::{
+    Pods,
+    pods::{self, name},
+};
 use crate::{
     cluster::Error,
-    json::{items, string},
     limits,
     names::{Invalid, text_form},
 };
@@ -41,7 +43,7 @@ text_form!(LogCursor, { "type": "string" });
 impl Pods<'_> {
     /// The lines that a function's pod has printed since `after`, or else its last ones.
     pub async fn lines(&self, pod: &Value, after: Option<Timestamp>) -> Result<Vec<(Timestamp, String)>, Error> {
-        let runtime = items(&pod["spec"]["containers"]).map(|it| string(&it["name"])).find(|name| *name != "fetcher");
+        let runtime = pods::runtime_container(pod);
         let start = after.map_or(format!("tailLines={FIRST_LINES}"), |after| format!("sinceTime={after:.0}"));
         let query =
             format!("container={}&timestamps=true&limitBytes={}", runtime.unwrap_or_default(), limits::LOG_BYTES);

@@ -21,6 +21,11 @@ pub fn name(pod: &Value) -> &str {
     string(&pod["metadata"]["name"])
 }
 
+/// The container that runs the function's code.
+pub fn runtime_container(pod: &Value) -> Option<&str> {
+    items(&pod["spec"]["containers"]).map(|it| string(&it["name"])).find(|name| *name != "fetcher")
+}
+
 pub fn is_ready(pod: &Value) -> bool {
     let mut conditions = items(&pod["status"]["conditions"]);
     pod["metadata"]["deletionTimestamp"].is_null()

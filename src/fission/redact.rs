@@ -2,11 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-
 use crate::{
     cluster::{Api, Error, object_path},
-    json::string,
     names::{Namespace, Slot},
     plan::Live,
     release::Version,
@@ -21,10 +18,7 @@ pub async fn redactor(api: &Api, namespace: &Namespace, function: &Live, version
     let mut redactor = Redactor::default();
     for name in version.secrets().collect::<BTreeSet<_>>() {
         let key = Key::new(Kind::Secret, namespace, name.in_slot(slot).as_str());
-        let secret = api.find(&object_path(&key)).await?.unwrap_or_default();
-        for value in secret["data"].as_object().into_iter().flat_map(|data| data.values()) {
-            redactor.add(&BASE64_STANDARD.decode(string(value)).unwrap_or_default());
-        }
+        redactor.add_secret(&api.find(&object_path(&key)).await?.unwrap_or_default());
     }
     Ok(redactor)
 }

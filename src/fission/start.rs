@@ -8,13 +8,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Pods,
-    pods::{container_trouble, is_ready, name},
+    pods::{container_trouble, is_ready, name, runtime_container},
     redact::redactor,
     service::{Call, Service, Services},
 };
 use crate::{
     cluster::object_path,
-    json::{items, string},
     names::Namespace,
     plan::{Cause, CauseKind, Fault, Live, diagnose},
     release::{Version, Workload},
@@ -27,10 +26,6 @@ const DEADLINE: Duration = Duration::from_secs(300);
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 /// Room often frees up by itself, as pods finish terminating or a node is added.
 const WAIT_FOR_ROOM: Duration = Duration::from_secs(15);
-
-fn unreachable(error: impl std::error::Error) -> Fault {
-    Cause::infrastructure(error.to_string()).into()
-}
 
 /// Watches some pods, and gives a trouble that may clear up by itself the time to do so.
 struct Lookout<'a> {
@@ -46,7 +41,7 @@ impl<'a> Lookout<'a> {
 
     /// The pods for `selector`, unless they cannot come up.
     async fn look(&mut self, selector: &str) -> Result<Vec<Value>, Fault> {
-        let mut pods = self.pods.list(selector).await.map_err(unreachable)?;
+        let mut pods = self.pods.list(selector).await.map_err(Fault::infrastructure)?;
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         if pods.iter().any(is_ready) {
             return Ok(pods);
@@ -54,7 +49,7 @@ impl<'a> Lookout<'a> {
         if let Some((pod, cause)) = pods.iter().find_map(|pod| Some((pod, container_trouble(pod)?))) {
             return Err(diagnose::with_log(cause, &self.runtime_log(pod).await));
         }
-        match self.pods.placement_trouble(selector, &pods).await.map_err(unreachable)? {
+        match self.pods.placement_trouble(selector, &pods).await.map_err(Fault::infrastructure)? {
             Some(cause) if cause.kind != CauseKind::Quota => Err(cause.into()),
             Some(cause) if self.short_of_room_since.get_or_insert_with(Instant::now).elapsed() > WAIT_FOR_ROOM => {
                 Err(cause.into())
@@ -72,7 +67,7 @@ impl<'a> Lookout<'a> {
 
     /// Secrets go first: once a line has been cut or reworded, what is left of one would not be recognised.
     async fn runtime_log(&self, pod: &Value) -> String {
-        let runtime = items(&pod["spec"]["containers"]).map(|it| string(&it["name"])).find(|name| *name != "fetcher");
+        let runtime = runtime_container(pod);
         self.redactor.redact(&self.pods.log(name(pod), runtime.unwrap_or_default()).await)
     }
 }
@@ -96,7 +91,7 @@ pub async fn start(
     version: &Version,
 ) -> Result<(), Fault> {
     let pods = Pods { api: &services.api, namespace };
-    let redactor = redactor(&services.api, namespace, function, version).await.map_err(unreachable)?;
+    let redactor = redactor(&services.api, namespace, function, version).await.map_err(Fault::infrastructure)?;
     let starter =
         Starter { services, pods, redactor, function, version, selector: format!("functionUid={}", function.uid) };
     let late = || {
@@ -146,18 +141,18 @@ impl Starter<'_> {
     }
 
     async fn ask_executor(&self, is_pooled: bool) -> Result<(), Fault> {
-        let function = self.services.api.get(&object_path(&self.function.key)).await.map_err(unreachable)?;
+        let function = self.services.api.get(&object_path(&self.function.key)).await.map_err(Fault::infrastructure)?;
         let post = async |path, body: &Value| {
             self.services.call(Call::new(EXECUTOR, Method::POST, path, body.to_string(), DEADLINE)).await
         };
-        let (status, reply) = post("/v2/getServiceForFunction", &function).await.map_err(unreachable)?;
+        let (status, reply) = post("/v2/getServiceForFunction", &function).await.map_err(Fault::infrastructure)?;
         if status != StatusCode::OK {
             return Err(self.explain("", &reply));
         }
         if is_pooled {
             // Until it is let go, the pod takes no calls and is never reaped. Despite its name, the URL has no scheme.
             let tap = json!({ "FnMetadata": function["metadata"], "FnExecutorType": "poolmgr", "ServiceURL": reply });
-            post("/v2/unTapService", &tap).await.map_err(unreachable)?;
+            post("/v2/unTapService", &tap).await.map_err(Fault::infrastructure)?;
         }
         Ok(())
     }

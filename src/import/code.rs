@@ -3,18 +3,21 @@
 use std::{
     collections::BTreeMap,
     io::{Cursor, Read},
+    sync::Arc,
 };
+
+use bytes::Bytes;
 
 use crate::limits::{MIB, SOURCE_BYTES, SOURCE_FILES};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct File {
-    pub bytes: Vec<u8>,
+    pub bytes: Bytes,
     pub executable: bool,
 }
 
 impl File {
-    pub fn plain(bytes: impl Into<Vec<u8>>) -> Self {
+    pub fn plain(bytes: impl Into<Bytes>) -> Self {
         Self { bytes: bytes.into(), executable: false }
     }
 }
@@ -29,7 +32,7 @@ pub enum Code {
         name: Option<String>,
         file: File,
     },
-    Tree(Files),
+    Tree(Arc<Files>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -73,7 +76,7 @@ impl Code {
                 tree.add(&name, executable, entry)?;
             }
         }
-        Ok(Self::Tree(tree.finish()))
+        Ok(Self::Tree(tree.finish().into()))
     }
 }
 
@@ -100,7 +103,7 @@ impl Collector {
         if self.bytes > SOURCE_BYTES || self.files.len() == SOURCE_FILES {
             return Err(CodeError::TooLarge);
         }
-        let file = File { bytes, executable };
+        let file = File { bytes: bytes.into(), executable };
         match self.files.insert(steps.join("/"), file.clone()) {
             Some(other) if other != file => Err(CodeError::Duplicate(path.into())),
             _ => Ok(()),

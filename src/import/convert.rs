@@ -8,12 +8,13 @@ use super::{
     document::to_yaml,
     environment::{self, Inherited},
     function,
-    inventory::Reference,
+    inventory::{Index, Reference},
     layout::{self, Converted},
     package::{self, Contents},
+    pod::looks_like_a_credential,
     triggers,
 };
-use crate::{names::DataName, platform::Catalogue, release::EnvValue};
+use crate::{names::FunctionName, platform::Catalogue, release::EnvValue};
 
 pub struct Import {
     pub files: Files,
@@ -23,6 +24,8 @@ pub struct Import {
 /// `prefix` is the tenant's, with no final slash. It is taken off each route, since deploying puts it back.
 pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Result<Import, serde_yaml::Error> {
     let mut work = Work {
+        index: Index::of(&inventory.objects),
+        names: BTreeSet::new(),
         inventory,
         catalogue,
         report: Report::default(),
@@ -49,6 +52,9 @@ pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Res
 /// Objects are known by their index in the inventory.
 struct Work<'a> {
     inventory: Inventory,
+    index: Index,
+    /// Of the functions so far.
+    names: BTreeSet<FunctionName>,
     catalogue: &'a Catalogue,
     report: Report,
     environments: BTreeMap<usize, Option<Inherited>>,
@@ -82,8 +88,8 @@ impl Work<'_> {
         let package = object.take_reference("spec.package.packageref");
         let entrypoint = object.fields.text("spec.package.functionName");
         object.fields.take("spec.package.packageref");
-        let name = object.name.parse().map_err(|invalid| format!("{invalid}"))?;
-        if self.functions.values().any(|other| other.name == name) {
+        let name: FunctionName = object.name.parse().map_err(|invalid| format!("{invalid}"))?;
+        if self.names.contains(&name) {
             return Err("another function has the same name; import each namespace into a repo of its own".into());
         }
         let code = if function::is_container(object) {
@@ -95,16 +101,17 @@ impl Work<'_> {
         };
         let inherited = code.as_ref().map(|(inherited, _)| inherited);
         let mut document = function::convert(&mut self.inventory.objects[index], inherited, &mut self.report)?;
-        let mut files = Files::new();
+        let mut files = Default::default();
         if let Some((_, laid)) = code {
             (files, document.entrypoint, document.build) = (laid.files, laid.entrypoint, laid.build);
         }
+        self.names.insert(name.clone());
         self.functions.insert(index, Converted { name, document, files, package: package.map(|it| it.name) });
         Ok(())
     }
 
     fn environment(&mut self, wanted: &Reference) -> Result<Inherited, String> {
-        let Some(index) = wanted.find("Environment", &self.inventory.objects) else {
+        let Some(index) = self.index.find("Environment", wanted) else {
             let named_alike = wanted.name.parse().ok().and_then(|name| self.catalogue.get_key_value(&name));
             let (name, runtime) = named_alike.ok_or_else(|| format!("its Environment `{}` is missing", wanted.name))?;
             self.report.advise(&format!("Environment {name}"), "is missing, so the runtime of that name is used");
@@ -122,10 +129,11 @@ impl Work<'_> {
     fn package(&mut self, wanted: &Reference) -> Result<&Contents, String> {
         let Inventory { objects, archives, .. } = &mut self.inventory;
         let index =
-            wanted.find("Package", objects).ok_or_else(|| format!("its Package `{}` is missing", wanted.name))?;
+            self.index.find("Package", wanted).ok_or_else(|| format!("its Package `{}` is missing", wanted.name))?;
         let urls = ["source", "deployment"].map(|archive| objects[index].fields.peek(&format!("spec.{archive}.url")));
         for name in urls.iter().flatten().filter_map(|url| url.strip_prefix("archive://")) {
-            self.carried.extend(Reference { name: name.into(), namespace: None }.find("ArchiveUploadSpec", objects));
+            self.carried
+                .extend(self.index.find("ArchiveUploadSpec", &Reference { name: name.into(), namespace: None }));
         }
         self.carried.insert(index);
         let contents = self.packages.entry(index).or_insert_with(|| package::convert(&mut objects[index], archives));
@@ -139,8 +147,7 @@ impl Work<'_> {
         }
         trigger.fields.take("spec.functionref.type");
         let wanted = trigger.take_reference("spec.functionref").ok_or("it names no function")?;
-        let function =
-            wanted.find("Function", &self.inventory.objects).and_then(|index| self.functions.get_mut(&index));
+        let function = self.index.find("Function", &wanted).and_then(|index| self.functions.get_mut(&index));
         let function = function.ok_or_else(|| format!("its function `{}` was not imported", wanted.name))?;
         triggers::attach(&mut self.inventory.objects[index], &mut function.document, prefix, &mut self.report)
     }
@@ -160,21 +167,29 @@ impl Work<'_> {
             }
         }
         let mut files = Files::new();
-        for name in documents().flat_map(|document| &document.configs).collect::<BTreeSet<&DataName>>() {
-            let wanted = Reference { name: name.to_string(), namespace: None };
-            let Inventory { objects, configs, .. } = &mut self.inventory;
-            let index = wanted.find("ConfigMap", objects).or_else(|| {
-                objects.push(configs.swap_remove(configs.iter().position(|config| config.name == wanted.name)?));
+        let Inventory { objects, configs, .. } = &mut self.inventory;
+        let (nearby, mut wanted) = (Index::of(configs), BTreeMap::new());
+        for (place, function) in &self.functions {
+            wanted.extend(function.document.configs.iter().map(|name| (name, objects[*place].namespace.clone())));
+        }
+        for (name, namespace) in wanted {
+            let (wanted, title) = (Reference { name: name.to_string(), namespace }, format!("ConfigMap {name}"));
+            let index = self.index.find("ConfigMap", &wanted).or_else(|| {
+                objects.push(configs[nearby.find("ConfigMap", &wanted)?].clone());
                 Some(objects.len() - 1)
             });
             let Some(index) = index else {
-                self.report
-                    .lose(&format!("ConfigMap {name}"), format!("all of it: it is missing; write configs/{name}.yaml"));
+                let why = "it is missing, or only other namespaces have one";
+                self.report.lose(&title, format!("all of it: {why}; write configs/{name}.yaml"));
                 continue;
             };
             self.carried.insert(index);
-            files
-                .insert(format!("configs/{name}.yaml"), File::plain(to_yaml(&objects[index].fields.text_map("data"))?));
+            let values = objects[index].fields.text_map("data");
+            for (key, _) in values.iter().filter(|(key, value)| looks_like_a_credential(key, value)) {
+                self.report
+                    .advise(&title, format!("`{key}` looks like a credential; move it to a secret before you push"));
+            }
+            files.insert(format!("configs/{name}.yaml"), File::plain(to_yaml(&values)?));
         }
         Ok(files)
     }

@@ -1,6 +1,6 @@
 //! What there is to import, whether it came from files or from a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
@@ -71,15 +71,23 @@ pub struct Reference {
     pub namespace: Option<String>,
 }
 
-impl Reference {
-    /// The index of the object meant. Spec files often leave a namespace out, or disagree on it, so a
-    /// name that only one object has is enough.
-    pub fn find(&self, kind: &str, objects: &[Object]) -> Option<usize> {
-        let named: Vec<usize> =
-            (0..objects.len()).filter(|&i| objects[i].kind == kind && objects[i].name == self.name).collect();
-        match named[..] {
-            [only] => Some(only),
-            _ => named.into_iter().find(|&i| objects[i].namespace == self.namespace),
+/// Where in a list of objects each kind and name is.
+pub struct Index(HashMap<(String, String), Vec<(usize, Option<String>)>>);
+
+impl Index {
+    pub fn of(objects: &[Object]) -> Self {
+        let mut places = HashMap::<_, Vec<_>>::new();
+        for (place, Object { kind, name, namespace, .. }) in objects.iter().enumerate() {
+            places.entry((kind.clone(), name.clone())).or_default().push((place, namespace.clone()));
+        }
+        Self(places)
+    }
+
+    /// Spec files often leave a namespace out, or disagree on it, so a name that only one object has is enough.
+    pub fn find(&self, kind: &str, wanted: &Reference) -> Option<usize> {
+        match &self.0.get(&(kind.to_owned(), wanted.name.clone()))?[..] {
+            [(only, _)] => Some(*only),
+            named => named.iter().find(|(_, namespace)| *namespace == wanted.namespace).map(|(place, _)| *place),
         }
     }
 }

@@ -1,5 +1,10 @@
 //! Which folder each function gets. Functions with the same files share one, and so one Package and one build.
 
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
 use super::{
     Report,
     code::{File, Files},
@@ -11,31 +16,32 @@ pub struct Converted {
     pub name: FunctionName,
     pub document: Document,
     /// Empty for a container.
-    pub files: Files,
+    pub files: Arc<Files>,
     pub package: Option<String>,
 }
 
 pub fn lay_out(functions: Vec<Converted>, report: &mut Report) -> Result<Files, serde_yaml::Error> {
-    let mut groups: Vec<Vec<Converted>> = Vec::new();
+    let (mut groups, mut places) = (Vec::<Vec<Converted>>::new(), HashMap::new());
     for function in functions {
-        match groups.iter_mut().find(|group| !function.files.is_empty() && group[0].files == function.files) {
+        let place = *places.entry(function.files.clone()).or_insert(groups.len());
+        match groups.get_mut(place).filter(|_| !function.files.is_empty()) {
             Some(group) => group.push(function),
             None => groups.push(vec![function]),
         }
     }
-    let mut taken = vec!["secrets".to_owned(), "configs".to_owned()];
+    let mut taken = HashSet::from(["secrets".to_owned(), "configs".to_owned()]);
     let mut files = Files::new();
-    for mut group in groups {
+    for group in groups {
         let mut folder = folder_name(&group);
         while taken.contains(&folder) {
             folder += "-fn";
         }
         let documents = group.iter().map(|function| to_yaml(&function.document)).collect::<Result<Vec<_>, _>>()?;
         files.insert(format!("{folder}/{}", FILE_NAMES[0]), File::plain(documents.join("---\n")));
-        let code = std::mem::take(&mut group[0].files);
-        files.extend(code.into_iter().map(|(path, file)| (format!("{folder}/{path}"), file)));
+        let code = group[0].files.iter();
+        files.extend(code.map(|(path, file)| (format!("{folder}/{path}"), file.clone())));
         report.imported.extend(group.into_iter().map(|function| (function.name, folder.clone())));
-        taken.push(folder);
+        taken.insert(folder);
     }
     Ok(files)
 }

@@ -22,4 +22,4 @@ pub use convert::{Import, convert};
 pub use document::to_yaml;
 pub use inventory::Inventory;
 pub use report::{Note, Report};
-pub use write::{WriteError, write};
+pub use write::{WriteError, note_ignored, write};

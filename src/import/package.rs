@@ -1,6 +1,6 @@
 //! A Package as the files of a folder, and how a function builds and enters them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
@@ -70,7 +70,7 @@ pub fn convert(package: &mut Object, archives: &BTreeMap<String, Result<Code, Co
 
 /// A Package as one function uses it.
 pub struct Laid {
-    pub files: Files,
+    pub files: Arc<Files>,
     pub entrypoint: Option<String>,
     pub build: Option<Build>,
 }
@@ -88,7 +88,7 @@ impl Contents {
                 // Fission made a lone file executable for the runtime that runs it.
                 let executable =
                     file.executable || inherited.language.as_ref().is_some_and(|it| it.as_str() == "binary");
-                (Files::from([(name, File { executable, ..file.clone() })]), entrypoint)
+                (Files::from([(name, File { executable, ..file.clone() })]).into(), entrypoint)
             }
         };
         let builds_by_default = files.keys().any(|path| inherited.conventions.is_marker(path));

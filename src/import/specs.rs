@@ -126,7 +126,7 @@ impl Project {
                 let (name, file) = entry.remove_entry();
                 Code::unpack(Some(name), file)
             }
-            _ => Ok(Code::Tree(files)),
+            _ => Ok(Code::Tree(files.into())),
         }
     }
 
@@ -159,6 +159,11 @@ fn expand(base: &Path, pattern: &str) -> Result<Vec<PathBuf>, CodeError> {
             paths.iter_mut().for_each(|path| path.push(step));
             continue;
         };
+        if !name.to_string_lossy().contains(['*', '?', '[', '{', '\\']) {
+            paths.iter_mut().for_each(|path| path.push(name));
+            paths.retain(|path| path.symlink_metadata().is_ok());
+            continue;
+        }
         let glob = GlobBuilder::new(&name.to_string_lossy()).build().map_err(CodeError::unreadable)?.compile_matcher();
         let mut matches = Vec::new();
         for dir in paths.iter().filter(|path| path.is_dir()) {

@@ -7,7 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::code::{File, Files};
+use super::{
+    Report,
+    code::{File, Files},
+};
+use crate::{git::Worktree, names::RepoPath};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -30,6 +34,22 @@ pub fn write(out: &Path, files: &Files) -> Result<(), WriteError> {
         if !path.exists() {
             create(&path, file).map_err(|source| WriteError::Io { path, source })?;
         }
+    }
+    Ok(())
+}
+
+/// A file that `git add` passes over would be missing from the function, with no error until it is called.
+pub fn note_ignored(out: &Path, files: &Files, report: &mut Report) -> io::Result<()> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    let seen = Worktree::read(out, &[RepoPath::default()])?.root;
+    let is_ignored = |path: &&String| path.parse().is_ok_and(|path| seen.find(&path).is_none());
+    let ignored: Vec<_> = files.keys().filter(is_ignored).filter_map(|path| path.split_once('/')).collect();
+    for in_folder in ignored.chunk_by(|a, b| a.0 == b.0) {
+        let ((folder, first), number) = (in_folder[0], in_folder.len());
+        let advice = format!("git ignores {number} of its files, such as `{first}`; use `git add --force {folder}`");
+        report.advise(folder, advice);
     }
     Ok(())
 }

@@ -93,6 +93,12 @@ pub struct Fault {
     pub log: Arc<str>,
 }
 
+impl Fault {
+    pub fn infrastructure(error: impl std::error::Error) -> Self {
+        Cause::infrastructure(crate::text::causes(&error)).into()
+    }
+}
+
 impl From<Cause> for Fault {
     fn from(cause: Cause) -> Self {
         Self { cause: Box::new(cause), log: Arc::default() }

@@ -15,6 +15,7 @@ use crate::{
         marks::{self, Owner, Part},
     },
     text,
+    values::RoutePath,
 };
 
 #[derive(Clone)]
@@ -103,11 +104,8 @@ pub struct Claim {
 
 impl Claim {
     pub fn of(spec: &Value) -> Self {
-        let shape = |path: &str| {
-            path.split('/').map(|it| if it.starts_with('{') { "{}" } else { it }).collect::<Vec<_>>().join("/")
-        };
         let (prefix, exact) = (string(&spec["prefix"]), string(&spec["relativeurl"]));
-        let path = if prefix.is_empty() { shape(exact) } else { prefix.trim_end_matches('/').to_owned() };
+        let path = if prefix.is_empty() { RoutePath::shape_of(exact) } else { prefix.trim_end_matches('/').to_owned() };
         let methods = items(&spec["methods"]).chain([&spec["method"]]).map(string).filter(|method| !method.is_empty());
         Self {
             place: Digest::of(&(string(&spec["host"]), path, prefix.is_empty())),
@@ -165,6 +163,16 @@ impl Live {
 
     pub fn essence(&self) -> Value {
         serde_json::from_str(&self.essence).unwrap_or_default()
+    }
+
+    /// Of a Package.
+    pub fn build(&self) -> &Build {
+        if let Detail::Package { build, .. } = &self.detail { build } else { &Build::Pending }
+    }
+
+    /// Where a Package's archives are stored.
+    pub fn archive_urls(&self) -> &[String] {
+        if let Detail::Package { urls, .. } = &self.detail { urls } else { &[] }
     }
 
     pub fn matches(&self, wanted: Digest) -> bool {

@@ -147,7 +147,7 @@ pub fn plan(intents: Intents, observed: &Observed<'_>, now: Timestamp) -> Plan {
         let outlook = intents.outlooks.get(&name).copied();
         planner.function(name, function, outlook);
     }
-    planner.update_head(intents.may_prune);
+    planner.update_head(intents.may_prune, intents.has_ended);
     if !planner.plan.steps.is_empty() {
         (planner.plan.records, planner.plan.events) = Default::default();
     } else if planner.plan.records.is_empty() && intents.may_prune {
@@ -199,10 +199,10 @@ impl Planner<'_> {
         }
     }
 
-    fn update_head(&mut self, is_source_known: bool) {
+    fn update_head(&mut self, is_source_known: bool, has_ended: bool) {
         let before = &self.observed.records.head;
         let mut head = before.clone();
-        if head.suspension.as_ref().and_then(|it| it.until).is_some_and(|until| !self.is_before(until)) {
+        if has_ended || head.suspension.as_ref().and_then(|it| it.until).is_some_and(|until| !self.is_before(until)) {
             head.suspension = None;
         }
         // An approval must not outlive its occasion and let the same thing through a second time.

@@ -39,8 +39,12 @@ impl Planner<'_> {
                 _ => {}
             }
         }
-        let urls_in_use: HashSet<_> =
-            observed.inventory.owned_by(&owner).filter(|live| !is_pin(live)).flat_map(|live| urls(live)).collect();
+        let urls_in_use: HashSet<_> = observed
+            .inventory
+            .owned_by(&owner)
+            .filter(|live| !is_pin(live))
+            .flat_map(|live| live.archive_urls())
+            .collect();
         // After a tenant has been given another namespace, the old one serves until the new one does.
         let has_moved = self.plan.states.iter().all(|(_, status)| {
             let waits_for_old_route = status.cause.as_ref().is_some_and(|cause| cause.kind == CauseKind::RouteConflict)
@@ -49,7 +53,9 @@ impl Planner<'_> {
             status.state.is_settled() && (!status.state.is_trouble() || waits_for_old_route)
         });
         unwanted.retain(|live| match is_pin(live) {
-            true => !urls(live).first().is_some_and(|url| urls_in_use.contains(url)) || self.has_newer_pin(live),
+            true => {
+                !live.archive_urls().first().is_some_and(|url| urls_in_use.contains(url)) || self.has_newer_pin(live)
+            }
             false => {
                 !referenced.contains(&(live.key.kind, live.key.namespace.as_ref(), &*live.key.name))
                     && (has_moved || live.key.namespace.as_ref() == namespace)
@@ -77,15 +83,9 @@ impl Planner<'_> {
     fn has_newer_pin(&self, pin: &Live) -> bool {
         let mut pins = self.observed.inventory.owned_by(&self.observed.renderer.owner()).filter(|live| is_pin(live));
         pins.any(|other| {
-            self.wanted.contains(&Arc::as_ptr(other)) && urls(pin).iter().all(|url| urls(other).contains(url))
+            self.wanted.contains(&Arc::as_ptr(other))
+                && pin.archive_urls().iter().all(|url| other.archive_urls().contains(url))
         })
-    }
-}
-
-fn urls(live: &Live) -> &[String] {
-    match &live.detail {
-        Detail::Package { urls, .. } => urls,
-        _ => &[],
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Build, Cause, CauseKind, Detail, Job, JobKey, Live, Planner, Purpose, Served, State, Stop, Wait, diagnose,
+    Action, Build, Cause, CauseKind, Job, JobKey, Live, Planner, Purpose, Served, State, Stop, Wait, diagnose,
     ensure::{Behalf, worst},
     room::take,
 };
@@ -19,13 +19,6 @@ const BUILD_DEADLINE: Span = Span::seconds(900);
 /// Pushes come in runs, so a builder stays this long after a build has begun.
 const BUILDER_LINGERS: Span = Span::seconds(600);
 
-fn build_of(live: &Live) -> (&Build, &[String]) {
-    match &live.detail {
-        Detail::Package { build, urls } => (build, urls),
-        _ => (&Build::Pending, &[]),
-    }
-}
-
 impl<'a> Planner<'a> {
     pub(super) fn live_function(&self, version: &Version) -> Option<&'a Arc<Live>> {
         self.observed.inventory.get(&self.observed.renderer.key(Kind::Function, &version.release.name))
@@ -34,7 +27,7 @@ impl<'a> Planner<'a> {
     pub(super) fn is_being_made(&self, package: &Package) -> bool {
         let key = self.observed.renderer.key(Kind::Package, &package.name);
         match self.observed.inventory.get(&key) {
-            Some(live) => package.build.is_some() && *build_of(live).0 == Build::Pending,
+            Some(live) => package.build.is_some() && *live.build() == Build::Pending,
             None => self.observed.jobs.contains_key(&JobKey::Upload(key)),
         }
     }
@@ -72,7 +65,7 @@ impl<'a> Planner<'a> {
     }
 
     fn needs_builder(&mut self, package: &Live) -> bool {
-        *build_of(package).0 == Build::Pending || self.is_before(BUILDER_LINGERS.after(package.created))
+        *package.build() == Build::Pending || self.is_before(BUILDER_LINGERS.after(package.created))
     }
 
     /// Gets a candidate as far as running, with no trigger pointing at it.
@@ -161,12 +154,12 @@ impl<'a> Planner<'a> {
         let live = self.ensure(object, behalf)?;
         let pinned = self.pin_archives(live);
         if let Some(builder) = builder.filter(|_| self.needs_builder(live)) {
-            match build_of(live).0 {
+            match live.build() {
                 Build::Pending => drop(self.ensure(builder, behalf)?),
                 _ => drop(self.want(&builder.key)),
             }
         }
-        match build_of(live).0 {
+        match live.build() {
             _ if !self.is_running() => Ok(()),
             Build::Ready => pinned,
             Build::Failed { log } => Err(Stop::Fail(diagnose::build(log, &package.recipe))),
@@ -219,7 +212,7 @@ impl<'a> Planner<'a> {
 
     /// Outside static mode, Fission's pruner deletes archives unless a Package in its default namespace names them.
     fn pin_archives(&mut self, package: &Live) -> Result<(), Stop> {
-        let urls = build_of(package).1;
+        let urls = package.archive_urls();
         let Some(namespace) = self.observed.capabilities.pin_namespace().filter(|_| !urls.is_empty()) else {
             return Ok(());
         };

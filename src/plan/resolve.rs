@@ -85,6 +85,8 @@ impl<'a> Wanted<'a> {
 pub struct Intents {
     pub functions: BTreeMap<FunctionName, Resolved>,
     pub may_prune: bool,
+    /// No suspension keeps a preview that has ended.
+    pub(super) has_ended: bool,
     /// The approvals that something still depends on.
     pub approvals: BTreeSet<Digest>,
     /// Of the functions that can expire.
@@ -139,7 +141,8 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
     let source = snapshot.map_or(&empty, |snapshot| &snapshot.source);
     let is_current = !matches!(wanted, Wanted::Unknown(_));
     let is_whole = is_current && source.unreadable.is_empty();
-    let suspension = |it: &Option<Suspension>| it.clone().filter(|it| it.holds_at(now)).map(Box::new);
+    let has_ended = matches!(wanted, Wanted::Nothing);
+    let suspension = |it: &Option<Suspension>| it.clone().filter(|it| it.holds_at(now) && !has_ended).map(Box::new);
     let all_suspended = suspension(&records.head.suspension);
 
     let decide = |declared: Option<&Arc<Declared>>, record: Option<&Arc<Record>>| {
@@ -189,7 +192,7 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
     }
     name_unreadable_files(&mut functions, &source.unreadable);
 
-    let mut intents = Intents { functions, may_prune: is_current, ..Intents::default() };
+    let mut intents = Intents { functions, may_prune: is_current, has_ended, ..Intents::default() };
     removal::keep_hidden(&mut intents, source);
     admission::admit(&mut intents.functions, observed);
     if let Wanted::Current(snapshot) = wanted {

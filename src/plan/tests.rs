@@ -22,6 +22,7 @@ struct Bench {
     guardrails: Guardrails,
     capabilities: Capabilities,
     snapshot: Snapshot,
+    has_ended: bool,
     now: Timestamp,
 }
 
@@ -43,12 +44,21 @@ impl Bench {
             Capabilities { running: running.map(Arc::new), modern_triggers: false, ..Capabilities::assumed(None) };
         let guardrails = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);
         let renderer = Renderer::new(home, tenant.target(Slot::Main));
-        Self { model: Model::default(), renderer, guardrails, capabilities, snapshot, now: Timestamp::UNIX_EPOCH }
+        Self {
+            model: Model::default(),
+            renderer,
+            guardrails,
+            capabilities,
+            snapshot,
+            has_ended: false,
+            now: Timestamp::UNIX_EPOCH,
+        }
     }
 
     fn plan(&self) -> Plan {
         let observed = self.model.observed(&self.renderer, &self.guardrails, &self.capabilities);
-        plan(resolve(Wanted::Current(&self.snapshot), &observed, self.now), &observed, self.now)
+        let wanted = if self.has_ended { Wanted::Nothing } else { Wanted::Current(&self.snapshot) };
+        plan(resolve(wanted, &observed, self.now), &observed, self.now)
     }
 
     /// Plans and applies until it must wait. Fission's side is played by `fission`, which may fill in a status.
@@ -115,6 +125,18 @@ fn state(plan: &Plan) -> State {
 
 fn fault(kind: CauseKind) -> JobState {
     JobState::Failed(Cause::new(kind, "it broke", "").into())
+}
+
+#[test]
+fn a_suspension_does_not_keep_a_preview_that_has_ended() {
+    let mut bench = Bench::new(None, python("1", ""));
+    bench.deploy();
+    let manual = Manual { by: "tenant-dev".into(), reason: "a demo".into(), at: bench.now };
+    bench.model.records.head.suspension = Some(Suspension { until: None, locked: false, manual });
+    bench.has_ended = true;
+    bench.deploy();
+    assert!(bench.all(Kind::HTTPTrigger).is_empty() && bench.all(Kind::Package).is_empty());
+    assert_eq!(bench.model.records, Records::default());
 }
 
 #[test]

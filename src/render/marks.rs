@@ -44,6 +44,10 @@ pub enum Part {
 }
 
 impl Owner {
+    pub fn state_of(tenant: &TenantName) -> Self {
+        Self { tenant: tenant.clone(), part: Part::State }
+    }
+
     pub fn labels(&self, installation: &Namespace, function: Option<&FunctionName>) -> Map<String, Value> {
         let part = match self.part {
             Part::Guardrails => Some((PART, "guardrails".to_owned())),

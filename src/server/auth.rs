@@ -13,9 +13,10 @@ use crate::{
     names::{FunctionName, Slot, TenantName},
     plan::{Manual, Status},
     platform::Tenant,
-    store::Hashed,
+    store::{EventFilter, Hashed, Stored},
     sync::{Engine, Report},
     text::{one_line, suggest},
+    values::Day,
 };
 
 const MAX_REASON: usize = 300;
@@ -28,6 +29,8 @@ pub struct Caller {
     pub name: String,
     /// `None` for an admin.
     pub tenant: Option<TenantName>,
+    /// What happened up to this time was an earlier tenant's of the same name, and is not shown.
+    pub horizon: Timestamp,
 }
 
 pub struct Admin(pub Caller);
@@ -48,14 +51,21 @@ pub fn new_secret() -> Result<String, Refusal> {
 impl Caller {
     /// Only hashes are compared, so the time that it takes says nothing about any secret.
     pub async fn holding(app: &Arc<App>, token: &Hashed) -> Result<Option<Self>, Refusal> {
+        let mut horizon = Timestamp::UNIX_EPOCH;
         if app.admin_token.as_ref() == Some(token) {
-            return Ok(Some(Self { app: app.clone(), name: "admin".to_owned(), tenant: None }));
+            return Ok(Some(Self { app: app.clone(), name: "admin".to_owned(), tenant: None, horizon }));
         }
         let token = app.engine.history.store.valid_token(token).await?;
         if let Some(tenant) = token.as_ref().and_then(|it| it.tenant.as_ref()) {
             app.rates.admit(tenant, tokio::time::Instant::now())?;
+            horizon = app.engine.history.store.offboarded(tenant).await?.unwrap_or(horizon);
         }
-        Ok(token.map(|it| Self { app: app.clone(), name: format!("{} (token {})", it.name, it.id), tenant: it.tenant }))
+        Ok(token.map(|it| Self {
+            app: app.clone(),
+            name: format!("{} (token {})", it.name, it.id),
+            tenant: it.tenant,
+            horizon,
+        }))
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
@@ -64,6 +74,11 @@ impl Caller {
 
     pub fn is_admin(&self) -> bool {
         self.tenant.is_none()
+    }
+
+    /// The first day from `day` on whose usage the caller may see.
+    pub fn usage_from(&self, day: Day) -> Day {
+        day.max(Day::of(self.horizon))
     }
 
     /// A manual step that this caller takes now.
@@ -93,6 +108,18 @@ impl Access {
     /// The tenant's entry in the platform file.
     pub fn listed(&self) -> Result<Arc<Tenant>, Refusal> {
         self.engine().platform().tenants.get(&self.tenant).cloned().ok_or_else(Refusal::no_tenant)
+    }
+
+    /// A page of the history that the caller may see, newest first.
+    pub async fn events(
+        &self,
+        filter: EventFilter<'_>,
+        before: Option<i64>,
+        limit: u32,
+    ) -> Result<Vec<Stored>, Refusal> {
+        let mut events = self.engine().history.store.events(&self.tenant, filter, before, limit).await?;
+        events.retain(|stored| stored.event.at > self.caller.horizon);
+        Ok(events)
     }
 
     pub fn report(&self, slot: Slot) -> Result<Arc<Report>, Refusal> {

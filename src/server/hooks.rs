@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, Bytes, HttpBody},
+    body::{Body, HttpBody},
     extract::{Path, State},
     http::{HeaderMap, StatusCode},
 };
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use tokio::sync::Semaphore;
+use futures::TryStreamExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     forge::{
@@ -34,12 +34,13 @@ pub async fn receive(
     let platform = engine.platform();
     let forge = name.parse().ok().and_then(|name| platform.forges.get(&name));
     let forge = forge.ok_or_else(|| answer(StatusCode::NOT_FOUND, "the platform file has no such forge"))?;
-    let size = body.size_hint().upper().unwrap_or(MAX_BODY_BYTES as u64);
-    let size = u32::try_from(size).ok().filter(|size| *size as usize <= MAX_BODY_BYTES).ok_or_else(too_large)?;
-    let _room =
-        ROOM.try_acquire_many(size).map_err(|_| answer(StatusCode::SERVICE_UNAVAILABLE, "too many deliveries"))?;
+    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let received = tokio::time::timeout(READ_DEADLINE, read(body)).await;
+    let (body, _room) = received.map_err(|_| answer(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
 
-    let hint = webhook::receive(forge, &headers, &read(body).await?).await.map_err(|rejection| match rejection {
+    let hint = webhook::receive(forge, &headers, &body).await.map_err(|rejection| match rejection {
         Rejection::Signature => answer(StatusCode::UNAUTHORIZED, rejection),
         Rejection::Body(_) => answer(StatusCode::BAD_REQUEST, rejection),
         Rejection::NoSecret(_) => {
@@ -64,13 +65,20 @@ pub async fn receive(
     Ok(StatusCode::ACCEPTED)
 }
 
-async fn read(body: Body) -> Result<Bytes, Answer> {
-    match tokio::time::timeout(READ_DEADLINE, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(answer(StatusCode::BAD_REQUEST, error)),
-        Err(_) => Err(answer(StatusCode::REQUEST_TIMEOUT, "the body took too long")),
+/// Room is taken as the bytes come, so that merely announcing a large body takes none.
+async fn read(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Answer> {
+    let take = |bytes: usize| {
+        ROOM.try_acquire_many(bytes as u32).map_err(|_| answer(StatusCode::SERVICE_UNAVAILABLE, "too many deliveries"))
+    };
+    let (mut chunks, mut bytes, mut room) = (body.into_data_stream(), Vec::new(), take(0)?);
+    while let Some(chunk) = chunks.try_next().await.map_err(|error| answer(StatusCode::BAD_REQUEST, error))? {
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        room.merge(take(chunk.len())?);
+        bytes.extend(chunk);
     }
+    Ok((bytes, room))
 }
 
 fn too_large() -> Answer {

@@ -47,7 +47,6 @@ impl App {
             metrics: metrics::Metrics::default(),
             rates: rate::Rates::default(),
         });
-        running.spawn(Engine::record_verdicts);
         running.spawn(|_| app.clone().keep_board());
         running.spawn(|_| app.clone().keep_metrics());
         running.spawn(kube_events::publish);

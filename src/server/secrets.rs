@@ -1,10 +1,9 @@
 //! Keeps a tenant's secret values out of the logs and source lines that are shown.
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use secrecy::ExposeSecret;
 
 use super::{Refusal, auth::Access};
-use crate::{cluster::collection_path, json::string, names::Slot, render::Kind, sops::Redactor, source::DataKind};
+use crate::{cluster::collection_path, names::Slot, render::Kind, sops::Redactor, source::DataKind};
 
 impl Access {
     /// Knows the secrets in git, and those in the cluster, which an admin may have made. If they cannot be read,
@@ -13,10 +12,7 @@ impl Access {
         let (engine, mut redactor) = (self.engine(), Redactor::default());
         let namespace = self.listed()?.target(slot).namespace;
         for secret in engine.writer.api.list(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm").await? {
-            let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
-            values
-                .filter_map(|value| BASE64_STANDARD.decode(string(value)).ok())
-                .for_each(|value| redactor.add(&value));
+            redactor.add_secret(&secret);
         }
         let snapshot = engine.report(&self.tenant, slot).and_then(|report| report.reading.snapshot.clone());
         let definitions = snapshot.iter().flat_map(|it| it.source.functions.values()).flat_map(|it| &it.definition);

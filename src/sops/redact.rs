@@ -1,8 +1,12 @@
 //! Removes secret values from text that a function or its build produced.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::OnceLock};
 
-use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+};
 
 const MARK: &str = "<hidden>";
 
@@ -14,10 +18,19 @@ const SHORT: usize = 4;
 #[derive(Clone, Default)]
 pub struct Redactor {
     spellings: BTreeSet<String>,
+    /// Finds them all in one pass. `None` if there are too many for that, and then nothing is shown.
+    finder: OnceLock<Option<AhoCorasick>>,
 }
 
 impl Redactor {
+    /// Adds every value of a Kubernetes Secret.
+    pub fn add_secret(&mut self, secret: &serde_json::Value) {
+        let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
+        values.filter_map(|value| BASE64_STANDARD.decode(value.as_str()?).ok()).for_each(|value| self.add(&value));
+    }
+
     pub fn add(&mut self, value: &[u8]) {
+        self.finder.take();
         let text = String::from_utf8_lossy(value);
         let mut spellings = vec![python_escaped(value.escape_ascii().to_string())];
         if value.len() >= SHORT {
@@ -42,14 +55,13 @@ impl Redactor {
     }
 
     pub fn redact(&self, text: &str) -> String {
+        let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&self.spellings).ok();
+        let Some(finder) = self.finder.get_or_init(build) else { return MARK.to_owned() };
         // Marking first and replacing after leaves nothing of two values that overlap.
         let mut hidden = vec![false; text.len()];
-        for spelling in &self.spellings {
-            for (start, found) in text.match_indices(spelling.as_str()) {
-                let end = start + found.len();
-                if found.len() >= SHORT || stands_alone(&text[..start], &text[end..]) {
-                    hidden[start..end].fill(true);
-                }
+        for found in finder.find_overlapping_iter(text) {
+            if found.len() >= SHORT || stands_alone(&text[..found.start()], &text[found.end()..]) {
+                hidden[found.range()].fill(true);
             }
         }
         let mut shown = String::with_capacity(text.len());

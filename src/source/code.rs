@@ -78,7 +78,7 @@ pub fn resolve(
     };
     let build = build_command(job, manifest, runtime, &walked.files).map(|command| {
         let spec = Environment { builder: runtime.builder.clone(), ..base.clone() };
-        Build { command, environment: Named { name: job.name(&format!("build-{name}"), &spec), spec } }
+        Build { command, environment: Named { name: job.name(&format!("build-{name}"), &spec), spec }.into() }
     });
     let inputs = Digest::of(&(walked.content, build.as_ref().map(|build| (&build.command, &runtime.builder))));
     let package = packs.packages.iter().find(|(other, _)| *other == inputs).map(|(_, package)| package.clone());

@@ -142,7 +142,7 @@ impl Job<'_> {
                 let pod =
                     Pod { image: code.base.pod.image.clone(), pull_secret: code.base.pod.pull_secret.clone(), ..pod };
                 let spec = Environment { pod, pool_size, resources, ..code.base };
-                let environment = Named { name: self.name(spec.runtime.as_str(), &spec), spec };
+                let environment = Named { name: self.name(spec.runtime.as_str(), &spec), spec }.into();
                 (
                     Workload::Code { environment, package: code.package, entrypoint: code.entrypoint },
                     Some((code.content, shared_with)),
@@ -151,7 +151,7 @@ impl Job<'_> {
             (None, Some(image)) => {
                 let port = self.container_port(manifest);
                 let pod = Pod { image: image.to_string(), pull_secret: self.context.target.pull_secret.clone(), ..pod };
-                (Workload::Container { pod, port }, None)
+                (Workload::Container { pod: Box::new(pod), port }, None)
             }
             (Some(_), Some(_)) => {
                 self.refuse("image", "a function has a `runtime` or an `image`, not both", "remove one");

@@ -86,27 +86,33 @@ impl<'a> Library<'a> {
         matches!(self.source, SecretSource::Withheld)
     }
 
+    pub fn is_over_limit(&self) -> bool {
+        self.bytes.get() > limits::DATA_BYTES
+    }
+
     /// `None` if the repo has no such file.
     pub fn open(&self, kind: DataKind, name: &DataName) -> Result<Option<Arc<Data>>, Error> {
         let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
-        for extension in ["yaml", "yml"] {
-            let path = self.context.folder(kind).child(&format!("{name}.{extension}"));
-            let Some((_, Entry::File { .. })) = reader.resolve(&path)? else { continue };
-            let known = self.opened.borrow().get(&(kind, name.clone())).cloned();
-            let data = match known {
-                Some(data) => data,
-                None => {
-                    let Some((id, bytes)) = reader.small_file(&path)? else { continue };
-                    let data = self
-                        .read(kind, &path, &bytes)
-                        .map(|values| Arc::new(Data { kind, name: name.clone(), id, values }));
-                    self.opened.borrow_mut().insert((kind, name.clone()), data.clone());
-                    data
-                }
-            };
-            return Ok(Some(data?));
+        let mut found = Vec::new();
+        for path in ["yaml", "yml"].map(|extension| self.context.folder(kind).child(&format!("{name}.{extension}"))) {
+            found.extend(matches!(reader.resolve(&path)?, Some((_, Entry::File { .. }))).then_some(path));
         }
-        Ok(None)
+        let path = match &found[..] {
+            [] => return Ok(None),
+            [path] => path,
+            [path, other, ..] => {
+                return Err(Diagnostic::error(path.as_str(), format!("{other} has the same name"))
+                    .hint("delete one")
+                    .into());
+            }
+        };
+        if let Some(known) = self.opened.borrow().get(&(kind, name.clone())) {
+            return Ok(Some(known.clone()?));
+        }
+        let Some((id, bytes)) = reader.small_file(path)? else { return Ok(None) };
+        let data = self.read(kind, path, &bytes).map(|values| Arc::new(Data { kind, name: name.clone(), id, values }));
+        self.opened.borrow_mut().insert((kind, name.clone()), data.clone());
+        Ok(Some(data?))
     }
 
     fn read(
@@ -117,7 +123,7 @@ impl<'a> Library<'a> {
     ) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
         let refuse =
             |message: String| Err(Diagnostic::error(path.as_str(), message).hint("keep large data with the code"));
-        if self.bytes.get() > limits::DATA_BYTES {
+        if self.is_over_limit() {
             return refuse(format!("the secrets and configs in use take more than {} MiB", limits::DATA_BYTES >> 20));
         }
         let values = match kind {

@@ -124,6 +124,8 @@ pub struct Scanner {
     /// The folder to look for functions in.
     within: RepoPath,
     compiled: HashMap<RepoPath, Compiled>,
+    /// The last scan ran into a limit on all functions together, so a file's errors may be another file's doing.
+    was_over_limit: bool,
     /// What was found in the `secrets/` folder with this id.
     exposed: (Option<ObjectId>, Vec<Diagnostic>),
 }
@@ -136,7 +138,13 @@ struct Compiled {
 
 impl Scanner {
     pub fn new(context: Context) -> Self {
-        Self { within: context.path.clone(), context, compiled: HashMap::new(), exposed: Default::default() }
+        Self {
+            within: context.path.clone(),
+            context,
+            compiled: HashMap::new(),
+            was_over_limit: false,
+            exposed: Default::default(),
+        }
     }
 
     /// For checking one folder of a repo.
@@ -164,6 +172,9 @@ impl Scanner {
         let (reader, secrets_reader) = (Reader::new(root, blobs), Reader::new(secrets_root, blobs));
         let library = data::Library::new(&self.context, &reader, &secrets_reader, secrets);
         let mut earlier = std::mem::replace(&mut self.compiled, HashMap::with_capacity(paths.len()));
+        if self.was_over_limit {
+            earlier.clear();
+        }
         let mut source = Source { root: Some(root.clone()), ..Source::default() };
         let mut declared = Vec::new();
         for path in paths {
@@ -184,6 +195,7 @@ impl Scanner {
             }
             self.compiled.insert(path, compiled);
         }
+        self.was_over_limit = library.is_over_limit() || reader.walked.get() > limits::TOTAL_SOURCE_FILES;
         // One scan's limit does not see what earlier ones have opened.
         let held = declared.iter().flat_map(|it| &it.definition).flat_map(|it| &it.data);
         let held: HashMap<_, _> = held.map(|data| (Arc::as_ptr(data), data)).collect();

@@ -122,6 +122,13 @@ fn a_config_cannot_grow_through_aliases() {
 }
 
 #[test]
+fn two_files_for_one_config_are_refused() {
+    let manifest = ("a/function.yaml", "runtime: python\nconfigs: [c]");
+    let found = problems(&[manifest, MAIN, ("configs/c.yaml", "k: 1"), ("configs/c.yml", "k: 2")]);
+    assert_eq!(found, ["configs/c.yaml: configs/c.yml has the same name"]);
+}
+
+#[test]
 fn a_clash_invalidates_both_sides_and_no_one_else() {
     let rival = ("b/function.yaml", "runtime: python\nhttp: [{path: /a}]");
     let source = scan(&[PYTHON, MAIN, rival, ("b/main.py", ""), ("c/function.yaml", PYTHON.1), ("c/main.py", "")]);

@@ -54,12 +54,6 @@ impl Store {
         rows.into_iter().map(|(tenant, digest)| Ok((parsed(tenant)?, parsed(digest)?))).collect()
     }
 
-    /// So that they are told again if a tenant of this name comes back.
-    pub async fn forget_terms(&self, tenant: &TenantName) -> Result<(), Error> {
-        sqlx::query("DELETE FROM terms WHERE tenant = $1").bind(tenant.as_str()).execute(&self.pool).await?;
-        Ok(())
-    }
-
     pub async fn set_terms(&self, terms: &BTreeMap<TenantName, Digest>) -> Result<(), Error> {
         let mut transaction = self.pool.begin().await?;
         for (tenant, digest) in terms {

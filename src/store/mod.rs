@@ -4,6 +4,7 @@ mod events;
 mod ledger;
 mod meter;
 mod notices;
+mod offboardings;
 mod pull_heads;
 mod tokens;
 mod upkeep;

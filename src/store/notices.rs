@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Store};
+use super::{Error, Store, time};
 use crate::{
     forge::{CommentId, State, Status},
     names::{Slot, TenantName},
@@ -76,16 +76,17 @@ impl Store {
         rows.iter().map(|(slot, body)| Ok((serde_json::from_str(slot)?, serde_json::from_str(body)?))).collect()
     }
 
-    /// The notice that is due first.
+    /// The notice that is due first. Of those that are due now, statuses go before comments, which outsiders can cause.
     pub async fn next_notice(&self, tenant: &TenantName) -> Result<Option<Queued>, Error> {
         let query = sqlx::query_as(
             "SELECT body, queued_at, due_at, attempts, comment FROM notices
-             WHERE tenant = $1 AND due_at IS NOT NULL ORDER BY due_at LIMIT 1",
+             WHERE tenant = $1 AND due_at IS NOT NULL
+             ORDER BY CASE WHEN due_at <= $2 AND subject LIKE 'status %' THEN 0 ELSE 1 END, due_at LIMIT 1",
         );
         let row: Option<(String, i64, i64, i64, Option<i64>)> =
-            query.bind(tenant.as_str()).fetch_optional(&self.pool).await?;
+            query.bind(tenant.as_str()).bind(Timestamp::now().as_microsecond()).fetch_optional(&self.pool).await?;
         let Some((body, queued_at, due_at, attempts, comment)) = row else { return Ok(None) };
-        let [queued_at, due_at] = [queued_at, due_at].map(|at| Timestamp::from_microsecond(at).unwrap_or_default());
+        let [queued_at, due_at] = [queued_at, due_at].map(time);
         let (attempts, comment) = (attempts.try_into().unwrap_or(u32::MAX), comment.map(CommentId));
         Ok(Some(Queued { notice: serde_json::from_str(&body)?, queued_at, due_at, attempts, comment, body }))
     }

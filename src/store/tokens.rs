@@ -64,14 +64,6 @@ impl Store {
         query.bind(id).fetch_all(&self.pool).await?.pop().map(read).transpose()
     }
 
-    pub async fn revoke_tokens_of(&self, tenant: &TenantName) -> Result<(), Error> {
-        sqlx::query("UPDATE tokens SET revoked = 1 WHERE tenant = $1")
-            .bind(tenant.as_str())
-            .execute(&self.pool)
-            .await?;
-        Ok(())
-    }
-
     /// Clears out the sessions that have expired, too.
     pub async fn add_session(&self, session: &Hashed, token: &Hashed, expires_at: Timestamp) -> Result<(), Error> {
         let now = Timestamp::now().as_microsecond();

@@ -11,6 +11,13 @@ const LOGS_PER_TENANT: i64 = 500;
 impl Store {
     pub async fn forget_old(&self, now: Timestamp) -> Result<(), Error> {
         let before = |age: SignedDuration| now.as_microsecond() - age.as_micros() as i64;
+        sqlx::query(
+            "DELETE FROM pushes WHERE $1 > (
+                 SELECT MAX(at) FROM events WHERE events.tenant = pushes.tenant AND events.commit_id = pushes.commit_id)",
+        )
+        .bind(before(EVENTS_KEPT))
+        .execute(&self.pool)
+        .await?;
         // A function's last old deploy or removal stays, since it says what ran when the history that is kept begins.
         // So does the newest event, from which the next takes its number.
         sqlx::query(

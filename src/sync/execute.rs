@@ -13,7 +13,7 @@ use super::{Engine, TenantState};
 use crate::{
     cluster::{self, WriteError},
     fission,
-    plan::{Action, Detail, Live, Purpose, Rejection, RejectionKind, Step},
+    plan::{Action, Live, Purpose, Rejection, RejectionKind, Step},
     release::Recipe,
     render::{
         Key, Kind, Object,
@@ -143,13 +143,9 @@ impl Engine {
 
     /// Deletes the stored archives of a Package that has been deleted, in the background.
     pub(super) fn discard_archives(&self, package: &Live) {
-        let (Detail::Package { urls, .. }, Some(namespace), Some(_)) =
-            (&package.detail, &package.key.namespace, &package.function)
-        else {
-            return;
-        };
+        let (Some(namespace), Some(_)) = (&package.key.namespace, &package.function) else { return };
         let is_as_written = package.applied == Some(package.fingerprint);
-        for url in urls.iter().filter(|_| is_as_written) {
+        for url in package.archive_urls().iter().filter(|_| is_as_written) {
             let (services, namespace, url) = (self.services(), namespace.clone(), url.clone());
             self.passes.spawn(async move {
                 if let Err(error) = fission::delete_archive(&services, &namespace, &url).await {

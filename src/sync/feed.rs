@@ -10,13 +10,15 @@ use crate::{
     git::{self, Access, Objects},
     names::{CommitId, Slot},
     plan::{Commit, Event, Happening, Snapshot, Wanted},
-    platform::{Platform, RepoUrl, Tenant},
+    platform::{Branch, Platform, RepoUrl, Tenant},
     source::{Context, Dir, ScanError, Scanner, SecretSource},
     text::causes,
 };
 
 /// A fetch that takes longer than this stops counting against the others, so hung servers starve no one.
 const BRISK: Duration = Duration::from_millis(250);
+/// Whatever changes wakes a pass by itself. One comes now and then all the same, in case something was missed.
+const POLLS_BETWEEN_PASSES: u64 = 10;
 pub(super) const FIRST_RETRY: Duration = Duration::from_secs(2);
 
 /// What is known of each of a tenant's targets' source.
@@ -72,6 +74,14 @@ impl Reading {
         matches!(self.error, Some(SourceError::Refused { .. }))
     }
 
+    fn has_snapshot_of(&self, other: &Self) -> bool {
+        self.snapshot.as_ref().map(Arc::as_ptr) == other.snapshot.as_ref().map(Arc::as_ptr)
+    }
+
+    pub(super) fn differs_from(&self, other: &Self) -> bool {
+        !self.has_snapshot_of(other) || self.error != other.error || self.keys != other.keys
+    }
+
     pub fn update(&mut self, read: Result<Arc<Snapshot>, SourceError>) {
         self.error = read.as_ref().err().cloned();
         if let Ok(snapshot) = read {
@@ -89,6 +99,8 @@ pub struct CommitReader {
     scanner: Option<Scanner>,
     /// The last snapshot, its root, and the root that its secrets came from.
     last: Option<(Arc<Snapshot>, Arc<Dir>, Option<crate::names::ObjectId>)>,
+    /// Where the last fetch found the tracked branch.
+    tip: Option<(Branch, CommitId)>,
 }
 
 impl CommitReader {
@@ -143,6 +155,26 @@ impl CommitReader {
     }
 }
 
+impl TenantState {
+    /// Takes in a read of the tracked branch. True if it differs from the last.
+    fn note_branch(&self, read: Result<Arc<Snapshot>, SourceError>) -> bool {
+        let mut feed = self.feed.lock();
+        let keys = feed.keys.as_ref().map(Keys::public);
+        let reading = feed.readings.entry(Slot::Main).or_default();
+        let before = reading.clone();
+        reading.keys = keys;
+        reading.update(read);
+        if let Some(error) = reading.error.as_ref().filter(|_| reading.error != before.error) {
+            tracing::warn!(tenant = %self.name, %error, "cannot read the repo; nothing will be deleted");
+        }
+        // Previews take their secrets from this branch.
+        if !reading.has_snapshot_of(&before) {
+            self.pulls.relist.send();
+        }
+        reading.differs_from(&before)
+    }
+}
+
 /// Spreads out the polls of tenants that started together.
 pub fn jittered(period: Duration) -> Duration {
     period.mul_f64(0.8 + 0.4 * fastrand::f64())
@@ -172,10 +204,10 @@ impl Engine {
         Ok(Access { token, ssh: platform.ssh.clone() })
     }
 
-    pub(super) async fn follow_repo(self: Arc<Self>, state: Arc<TenantState>) {
+    pub(super) async fn follow_repo(&self, state: &Arc<TenantState>) {
         let (mut reader, mut changes, mut watched) = (CommitReader::default(), Changes::default(), None);
         let (mut is_hinted, mut retry) = (false, FIRST_RETRY);
-        loop {
+        for polls in 0_u64.. {
             let platform = self.platform();
             let Some(tenant) = platform.tenants.get(&state.name).cloned() else { return };
             if self.mode == Mode::Serve && (watched.as_ref() != Some(&tenant.repo) || !changes.is_watching()) {
@@ -183,26 +215,14 @@ impl Engine {
                     if let RepoUrl::Local(repo) = &tenant.repo { self.files.repo(repo) } else { Changes::default() };
                 watched = Some(tenant.repo.clone());
             }
-            let read = self.read_branch(&platform, tenant, &state, &mut reader, is_hinted).await;
+            let read = Box::pin(self.read_branch(&platform, tenant, state, &mut reader, is_hinted)).await;
             let poll = platform.poll.duration();
             let pause = if matches!(read, Err(SourceError::Unreachable(_))) { retry.min(poll) } else { poll };
             retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(poll) };
-            {
-                let mut feed = state.feed.lock();
-                let keys = feed.keys.as_ref().map(Keys::public);
-                let reading = feed.readings.entry(Slot::Main).or_default();
-                reading.keys = keys;
-                if let Some(error) = read.as_ref().err().filter(|error| reading.error.as_ref() != Some(error)) {
-                    tracing::warn!(tenant = %state.name, %error, "cannot read the repo; nothing will be deleted");
-                }
-                let before = reading.snapshot.clone();
-                reading.update(read);
-                // Previews take their secrets from this branch.
-                if before.as_ref().map(Arc::as_ptr) != reading.snapshot.as_ref().map(Arc::as_ptr) {
-                    state.pulls.relist.send();
-                }
+            let has_news = state.note_branch(read);
+            if has_news || is_hinted || polls.is_multiple_of(POLLS_BETWEEN_PASSES) {
+                self.wake(&state.name);
             }
-            self.wake(&state.name);
             if self.mode != Mode::Serve {
                 return;
             }
@@ -229,13 +249,15 @@ impl Engine {
         let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };
         let (state, target, (rewrite, rewritten)) = (state.clone(), context.target.clone(), std::sync::mpsc::channel());
         let mut job = std::pin::pin!(reader.lend(move |reader| {
-            let before = state.mirror.tip(&tenant.branch);
+            let before = reader.tip.take().filter(|(branch, _)| *branch == tenant.branch).map(|(_, tip)| tip);
+            let before = before.or_else(|| state.mirror.tip(&tenant.branch));
             state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {
                 if let Some(before) = &before
                     && !objects.leads_to(before, tip)?
                 {
                     drop(rewrite.send((before.clone(), tip.clone())));
                 }
+                reader.tip = Some((tenant.branch.clone(), tip.clone()));
                 reader.read(objects, tip, &context, None)
             })?
         }));

@@ -11,7 +11,10 @@ use crate::{
     text::causes,
 };
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a pass, or a program that is stopping, waits for the database.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// No one waits for the backlog, and a slow database must still get through a batch of it.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_BACKLOG: usize = 50_000;
 
 pub struct History {
@@ -37,7 +40,7 @@ impl History {
         }
         events.iter().for_each(log);
         let is_behind = !self.backlog.lock().is_empty();
-        if is_behind || !self.write(&events).await {
+        if is_behind || !self.write(&events, PATIENCE).await {
             let mut backlog = self.backlog.lock();
             let room = MAX_BACKLOG.saturating_sub(backlog.len());
             if events.len() > room {
@@ -55,25 +58,25 @@ impl History {
     pub(super) async fn keep_catching_up(&self) {
         loop {
             self.has_backlog.notified().await;
-            while !self.catch_up().await {
+            while !self.catch_up(BACKLOG_PATIENCE).await {
                 tokio::time::sleep(PATIENCE).await;
             }
         }
     }
 
     /// False if the database is still away.
-    pub(super) async fn catch_up(&self) -> bool {
+    pub(super) async fn catch_up(&self, patience: Duration) -> bool {
         loop {
             let batch: Vec<_> = self.backlog.lock().iter().take(200).cloned().collect();
-            if batch.is_empty() || !self.write(&batch).await {
+            if batch.is_empty() || !self.write(&batch, patience).await {
                 return batch.is_empty();
             }
             self.backlog.lock().drain(..batch.len());
         }
     }
 
-    async fn write(&self, events: &[Event]) -> bool {
-        let error = match tokio::time::timeout(PATIENCE, self.store.add_events(events)).await {
+    async fn write(&self, events: &[Event], patience: Duration) -> bool {
+        let error = match tokio::time::timeout(patience, self.store.add_events(events)).await {
             Ok(Ok(())) => return true,
             Ok(Err(error)) => causes(&error),
             Err(_) => "it did not answer".to_owned(),

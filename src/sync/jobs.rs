@@ -12,7 +12,7 @@ use crate::{
     plan::{Cause, CauseKind, Fault, Job, JobKey, JobState},
     release::Package,
     render::{Object, archive},
-    text::{causes, count},
+    text::count,
 };
 
 /// A job that failed and is still asked for is run again after this long.
@@ -66,10 +66,6 @@ impl Jobs {
     }
 }
 
-fn unreachable(error: impl std::error::Error) -> Fault {
-    Cause::infrastructure(causes(&error)).into()
-}
-
 impl Engine {
     pub(super) async fn run_job(
         &self,
@@ -80,7 +76,12 @@ impl Engine {
         let services = self.services();
         match job {
             Job::Survey(namespace) => {
-                match (Pods { api: &services.api, namespace: &namespace }).list("").await.map_err(unreachable)?.len() {
+                match (Pods { api: &services.api, namespace: &namespace })
+                    .list("")
+                    .await
+                    .map_err(Fault::infrastructure)?
+                    .len()
+                {
                     0 => Ok(()),
                     pods => {
                         let message =
@@ -94,9 +95,11 @@ impl Engine {
                     }
                 }
             }
-            Job::Enroll(namespace) => {
-                self.enroller.enroll(services.capabilities.namespace.clone(), namespace).await.map_err(unreachable)
-            }
+            Job::Enroll(namespace) => self
+                .enroller
+                .enroll(services.capabilities.namespace.clone(), namespace)
+                .await
+                .map_err(Fault::infrastructure),
             Job::Upload(object, package) => self.upload(&object, package, tenant.clone(), namespace).await,
             Job::AwaitBuilder(environment) => fission::await_builder(&services, namespace, &environment).await,
             Job::Start(function, version) => fission::start(&services, namespace, &function, &version).await,
@@ -111,19 +114,20 @@ impl Engine {
         namespace: &Namespace,
     ) -> Result<(), Fault> {
         let _permit = self.uploads.acquire().await;
-        let scratch = tempfile::tempfile_in(&self.state_dir.path).map_err(unreachable)?;
-        let packed =
-            tokio::task::spawn_blocking(move || tenant.pack(&package.recipe, scratch)).await.map_err(unreachable)?;
+        let scratch = tempfile::tempfile_in(&self.state_dir.path).map_err(Fault::infrastructure)?;
+        let packed = tokio::task::spawn_blocking(move || tenant.pack(&package.recipe, scratch))
+            .await
+            .map_err(Fault::infrastructure)?;
         let mut file = packed.map_err(Cause::infrastructure)?;
         let services = self.services();
-        let archive = if file.metadata().map_err(unreachable)?.len() <= archive::LITERAL_BYTES {
+        let archive = if file.metadata().map_err(Fault::infrastructure)?.len() <= archive::LITERAL_BYTES {
             let mut bytes = Vec::new();
             std::io::Seek::rewind(&mut file)
                 .and_then(|()| std::io::Read::read_to_end(&mut file, &mut bytes))
-                .map_err(unreachable)?;
+                .map_err(Fault::infrastructure)?;
             archive::Archive::Literal(bytes)
         } else if services.capabilities.running.is_some() {
-            fission::upload_archive(&services, namespace, file).await.map_err(unreachable)?
+            fission::upload_archive(&services, namespace, file).await.map_err(Fault::infrastructure)?
         } else {
             let message = "an archive over 256 KiB needs Fission's storage service, and no Fission is running";
             return Err(Cause::new(
@@ -136,6 +140,10 @@ impl Engine {
         if !self.leads() {
             return Err(Cause::infrastructure("this replica no longer leads").into());
         }
-        self.writer.create(&object.key, archive::fill(object, archive).to_string()).await.map(drop).map_err(unreachable)
+        self.writer
+            .create(&object.key, archive::fill(object, archive).to_string())
+            .await
+            .map(drop)
+            .map_err(Fault::infrastructure)
     }
 }

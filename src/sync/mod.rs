@@ -19,6 +19,7 @@ mod rollout;
 mod run;
 mod scribe;
 mod state_dir;
+mod target;
 mod upkeep;
 mod verdicts;
 mod view;
@@ -48,7 +49,7 @@ use crate::{
     fission::{Enroller, Services},
     forge::Forges,
     git::Mirror,
-    names::{Namespace, Slot, TenantName},
+    names::{ForgeName, Namespace, Slot, TenantName},
     plan::{Activity, Changes, Records},
     platform::Platform,
 };
@@ -80,6 +81,7 @@ pub struct Engine {
     files: watch_files::FileWatcher,
     fetches: Semaphore,
     uploads: Semaphore,
+    newcomers: Semaphore,
 }
 
 /// What is kept in memory for a tenant while it is in the platform file.
@@ -93,7 +95,7 @@ pub struct TenantState {
     announcer: announce::Announcer,
     /// Cancelled when the tenant leaves the platform file.
     pub left: CancellationToken,
-    targets: tokio::sync::Mutex<BTreeMap<Slot, pass::TargetState>>,
+    targets: tokio::sync::Mutex<BTreeMap<Slot, Box<target::TargetState>>>,
 }
 
 impl Engine {
@@ -112,6 +114,12 @@ impl Engine {
 
     pub fn services(&self) -> Services {
         Services { api: self.writer.api.express(), capabilities: self.capabilities() }
+    }
+
+    /// How many requests each forge last said that it still allows. One that names no limit is left out.
+    pub fn forge_allowances(&self) -> Vec<(ForgeName, i64)> {
+        let platform = self.platform();
+        platform.forges.iter().filter_map(|(name, forge)| Some((name.clone(), self.forges.remaining(forge)?))).collect()
     }
 
     pub fn tenant(&self, name: &TenantName) -> Option<Arc<TenantState>> {

@@ -1,6 +1,6 @@
 //! Deletes everything of a tenant that has left the platform file, in an order that cannot hang.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use serde_json::json;
@@ -9,12 +9,16 @@ use tokio::time::{Instant, sleep};
 use super::Engine;
 use crate::{
     capabilities::Tenancy,
-    cluster::{WriteError, object_path},
+    cluster::{WriteError, collection_path, object_path},
     fission,
     git::Mirror,
+    json::items,
     names::{Namespace, TenantName},
     plan::{Detail, Live},
-    render::{Kind, marks::Part},
+    render::{
+        Kind,
+        marks::{self, Part},
+    },
 };
 
 /// How long Fission gets to release its finalizers.
@@ -24,13 +28,20 @@ const FINALIZER_DEADLINE: Duration = Duration::from_secs(30);
 pub enum OffboardError {
     #[error("`{0}` is still in the platform file, and would be set up again; remove it there first")]
     StillListed(TenantName),
+    #[error(
+        "Fission still serves `{0}`, and would crash without it; `manageNamespaces` is off, so remove it there first"
+    )]
+    StillServed(Namespace),
     #[error(transparent)]
     Write(#[from] WriteError),
 }
 
 impl Engine {
     /// What [`Self::offboard`] would delete, in order. A namespace that was adopted is not among it.
-    pub fn belongings(&self, tenant: &TenantName) -> Vec<Arc<Live>> {
+    pub fn belongings(&self, tenant: &TenantName) -> Result<Vec<Arc<Live>>, OffboardError> {
+        if self.platform().tenants.contains_key(tenant) {
+            return Err(OffboardError::StillListed(tenant.clone()));
+        }
         let is_doomed = |live: &&Arc<Live>| {
             let is_marked =
                 |part| live.is_ours || (part == Part::State && live.key.namespace.as_ref() == Some(self.home()));
@@ -39,20 +50,22 @@ impl Engine {
         };
         let mut objects: Vec<_> = self.writer.cache.read().inventory.all().filter(is_doomed).cloned().collect();
         objects.sort_by(|a, b| (Stage::of(a), &b.key).cmp(&(Stage::of(b), &a.key)));
-        objects
+        let capabilities = self.capabilities();
+        let is_served = |name: &Namespace| {
+            capabilities.running.as_ref().is_some_and(|it| it.tenancy == Tenancy::Static && it.listed.contains(name))
+        };
+        let served = namespaces(&objects).find(is_served).filter(|_| !self.platform().fission.manage_namespaces);
+        served.map_or(Ok(objects), |name| Err(OffboardError::StillServed(name)))
     }
 
     /// Can be run again after it was cut off.
     pub async fn offboard(&self, tenant: &TenantName) -> Result<(), OffboardError> {
-        if self.platform().tenants.contains_key(tenant) {
-            return Err(OffboardError::StillListed(tenant.clone()));
-        }
-        let objects = self.belongings(tenant);
+        let objects = self.belongings(tenant)?;
         for stage in
             [Stage::Triggers, Stage::Functions, Stage::Parts, Stage::Tenancy, Stage::Guardrails, Stage::Records]
         {
             let objects_now: Vec<_> = objects.iter().filter(|live| Stage::of(live) == stage).cloned().collect();
-            if stage == Stage::Tenancy {
+            if stage == Stage::Tenancy && self.platform().fission.manage_namespaces {
                 self.withdraw(&objects).await?;
             }
             let delete = async |live: Arc<Live>| self.writer.delete(&live).await.map(|()| self.discard_archives(&live));
@@ -76,20 +89,27 @@ impl Engine {
         let Some(fission) = capabilities.running.as_ref().filter(|fission| fission.tenancy == Tenancy::Static) else {
             return Ok(());
         };
-        let made = objects
-            .iter()
-            .filter(|live| live.key.kind == Kind::Namespace)
-            .filter_map(|live| live.key.name.parse().ok());
-        let granted = objects
-            .iter()
-            .filter(|live| live.key.name.starts_with("gitops-"))
-            .filter_map(|live| live.key.namespace.clone());
         // Whether or not it counts as listed: a change that was cut off leaves it on some components' lists only.
-        let listed: Vec<Namespace> = made.chain(granted).filter(|name| *name != fission.default_namespace).collect();
+        let mut listed: Vec<_> = namespaces(objects).collect();
+        let granted = objects.iter().filter(|live| live.key.kind == Kind::Role && live.key.name.starts_with("gitops-"));
+        for name in granted.filter_map(|live| live.key.namespace.as_ref()).collect::<BTreeSet<_>>() {
+            if !listed.contains(name) && !self.has_fissions_own_roles(name, &capabilities.namespace).await? {
+                listed.push(name.clone());
+            }
+        }
+        listed.retain(|name| *name != fission.default_namespace);
         if !listed.is_empty() {
             fission::withdraw(&self.writer.api, &capabilities.namespace, &listed).await?;
         }
         Ok(())
+    }
+
+    /// If so, Fission served the namespace before we adopted it, and goes on serving what is left there.
+    async fn has_fissions_own_roles(&self, namespace: &Namespace, fission: &Namespace) -> Result<bool, WriteError> {
+        let not_ours = format!("{}!={}", marks::MANAGED_BY, marks::MANAGER);
+        let bindings = self.writer.api.list(&collection_path(Kind::RoleBinding, Some(namespace)), &not_ours).await?;
+        let mut subjects = bindings.iter().flat_map(|binding| items(&binding["subjects"]));
+        Ok(subjects.any(|subject| subject["name"] == "fission-executor" && subject["namespace"] == fission.as_str()))
     }
 
     /// Only a Fission that still serves the namespace releases its finalizers. If it does not, we do.
@@ -113,6 +133,10 @@ impl Engine {
         }
         Ok(())
     }
+}
+
+fn namespaces(objects: &[Arc<Live>]) -> impl Iterator<Item = Namespace> {
+    objects.iter().filter(|live| live.key.kind == Kind::Namespace).filter_map(|live| live.key.name.parse().ok())
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

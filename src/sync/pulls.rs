@@ -55,6 +55,13 @@ pub(super) enum Approval {
     Unverifiable(String),
 }
 
+#[derive(Default)]
+struct PullReader {
+    commits: CommitReader,
+    /// A head that cannot be fetched within the limits is not fetched again at each poll.
+    refused: Option<(CommitId, SourceError)>,
+}
+
 #[derive(Debug, thiserror::Error)]
 enum ListError {
     #[error(transparent)]
@@ -80,7 +87,7 @@ impl Engine {
         loop {
             let platform = self.platform();
             let Some(tenant) = platform.tenants.get(&state.name) else { return };
-            let updated = self.update_previews(&platform, tenant, state, &mut readers).await;
+            let updated = Box::pin(self.update_previews(&platform, tenant, state, &mut readers)).await;
             let error = updated.as_ref().err().map(|error| causes(error));
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 tracing::warn!(tenant = %state.name, error, "cannot list the pull requests; previews stay as they are");
@@ -106,7 +113,7 @@ impl Engine {
         platform: &Platform,
         tenant: &Arc<Tenant>,
         state: &Arc<TenantState>,
-        readers: &mut HashMap<u32, CommitReader>,
+        readers: &mut HashMap<u32, PullReader>,
     ) -> Result<bool, ListError> {
         let repo = self.forge_repo(platform, tenant)?.filter(|_| tenant.plan.previews.max > 0);
         let open = Arc::new(match &repo {
@@ -137,8 +144,13 @@ impl Engine {
             let reader = readers.entry(pull.number).or_default();
             let read = self.read_pull(platform, tenant, state, &repo, pull, reader).await;
             is_complete &= !matches!(read, Err(SourceError::Unreachable(_)));
-            state.feed.lock().readings.entry(Slot::Preview(pull.number)).or_default().update(read);
-            self.wake(&state.name);
+            let mut feed = state.feed.lock();
+            let reading = feed.readings.entry(Slot::Preview(pull.number)).or_default();
+            let before = reading.clone();
+            reading.update(read);
+            if reading.differs_from(&before) {
+                self.wake(&state.name);
+            }
         }
         Ok(is_complete)
     }
@@ -156,6 +168,10 @@ impl Engine {
 
         let (now, plan) = (Timestamp::now(), tenant.plan.previews);
         let pushes = self.history.store.note_heads(&tenant.name, &open, now).await?;
+        let earlier = state.pulls.open.lock().clone().unwrap_or_default();
+        let known = |pull: &PullRequest| {
+            earlier.get(&pull.number).filter(|it| it.request.head == pull.head).map(|it| it.approval.clone())
+        };
         let (mut candidates, mut approvals) = (Vec::new(), Vec::new());
         for pull in &open {
             let (number, pushed_at) = (pull.number, pushes[&pull.number]);
@@ -163,9 +179,12 @@ impl Engine {
                 Origin::Inside => Approval::NotNeeded,
                 Origin::Outside if self.capabilities().exposes_secrets() => Approval::Impossible,
                 Origin::Outside if previews::is_expired(pushed_at, plan, now) => Approval::Missing,
-                Origin::Outside => match repo.approver(pull).await {
-                    Err(error) if error.is_final() => Approval::Unverifiable(causes(&error)),
-                    approver => approver?.map_or(Approval::Missing, Approval::By),
+                Origin::Outside => match (repo.approver(pull).await, known(pull)) {
+                    (Ok(approver), _) => approver.map_or(Approval::Missing, Approval::By),
+                    // A forge that will not say has not withdrawn what it said of this very commit.
+                    (Err(_), Some(approval @ Approval::By(_))) => approval,
+                    (Err(error), None) if running.contains(&number) && !error.is_final() => return Err(error.into()),
+                    (Err(error), _) => Approval::Unverifiable(causes(&error)),
                 },
             };
             let is_trusted = matches!(approval, Approval::NotNeeded | Approval::By(_));
@@ -196,8 +215,11 @@ impl Engine {
         state: &Arc<TenantState>,
         repo: &Repo,
         pull: &PullRequest,
-        reader: &mut CommitReader,
+        reader: &mut PullReader,
     ) -> Result<Arc<Snapshot>, SourceError> {
+        if let Some((_, refusal)) = reader.refused.as_ref().filter(|(head, _)| *head == pull.head) {
+            return Err(refusal.clone());
+        }
         let secrets_from = match pull.origin {
             Origin::Inside => tracked_commit(state)?,
             Origin::Outside => None,
@@ -206,7 +228,8 @@ impl Engine {
         let context = self.context(tenant, Slot::Preview(pull.number));
         let (tenant, state, head) = (tenant.clone(), state.clone(), pull.head.clone());
         let reference = repo.pull_request_ref(pull.number);
-        reader
+        let read = reader
+            .commits
             .lend(move |reader| {
                 let objects = fetch_head(&state.mirror, &tenant, reference, &head, &access)?;
                 let secrets = match secrets_from {
@@ -215,7 +238,11 @@ impl Engine {
                 };
                 reader.read(&objects, &head, &context, Some(secrets))?
             })
-            .await
+            .await;
+        if let Err(refusal @ SourceError::Refused { commit: None, .. }) = &read {
+            reader.refused = Some((pull.head.clone(), refusal.clone()));
+        }
+        read
     }
 }
 
@@ -223,7 +250,10 @@ impl Engine {
 pub(super) fn tracked_commit(state: &TenantState) -> Result<Option<CommitId>, SourceError> {
     let reading = state.feed.lock().readings.get(&Slot::Main).cloned().unwrap_or_default();
     match (reading.snapshot, reading.error) {
-        (Some(snapshot), _) => Ok(Some(snapshot.commit.id.clone())),
+        (Some(snapshot), _) => match snapshot.commit.distrust() {
+            Some(cause) => Err(SourceError::Refused { commit: None, cause: format!("on the tracked branch, {cause}") }),
+            None => Ok(Some(snapshot.commit.id.clone())),
+        },
         (None, Some(SourceError::Refused { .. })) => Ok(None),
         (None, _) => Err(SourceError::Unreachable("the tracked branch has not been read yet".to_owned())),
     }

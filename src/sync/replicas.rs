@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures::future::{OptionFuture, join3};
+use futures::future::join3;
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::{sync::Notify, time::sleep};
@@ -20,10 +20,7 @@ use super::{Engine, Feed, Mode, TenantState};
 use crate::{
     cluster::{self, collection_path, object_path},
     names::TenantName,
-    render::{
-        Key, Kind,
-        marks::{Owner, Part},
-    },
+    render::{Key, Kind, marks::Owner},
 };
 
 /// However many webhooks come, a tenant's hints are this far apart.
@@ -46,7 +43,9 @@ impl Engine {
     ///
     /// The last leader may have deployed a newer commit than any read here. Acting on an older one would undo it,
     /// and delete the functions that it added.
-    pub(super) async fn follow_in_each_term(self: Arc<Self>, state: Arc<TenantState>) {
+    ///
+    /// This lasts as long as the tenant, so the loops below it box their work: they are small while they sleep.
+    pub(super) async fn follow_in_each_term(self: &Arc<Self>, state: &Arc<TenantState>) {
         let mut terms = self.lease.terms();
         state.hints.heard.store(self.newest_word(&state.name), Ordering::Relaxed);
         loop {
@@ -54,11 +53,15 @@ impl Engine {
                 let mut feed = state.feed.lock();
                 *feed = Feed { term: *terms.borrow_and_update(), keys: feed.keys.take(), ..Feed::default() };
             }
-            let forge = (self.mode == Mode::Serve).then(|| self.clone().follow_forge(state.clone()));
-            let repo = self.clone().follow_repo(state.clone());
+            *state.pulls.open.lock() = None;
+            let forge = async {
+                if self.mode == Mode::Serve {
+                    self.follow_forge(state).await;
+                }
+            };
             tokio::select! {
                 _ = terms.changed() => {}
-                _ = join3(repo, OptionFuture::from(forge), self.send_hints(&state)) => {}
+                _ = join3(self.follow_repo(state), forge, self.send_hints(state)) => {}
             }
         }
     }
@@ -75,7 +78,7 @@ impl Engine {
         let inventory = &self.writer.cache.read().inventory;
         match self.leads() {
             true => inventory.get(&self.hint_key(tenant)).map(|hint| hint.revision),
-            false => inventory.owned_by(&state_of(tenant)).map(|live| live.revision).max(),
+            false => inventory.owned_by(&Owner::state_of(tenant)).map(|live| live.revision).max(),
         }
         .unwrap_or(0)
     }
@@ -83,7 +86,7 @@ impl Engine {
     async fn send_hints(&self, state: &TenantState) {
         loop {
             state.hints.to_send.notified().await;
-            if let Err(error) = self.send_hint(&state.name).await {
+            if let Err(error) = Box::pin(self.send_hint(&state.name)).await {
                 tracing::warn!(tenant = %state.name, %error, "cannot pass a webhook on; the leader's next poll stands in");
             }
             sleep(BETWEEN_HINTS).await;
@@ -91,7 +94,8 @@ impl Engine {
     }
 
     async fn send_hint(&self, tenant: &TenantName) -> Result<(), cluster::Error> {
-        let (api, key, labels) = (&self.writer.api, self.hint_key(tenant), state_of(tenant).labels(self.home(), None));
+        let (api, key, labels) =
+            (&self.writer.api, self.hint_key(tenant), Owner::state_of(tenant).labels(self.home(), None));
         let hint = json!({ "metadata": { "name": key.name, "labels": labels }, "data": { "at": Timestamp::now() } });
         match api.merge(&object_path(&key), &hint).await {
             Err(error) if error.code() == Some(404) => {
@@ -104,8 +108,4 @@ impl Engine {
     fn hint_key(&self, tenant: &TenantName) -> Key {
         Key::new(Kind::ConfigMap, self.home(), &format!("hint.{tenant}"))
     }
-}
-
-fn state_of(tenant: &TenantName) -> Owner {
-    Owner { tenant: tenant.clone(), part: Part::State }
 }

@@ -68,7 +68,13 @@ impl Report {
 
     /// The first thing that someone has to act on, in one line.
     pub fn trouble(&self) -> Option<String> {
-        if let Some(error @ SourceError::Refused { .. }) = &self.reading.error {
+        let refusal = self.reading.error.as_ref().filter(|_| self.reading.is_refused());
+        refusal.map(ToString::to_string).or_else(|| self.trouble_of_commit())
+    }
+
+    /// Leaves out a fetch that was refused, which is not the doing of the commit before it.
+    pub fn trouble_of_commit(&self) -> Option<String> {
+        if let Some(error @ SourceError::Refused { commit: Some(_), .. }) = &self.reading.error {
             return Some(error.to_string());
         }
         let in_function = || {

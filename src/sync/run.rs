@@ -17,7 +17,11 @@ use kube::{
 use tokio::sync::{Semaphore, broadcast, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ConfigSource, Engine, StateDir, TenantState, history::History, watch_files::FileWatcher};
+use super::{
+    ConfigSource, Engine, StateDir, TenantState,
+    history::{self, History},
+    watch_files::FileWatcher,
+};
 use crate::{
     capabilities::{Capabilities, Tenancy},
     cluster::{self, Api, Cache, Lease, LeaseError, Touched, Writer},
@@ -31,6 +35,7 @@ use crate::{
 
 const FETCHES_AT_ONCE: usize = 4;
 const UPLOADS_AT_ONCE: usize = 2;
+const NEWCOMERS_AT_ONCE: usize = 8;
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,6 +92,7 @@ impl Running {
             files: FileWatcher::new(),
             fetches: Semaphore::new(FETCHES_AT_ONCE),
             uploads: Semaphore::new(UPLOADS_AT_ONCE),
+            newcomers: Semaphore::new(NEWCOMERS_AT_ONCE),
             stopping: Default::default(),
             config_error: Default::default(),
             workload: Default::default(),
@@ -123,6 +129,7 @@ impl Running {
             running.spawn(|engine| engine.restore_state_dir());
             running.spawn(|engine| engine.forget_old_history());
             running.spawn(Engine::queue_statuses);
+            running.spawn(Engine::record_verdicts);
             running.spawn(Engine::keep_metering);
         }
         Ok(running)
@@ -143,7 +150,7 @@ impl Running {
             tracing::warn!("stopping with writes still in flight");
         }
         drop(tasks);
-        tokio::join!(engine.lease.release(), engine.history.catch_up());
+        tokio::join!(engine.lease.release(), engine.history.catch_up(history::PATIENCE));
         if has_led {
             engine.close_ledger().await;
         }
@@ -180,7 +187,7 @@ impl Engine {
             let pass = key.name_any().parse().ok().map(|tenant| engine.passes.spawn(engine.clone().pass(tenant)));
             futures::future::OptionFuture::from(pass).map(|finished| {
                 let wake_at = finished.transpose()?.flatten();
-                // The applier's timers reach only so far, and each poll makes a pass anyway.
+                // The applier's timers reach only so far, and an early pass does no harm.
                 let delay = wake_at.map(|at| {
                     Duration::try_from(at.duration_since(Timestamp::now()))
                         .unwrap_or_default()
@@ -269,6 +276,11 @@ impl Engine {
         }
         let concerns_all = (&before.runtimes, &before.forges, &before.ssh, before.poll, &before.fission)
             != (&platform.runtimes, &platform.forges, &platform.ssh, platform.poll, &platform.fission);
+        if (&before.reaper, &before.public_url, &before.router_url)
+            != (&platform.reaper, &platform.public_url, &platform.router_url)
+        {
+            self.wake_all();
+        }
         for (name, tenant) in &platform.tenants {
             match before.tenants.get(name) {
                 Some(earlier) if earlier == tenant && !concerns_all => {}
@@ -296,7 +308,7 @@ impl Engine {
         self.tenants.write().insert(name.clone(), state.clone());
         let engine = self.clone();
         tokio::spawn(async move {
-            state.left.run_until_cancelled(engine.follow_in_each_term(state.clone())).await;
+            state.left.run_until_cancelled(Box::pin(engine.follow_in_each_term(&state))).await;
             // Its jobs hold on to it, so they have to be ended from here.
             state.targets.lock().await.clear();
         });

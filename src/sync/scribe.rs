@@ -49,6 +49,8 @@ pub(super) struct Scribe {
     /// Held by the thread that writes, which goes on even if the task that waits for it is cancelled.
     pen: Arc<Mutex<()>>,
     has_grown: Notify,
+    /// A question about the past may walk the whole ledger, so they are answered one at a time.
+    lectern: Arc<Mutex<()>>,
 }
 
 /// The events up to `seq` are in the ledger, and so are those in `written`.
@@ -86,6 +88,10 @@ impl Engine {
         let push = async {
             loop {
                 self.scribe.has_grown.notified().await;
+                // A standby writes its own copy to answer questions from, and keeps it to itself.
+                while !self.leads() {
+                    tokio::time::sleep(GATHER).await;
+                }
                 persist("cannot push the ledger yet", || self.push_ledger()).await;
             }
         };
@@ -130,8 +136,12 @@ impl Engine {
     /// What served for `tenant` at a moment, by the ledger.
     pub async fn past(&self, tenant: &TenantName, at: Timestamp) -> Result<Option<Past>, LedgerError> {
         self.write_ledger().await?;
-        let tenant = tenant.clone();
-        self.with_ledger(move |ledger| ledger.past(&tenant, at)).await
+        let (tenant, lectern) = (tenant.clone(), self.scribe.lectern.clone().lock_owned().await);
+        self.with_ledger(move |ledger| {
+            let _lectern = lectern;
+            ledger.past(&tenant, at)
+        })
+        .await
     }
 
     /// Puts in the history the terms of each tenant that is new, or whose terms have changed.

@@ -51,7 +51,7 @@ struct Seen {
 }
 
 impl Engine {
-    pub async fn record_verdicts(self: Arc<Self>) {
+    pub(super) async fn record_verdicts(self: Arc<Self>) {
         let mut reports = Follower::new(&self);
         let mut seen = HashMap::<(TenantName, Slot), Seen>::new();
         while let Some(report) = reports.next().await {

@@ -7,8 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::Engine;
-use crate::names::{ForgeName, TenantName};
+use crate::names::TenantName;
 
 #[derive(Default)]
 pub struct Workload {
@@ -33,13 +32,5 @@ impl Workload {
 
     pub fn passes(&self) -> u64 {
         self.passes.load(Ordering::Relaxed)
-    }
-}
-
-impl Engine {
-    /// How many requests each forge last said that it still allows. One that names no limit is left out.
-    pub fn forge_allowances(&self) -> Vec<(ForgeName, i64)> {
-        let platform = self.platform();
-        platform.forges.iter().filter_map(|(name, forge)| Some((name.clone(), self.forges.remaining(forge)?))).collect()
     }
 }

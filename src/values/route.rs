@@ -54,8 +54,15 @@ impl RoutePath {
 
     /// The path without the names of its variables: two paths of one shape match the same requests.
     pub fn shape(&self) -> String {
-        let segments = self.0.split('/').map(|segment| if variable(segment).is_some() { "{}" } else { segment });
-        segments.collect::<Vec<_>>().join("/")
+        Self::shape_of(&self.0)
+    }
+
+    /// The same for any path that Fission takes, such as that of a trigger made by hand.
+    pub fn shape_of(path: &str) -> String {
+        path.split('/')
+            .map(|segment| if segment.starts_with('{') { "{}" } else { segment })
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     /// `/<name>`, for a name that is a DNS label.

@@ -93,6 +93,30 @@ fn only(world: &World, function: &str, kind: Kind) -> Value {
 }
 
 #[test]
+fn files_that_git_would_pass_over_are_named() {
+    let world = World::new();
+    let project = Project::new(&world);
+    world.repo.write(".gitignore", "vendor/\n");
+    project.files.write("a/main.py", "").write("a/vendor/lib.py", "");
+    project.package("a", "deployment", &["a/*"]).add(function("a", "default", "py", "a", "main.main"));
+    project.import(&[]).exits(0).says("git ignores 1 of its files, such as `vendor/lib.py`; use `git add --force a`");
+}
+
+#[test]
+fn of_two_configs_with_one_name_that_of_the_functions_namespace_is_taken() {
+    let world = World::new();
+    let (project, mut a) = (Project::new(&world), function("a", "shop", "py", "a", ""));
+    (a["metadata"]["namespace"], a["spec"]["configmaps"]) = (json!("shop"), json!([{ "name": "flags" }]));
+    for namespace in ["dev", "shop"] {
+        let config =
+            format!("kind: ConfigMap\nmetadata: {{name: flags, namespace: {namespace}}}\ndata: {{token: {namespace}}}");
+        project.files.write(&format!("{namespace}.yaml"), config);
+    }
+    project.lone_file("a", "py", "a.py", "").add(a).import(&[]).exits(0).says("`token` looks like a credential");
+    assert_eq!(project.imported("configs/flags.yaml"), "token: shop\n");
+}
+
+#[test]
 fn routes_schedules_topics_and_scaling_deploy_as_they_were_specified() {
     let world = World::new();
     let (project, prefix) = (Project::new(&world), format!("/old/{}", world.tenant));

@@ -5,7 +5,7 @@ use std::fs;
 use fission_gitops::render::Kind;
 
 use crate::{
-    support::wait_until,
+    support::{eventually, wait_until},
     world::{Run, Server, World, binary},
 };
 
@@ -120,6 +120,19 @@ fn offboard_shows_what_it_would_delete_and_asks() {
     assert!(world.list(Kind::Function).is_empty() && world.cluster.list(Kind::ConfigMap, &world.home).is_empty());
     server.run(&["history", tenant]).exits(0).says("offboarded by admin: they left");
     server.run_as(&token, &["history", tenant]).exits(2).says("revoked");
+
+    world.configure("", "");
+    let (_, heir) = eventually("the name is taken again", || {
+        server
+            .run(&["history", tenant])
+            .stdout
+            .lines()
+            .take(3)
+            .any(|it| it.contains("terms"))
+            .then(|| server.token(tenant))
+    });
+    let seen = server.run_as(&heir, &["history", tenant]).exits(0).says("terms").stdout;
+    assert!(!seen.contains("they left"), "{seen}");
 }
 
 #[test]

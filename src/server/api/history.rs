@@ -126,7 +126,7 @@ impl From<Stored> for Entry {
 pub(in crate::server) async fn page(access: &Access, filter: &Filter, paging: &Paging) -> Result<Page<Entry>, Refusal> {
     let (limit, before) = (paging.limit()?, paging.after()?);
     let which = filter.function.as_ref().map_or(EventFilter::All, EventFilter::Function);
-    let events = access.engine().history.store.events(&access.tenant, which, before, limit + 1).await?;
+    let events = access.events(which, before, limit + 1).await?;
     if events.is_empty() && before.is_none() {
         access.listed()?;
         let reports = access.engine().reports(&access.tenant);

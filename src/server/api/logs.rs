@@ -97,9 +97,9 @@ pub(super) async fn show(
     if !logs.releases.is_empty() || !logs.lines.is_empty() {
         let redactor = access.redactor(report.target.slot).await?;
         let of_releases = logs.releases.iter_mut().flat_map(|it| it.failure.iter_mut().chain([&mut it.log]));
-        for text in of_releases.chain(logs.lines.iter_mut().map(|line| &mut line.text)) {
-            *text = printable(tail(&redactor.redact(text), limits::LOG_BYTES));
-        }
+        let texts = of_releases.chain(logs.lines.iter_mut().map(|line| &mut line.text));
+        let redact = |text: &mut String| *text = printable(tail(&redactor.redact(text), limits::LOG_BYTES));
+        tokio::task::block_in_place(|| texts.for_each(redact));
     }
     Ok(Json(logs))
 }
@@ -116,7 +116,7 @@ impl Access {
         let store = &self.engine().history.store;
         // A commit can inherit a failure from an earlier one.
         for filter in commit.map(EventFilter::Commit).into_iter().chain([EventFilter::Function(function)]) {
-            for Stored { event, .. } in store.events(&self.tenant, filter, None, RECENT_EVENTS).await? {
+            for Stored { event, .. } in self.events(filter, None, RECENT_EVENTS).await? {
                 let is_it = matches!(&event.what, Happening::Failed { cause: its, .. } if its == cause);
                 if is_it && event.slot == slot && event.function.as_ref() == Some(function) {
                     return Ok(store.log(event.id).await?.unwrap_or_default());

@@ -33,7 +33,9 @@ pub struct Offboarding {
 impl From<OffboardError> for Refusal {
     fn from(error: OffboardError) -> Self {
         match error {
-            OffboardError::StillListed(_) => Self::new(StatusCode::CONFLICT, error.to_string()),
+            OffboardError::StillListed(_) | OffboardError::StillServed(_) => {
+                Self::new(StatusCode::CONFLICT, error.to_string())
+            }
             _ => Self::unavailable("Kubernetes", &error).hint("run it again to carry on"),
         }
     }
@@ -41,10 +43,7 @@ impl From<OffboardError> for Refusal {
 
 fn belongings(engine: &Engine, tenant: &str) -> Result<(TenantName, Belongings), Refusal> {
     let tenant: TenantName = tenant.parse().map_err(|_| Refusal::no_tenant())?;
-    if engine.platform().tenants.contains_key(&tenant) {
-        return Err(OffboardError::StillListed(tenant).into());
-    }
-    let objects: Vec<_> = engine.belongings(&tenant).iter().map(|live| live.key.clone()).collect();
+    let objects: Vec<_> = engine.belongings(&tenant)?.iter().map(|live| live.key.clone()).collect();
     if objects.is_empty() {
         return Err(Refusal::not_found(format!("nothing of `{tenant}` is in the cluster")));
     }
@@ -67,9 +66,7 @@ pub(super) async fn run(
         return Err(changed.hint("look at them again"));
     }
     to_the_end(async move {
-        // Or they would open whichever tenant is given this name next.
-        engine.history.store.revoke_tokens_of(&tenant).await?;
-        engine.history.store.forget_terms(&tenant).await?;
+        engine.history.store.offboard(&tenant, manual.at).await?;
         // Recorded first, since one that is cut off has still deleted something.
         engine.tell(vec![Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual)]).await;
         engine.offboard(&tenant).await?;

@@ -18,6 +18,7 @@ use crate::{
 
 /// Lets secret scanners know a token when they see one.
 const PREFIX: &str = "fgo_";
+pub const ID_LENGTH: usize = 10;
 const MAX_NAME: usize = 60;
 
 /// Exactly one of `tenant` and `admin`, so that leaving something out never makes an admin.
@@ -50,7 +51,7 @@ pub(super) async fn create(Admin(caller): Admin, Body(new): Body<NewToken>) -> R
     if name.is_empty() || name != one_line(&name, MAX_NAME) {
         return Err(Refusal::bad_request(format!("a token's name is one line of 1 to {MAX_NAME} characters")));
     }
-    let (id, secret) = (format!("{:.10}", new_secret()?), format!("{PREFIX}{}", new_secret()?));
+    let (id, secret) = (format!("{:.ID_LENGTH$}", new_secret()?), format!("{PREFIX}{}", new_secret()?));
     let created_by = caller.name.clone();
     let token = Token { id, name, tenant: new.tenant, created_by, created_at: Timestamp::now(), revoked: false };
     caller.engine().history.store.add_token(&token, &Hashed::of(&secret)).await?;

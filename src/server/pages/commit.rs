@@ -91,7 +91,7 @@ async fn from_mirror(access: &Access, id: &CommitId) -> Option<Commit> {
 
 pub async fn show(Visit(access): Visit, path: Result<Path<(String, CommitId)>, PathRejection>) -> Page {
     let (Path((_, id)), engine) = (path?, access.engine());
-    let mut events = engine.history.store.events(&access.tenant, EventFilter::Commit(&id), None, EVENTS).await?;
+    let mut events = access.events(EventFilter::Commit(&id), None, EVENTS).await?;
     let reports = engine.reports(&access.tenant);
     let mut slots = BTreeMap::<Slot, (Option<&Report>, Option<&Verdict>)>::new();
     for report in reports.iter().filter(|report| report.commit().is_some_and(|commit| commit.id == id)) {

@@ -28,7 +28,11 @@ impl HtmlSafe for Plot {}
 impl Plot {
     pub async fn recent(access: &Access, slot: Slot, function: Option<&FunctionName>) -> Result<Self, Refusal> {
         let (engine, range) = (access.engine(), Day::of(Timestamp::now()).ending(RECENT_DAYS));
-        let counts = engine.history.store.daily_usage(&access.tenant, slot, function, *range.start()).await?;
+        let counts = engine
+            .history
+            .store
+            .daily_usage(&access.tenant, slot, function, access.caller.usage_from(*range.start()))
+            .await?;
         let days = range.start().0.series(1.day()).take(RECENT_DAYS.into()).map(Day);
         let days: Vec<_> = days.map(|day| (day, counts.get(&day).copied().unwrap_or_default())).collect();
         let mut total = Count::default();

@@ -45,7 +45,7 @@ impl Engine {
             tokio::time::sleep(GATHER).await;
             if !self.leads() {
                 memories.clear();
-            } else if let Err(error) = self.queue_comments(state, &mut memories).await {
+            } else if let Err(error) = Box::pin(self.queue_comments(state, &mut memories)).await {
                 tracing::warn!(tenant = %state.name, error = causes(&error), "cannot queue comments until the next pass");
             }
         }
@@ -62,10 +62,12 @@ impl Engine {
         memories.retain(|number, _| open.contains_key(number));
         self.close_notices(state, |slot, notice| last_word(notice, open.get(&slot.preview()?))).await?;
 
+        let has_previews = open.values().any(|pull| pull.verdict == Verdict::Deploy);
+        let calls = if has_previews { self.recent_calls(tenant).await? } else { None };
         for (&number, pull) in open.iter() {
             let (slot, memory) = (Slot::Preview(number), memories.entry(number).or_default());
             let text = match pull.verdict {
-                Verdict::Deploy => self.describe_preview(state, tenant, pull, &mut memory.forecaster).await?,
+                Verdict::Deploy => self.describe_preview(state, tenant, pull, &calls, &mut memory.forecaster).await?,
                 Verdict::Expired => Some(markdown::expired(tenant)),
                 Verdict::NeedsApproval => Some(markdown::needs_approval(tenant, pull)),
                 Verdict::NoRoom => Some(markdown::no_room(tenant)),
@@ -86,6 +88,7 @@ impl Engine {
         state: &Arc<TenantState>,
         tenant: &Arc<Tenant>,
         pull: &Pull,
+        calls: &Option<BTreeMap<FunctionName, u64>>,
         forecaster: &mut Forecaster,
     ) -> Result<Option<String>, store::Error> {
         let Some(report) = self.report(&tenant.name, Slot::Preview(pull.request.number)) else { return Ok(None) };
@@ -95,7 +98,7 @@ impl Engine {
         }
         let logs = self.failure_logs(&report).await?;
         let merging = forecaster.forecast(self, state, tenant, &pull.request).await;
-        let (platform, calls) = (self.platform(), self.recent_calls(tenant).await?);
+        let (platform, calls) = (self.platform(), calls.clone());
         let (router, details) = (platform.router_url.as_ref(), link(&platform, &tenant.name, &pull.request.head));
         Ok(Some(Preview { tenant, pull, report: &report, router, details, logs, merging: &merging, calls }.render()))
     }

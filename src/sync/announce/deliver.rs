@@ -19,7 +19,7 @@ impl Engine {
     pub(super) async fn deliver_notices(&self, state: &TenantState) {
         loop {
             let poll = self.platform().poll.duration();
-            let pause = self.deliver_next(state, poll).await.unwrap_or_else(|error| {
+            let pause = Box::pin(self.deliver_next(state, poll)).await.unwrap_or_else(|error| {
                 tracing::warn!(tenant = %state.name, error = causes(&error), "cannot read the queue of statuses");
                 poll
             });

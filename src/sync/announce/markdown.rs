@@ -53,7 +53,7 @@ pub fn needs_approval(tenant: &Tenant, pull: &Pull) -> String {
              reads it and then posts this comment. Each push needs a new approval.\n\n";
     text += &block(&approval_command(&pull.request.head), LOG_BYTES);
     if let Approval::Unverifiable(cause) = &pull.approval {
-        text += &format!("\nApprovals cannot be checked, which an admin must fix: {}\n", span(cause));
+        text += &format!("\nApprovals cannot be checked; if this lasts, an admin must fix it: {}\n", span(cause));
     }
     text
 }

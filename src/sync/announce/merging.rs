@@ -45,6 +45,8 @@ impl Merging {
 #[derive(Default)]
 pub(super) struct Forecaster {
     reader: CommitReader,
+    /// The last merge, with a digest of its two sides and the context in which it was read.
+    merged: Option<(Digest, Context, Arc<Snapshot>)>,
     last: Option<(Arc<Snapshot>, Digest, Merging)>,
 }
 
@@ -80,7 +82,11 @@ impl Forecaster {
         let base = tracked_commit(state)?.unwrap_or_else(|| pull.head.clone());
         // Whether the real merge will be signed cannot be known.
         let context = Context { signing_keys: Vec::new(), ..engine.context(tenant, Slot::Main) };
-        let (state, pull) = (state.clone(), pull.clone());
+        let sides = Digest::of(&(&base, &pull.head));
+        if let Some((.., merged)) = self.merged.as_ref().filter(|it| it.0 == sides && it.1 == context) {
+            return Ok(merged.clone());
+        }
+        let (state, pull, read_in) = (state.clone(), pull.clone(), context.clone());
         let read = move |reader: &mut CommitReader| {
             let objects = state.mirror.open()?;
             let cause = "it does not merge cleanly into the tracked branch".to_owned();
@@ -93,6 +99,8 @@ impl Forecaster {
             };
             reader.read(&objects, &merged, &context, secrets)?
         };
-        self.reader.lend(read).await
+        let merged = self.reader.lend(read).await?;
+        self.merged = Some((sides, read_in, merged.clone()));
+        Ok(merged)
     }
 }

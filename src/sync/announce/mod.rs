@@ -31,8 +31,8 @@ pub(super) struct Announcer {
 
 impl Engine {
     /// Everything that is done for a tenant on its forge.
-    pub(super) async fn follow_forge(self: Arc<Self>, state: Arc<TenantState>) {
-        tokio::join!(self.follow_pulls(&state), self.keep_comments(&state), self.deliver_notices(&state));
+    pub(super) async fn follow_forge(self: &Arc<Self>, state: &Arc<TenantState>) {
+        tokio::join!(self.follow_pulls(state), self.keep_comments(state), self.deliver_notices(state));
     }
 
     async fn queue(&self, state: &TenantState, slot: Slot, notice: &Notice) -> Result<(), store::Error> {

@@ -34,7 +34,12 @@ impl Engine {
             if last.as_ref() != Some(&status)
                 && let Err(error) = self.queue_status(&state, id.1, &status).await
             {
-                tracing::warn!(tenant = %id.0, error = causes(&error), "cannot queue a status until the next pass");
+                tracing::warn!(tenant = %id.0, error = causes(&error), "cannot queue a status yet");
+                let (engine, pause) = (self.clone(), self.platform().poll.duration());
+                tokio::spawn(async move {
+                    tokio::time::sleep(pause).await;
+                    engine.wake(&id.0);
+                });
                 continue;
             }
             queued.insert(id, status);
@@ -74,14 +79,14 @@ impl Engine {
     }
 }
 
-/// A commit that has been read gets its verdict even while the repo cannot be reached for newer ones.
+/// A commit that has been read gets its verdict even while newer ones cannot be fetched.
 fn verdict(report: &Report) -> (State, String) {
     let near = report.states.iter().filter_map(|(name, it)| Some((name, it.expiry.filter(|it| it.is_near)?)));
     let warning = near.clone().min_by_key(|(_, expiry)| expiry.at).map(|(name, expiry)| match near.count() - 1 {
         0 => format!("{name} {expiry}"),
         more => format!("{name} {expiry}; {more} more will follow"),
     });
-    let (state, description) = match report.trouble() {
+    let (state, description) = match report.trouble_of_commit() {
         _ if !report.is_settled() => (State::Pending, "Deploying".to_owned()),
         Some(trouble) => (State::Failure, trouble),
         None if report.states.iter().any(|(_, status)| status.state == plan::State::Applied) => {

@@ -2,7 +2,7 @@
 
 use fission_gitops::{
     names::Slot,
-    plan::{Cause, Event, Happening},
+    plan::{Cause, Event, Happening, Manual, ManualStep},
     platform::Tenant,
     store::EventFilter,
 };
@@ -33,6 +33,21 @@ fn a_database_from_a_newer_release_is_refused() {
                      SELECT 9999, 'newer', success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
         execute(url, newer).unwrap();
         world.sync().exits(1).says("written by a newer release");
+    });
+}
+
+#[test]
+fn a_database_from_before_offboardings_were_listed_learns_them_from_its_history() {
+    on_both(|world, url| {
+        let (tenant, at) = (world.tenant.parse().unwrap(), Timestamp::from_second(1_800_000_000).unwrap());
+        let manual = Manual { by: "admin".into(), reason: "they left".into(), at };
+        let event = Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual);
+        block_on(world.store().add_events(std::slice::from_ref(&event))).unwrap();
+        execute(url, "DROP TABLE offboardings; DELETE FROM _sqlx_migrations WHERE version = 5").unwrap();
+
+        let store = world.store();
+        assert_eq!(block_on(store.offboarded(&tenant)).unwrap().map(Timestamp::as_second), Some(at.as_second()));
+        assert_eq!(block_on(store.events(&tenant, EventFilter::All, None, 10)).unwrap()[0].event, event);
     });
 }
 

@@ -1,0 +1,35 @@
+//! Ending a tenant, so that nothing of it passes to whichever is given its name next.
+
+use jiff::Timestamp;
+
+use super::{Error, Store, time};
+use crate::names::TenantName;
+
+impl Store {
+    /// The history and the usage stay, for admins.
+    pub async fn offboard(&self, tenant: &TenantName, at: Timestamp) -> Result<(), Error> {
+        let mut transaction = self.pool.begin().await?;
+        for statement in [
+            "UPDATE tokens SET revoked = 1 WHERE tenant = $1",
+            "DELETE FROM terms WHERE tenant = $1",
+            "DELETE FROM notices WHERE tenant = $1",
+            "DELETE FROM pull_heads WHERE tenant = $1",
+            "DELETE FROM last_calls WHERE tenant = $1",
+        ] {
+            sqlx::query(statement).bind(tenant.as_str()).execute(&mut *transaction).await?;
+        }
+        sqlx::query("INSERT INTO offboardings (tenant, at) VALUES ($1, $2) ON CONFLICT (tenant) DO UPDATE SET at = $2")
+            .bind(tenant.as_str())
+            .bind(at.as_microsecond())
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// When a tenant of this name was last offboarded.
+    pub async fn offboarded(&self, tenant: &TenantName) -> Result<Option<Timestamp>, Error> {
+        let query = sqlx::query_scalar("SELECT at FROM offboardings WHERE tenant = $1").bind(tenant.as_str());
+        // The column has microseconds, and the event of the offboarding itself must not be later.
+        Ok(query.fetch_optional(&self.pool).await?.map(|at: i64| time(at + 1)))
+    }
+}
