@@ -58,6 +58,14 @@ pub fn product() -> Command {
     Command::new(env!("CARGO_BIN_EXE_fission-gitops"))
 }
 
+/// With the `platform.yaml` in `dir`.
+pub fn serve(dir: &Path, home: &str, address: &str) -> Command {
+    let mut command = product();
+    command.current_dir(dir).args(["serve", "--config", "platform.yaml", "--state-dir", "state"]);
+    command.args(["--namespace", home, "--listen", address]);
+    command
+}
+
 /// What `source` becomes for `tenant`: its guardrails and its functions' objects, in the order of creation.
 pub fn rendered(source: &Repo, tenant: &str) -> Vec<Value> {
     let output = product()

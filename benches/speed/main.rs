@@ -15,6 +15,7 @@ mod inputs;
 mod on_fission;
 mod onboard;
 mod ours;
+mod pulls;
 mod push;
 mod rig;
 mod samples;
@@ -33,12 +34,13 @@ fn setting(name: &str, usual: usize) -> usize {
 
 fn main() {
     type Case = (&'static str, fn(&Rig));
-    let cases: [Case; 7] = [
+    let cases: [Case; 8] = [
         ("push", push::to_trigger),
         ("drift", push::drift),
         ("onboard", onboard::run),
         ("commands", commands::run),
         ("isolation", push::isolation),
+        ("pulls", pulls::run),
         ("scale", at_scale::run),
         ("heavy", at_scale::heavy),
     ];

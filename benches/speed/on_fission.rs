@@ -39,18 +39,8 @@ pub fn run() {
 
     let repo = inputs::functions(&dir.path().join("ours"), shape);
     std::fs::write(dir.path().join("platform.yaml"), "tenants: {bench: {repo: ours}}").unwrap();
-    let mut serve = inputs::product();
-    serve.current_dir(&dir).args([
-        "serve",
-        "--config",
-        "platform.yaml",
-        "--state-dir",
-        "state",
-        "--namespace",
-        "fission-gitops-bench",
-    ]);
-    let _server =
-        Daemon::start(serve.args(["--listen", &format!("127.0.0.1:{}", free_port())]), &dir.path().join("serve.log"));
+    let mut serve = inputs::serve(dir.path(), "fission-gitops-bench", &format!("127.0.0.1:{}", free_port()));
+    let _server = Daemon::start(&mut serve, &dir.path().join("serve.log"));
     let ours =
         pushes("bench", &|revision| drop(inputs::change(&repo, shape, revision)), &mut || drop(repo.commit("Change")));
 
@@ -58,7 +48,7 @@ pub fn run() {
     let command = |verb| spec_apply::command(cluster, &specs, verb).expect("`fission` must be on the PATH");
     spec_apply::succeed(&mut command("apply"));
     let theirs = pushes("default", &|revision| drop(inputs::change(&specs, shape, revision)), &mut || {
-        spec_apply::succeed(&mut command("apply"))
+        spec_apply::succeed(&mut command("apply"));
     });
     spec_apply::succeed(&mut command("destroy"));
     table("Push to the first answer from the new code", &[("fission-gitops", ours), ("fission spec apply", theirs)]);

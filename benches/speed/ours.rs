@@ -32,7 +32,7 @@ impl<'a> Ours<'a> {
     pub fn start(rig: &'a Rig) -> Self {
         let home = rig.fresh("ours");
         let (dir, address) = (rig.dir.path().join(&home), format!("127.0.0.1:{}", free_port()));
-        fs::create_dir(&dir).and_then(|()| fs::write(dir.join("hook"), "secret")).unwrap();
+        fs::create_dir(&dir).and_then(|()| fs::write(dir.join("hook"), HOOK_SECRET)).unwrap();
         let mut ours =
             Self { rig, home, dir, address, daemon: None, client: block_on(async { reqwest::Client::new() }) };
         ours.configure(&[], "");
@@ -43,19 +43,8 @@ impl<'a> Ours<'a> {
     /// Returns how long it took to be ready.
     pub fn restart(&mut self, kubeconfig: &Path) -> Duration {
         self.daemon = None;
-        let mut command = inputs::product();
-        command.current_dir(&self.dir).env("KUBECONFIG", kubeconfig).env("FISSION_GITOPS_ADMIN_TOKEN", ADMIN_TOKEN);
-        command.args([
-            "serve",
-            "--config",
-            "platform.yaml",
-            "--state-dir",
-            "state",
-            "--namespace",
-            &self.home,
-            "--listen",
-            &self.address,
-        ]);
+        let mut command = inputs::serve(&self.dir, &self.home, &self.address);
+        command.env("KUBECONFIG", kubeconfig).env("FISSION_GITOPS_ADMIN_TOKEN", ADMIN_TOKEN);
         time(|| {
             let mut daemon = Daemon::start(&mut command, &self.dir.join("serve.log"));
             let ready = || block_on(async { self.client.get(format!("http://{}/readyz", self.address)).send().await });
@@ -73,8 +62,11 @@ impl<'a> Ours<'a> {
         let lines: String =
             tenants.iter().map(|name| format!("  {name}: {{repo: '{}'}},\n", self.rig.repo(name).1)).collect();
         let forge = format!("{{kind: gitlab, url: '{}', webhookSecretFile: hook}}", self.rig.git.url);
-        fs::write(self.dir.join("next"), format!("forges: {{main: {forge}}}\ntenants: {{\n{lines}{more}  }}\n"))
-            .unwrap();
+        self.write_platform(&format!("forges: {{main: {forge}}}\ntenants: {{\n{lines}{more}  }}\n"));
+    }
+
+    pub fn write_platform(&self, text: &str) {
+        fs::write(self.dir.join("next"), text).unwrap();
         fs::rename(self.dir.join("next"), self.dir.join("platform.yaml")).unwrap();
     }
 
@@ -89,10 +81,13 @@ impl<'a> Ours<'a> {
 
     pub fn notify(&self, tenant: &str, commit: &str) {
         let push = json!({ "ref": "refs/heads/main", "after": commit, "project": { "path_with_namespace": format!("repos/{tenant}") } });
-        let request = self.client.post(format!("http://{}/hooks/main", self.address)).json(&push);
-        let answer = block_on(async {
-            request.header("X-Gitlab-Event", "Push Hook").header("X-Gitlab-Token", "secret").send().await
-        });
+        self.deliver([("X-Gitlab-Event", "Push Hook"), ("X-Gitlab-Token", HOOK_SECRET)], &push);
+    }
+
+    pub fn deliver(&self, headers: [(&str, &str); 2], body: &serde_json::Value) {
+        let request = self.client.post(format!("http://{}/hooks/main", self.address)).body(body.to_string());
+        let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
+        let answer = block_on(async { request.send().await });
         assert_eq!(answer.unwrap().status(), 202);
     }
 
@@ -105,4 +100,5 @@ impl<'a> Ours<'a> {
     }
 }
 
+pub const HOOK_SECRET: &str = "secret";
 const ADMIN_TOKEN: &str = "a-token-for-the-benchmark-and-nothing-else";

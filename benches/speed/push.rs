@@ -16,9 +16,9 @@ use crate::{
 };
 
 /// Lets pruning finish before the next push, and keeps two pushes from being taken for one burst.
-const LULL: Duration = Duration::from_millis(300);
+pub const LULL: Duration = Duration::from_millis(300);
 
-fn is_of(function: &str) -> impl Fn(&Value) -> bool {
+pub fn is_of(function: &str) -> impl Fn(&Value) -> bool {
     move |trigger| trigger["metadata"]["labels"]["fission-gitops.io/function"] == function
 }
 
@@ -83,16 +83,20 @@ fn spec_applies(rig: &Rig, shape: Shape, count: usize) -> Samples {
     rig.cluster.create("/api/v1/namespaces", &json!({ "metadata": { "name": namespace } }));
     spec_apply::preload(rig, shape, &namespace);
     spec_apply::succeed(&mut apply);
-    (1..=count)
-        .map(|revision| inputs::change(&repo, shape, revision))
-        .map(|_| time(|| spec_apply::succeed(&mut apply)))
-        .collect()
+    let apply_change = |revision| {
+        inputs::change(&repo, shape, revision);
+        let mut said = String::new();
+        let took = time(|| said = spec_apply::succeed(&mut apply));
+        assert!(said.contains("1 package updated"), "it should write only what changed: {said}");
+        took
+    };
+    (1..=count).map(apply_change).collect()
 }
 
 pub fn to_trigger(rig: &Rig) {
-    for (shape, peer_pushes) in [(Shape::of(10), 20), (Shape::of(setting("functions", 2000)), setting("repeats", 3))] {
+    for (shape, peer_pushes) in [(Shape::of(10), 40), (Shape::of(setting("functions", 2000)), setting("repeats", 3))] {
         // First, since it lists whatever the others leave in the cluster.
-        let spec_apply = spec_applies(rig, shape, setting("repeats", 3));
+        let spec_apply = spec_applies(rig, shape, peer_pushes);
         let mut rows = vec![
             ("fission-gitops", Tenant::onboard(rig, shape).pushes(rig, 1..=40)),
             ("fission spec apply", spec_apply),

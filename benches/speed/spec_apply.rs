@@ -3,7 +3,10 @@
 use std::{collections::HashMap, path::Path, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::render::Kind;
+use fission_gitops::{
+    cluster::object_path,
+    render::{Key, Kind},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,6 +14,7 @@ use crate::{
     inputs::{self, Shape},
     rig::Rig,
     support::{
+        block_on,
         cluster::{Cluster, name},
         repo::Repo,
         tools,
@@ -77,6 +81,13 @@ pub fn preload(rig: &Rig, shape: Shape, namespace: &str) {
         (0..shape.functions).flat_map(owned).partition(|it| it["kind"] == "Package");
     floor::create(rig, &packages, 16);
     let packages = rig.cluster.list(Kind::Package, namespace);
+    // What Fission would do. Until then, the command takes a Package for one to write again.
+    let accept = async |package: &Value| {
+        let path =
+            format!("{}/status", object_path(&Key::new(Kind::Package, &namespace.parse().unwrap(), name(package))));
+        rig.cluster.api.merge(&path, &json!({ "status": { "buildstatus": "none" } })).await.unwrap()
+    };
+    let packages = block_on(futures::future::join_all(packages.iter().map(accept)));
     let revisions: HashMap<_, _> = packages.iter().map(|it| (name(it), &it["metadata"]["resourceVersion"])).collect();
     for function in rest.iter_mut().filter(|it| it["kind"] == "Function") {
         function["spec"]["package"]["packageref"]["resourceversion"] = revisions[name(function)].clone();
@@ -91,11 +102,13 @@ pub fn command(cluster: &Cluster, repo: &Repo, verb: &str) -> Option<Command> {
     Some(command)
 }
 
-pub fn succeed(command: &mut Command) {
+/// Returns what it printed.
+pub fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(
         output.status.success(),
         "{command:?}: {}",
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
+    String::from_utf8(output.stdout).unwrap()
 }
