@@ -38,9 +38,15 @@ spec:
         {{- range .Values.admissionPolicy.namespacePrefixes }} || variables.place.startsWith('{{ . }}'){{ end }})
     - name: isWorkload
       expression: variables.resource in ['deployments', 'daemonsets', 'pods']
+    # A tenant is offboarded after it has left the values, and with it the name of its namespace.
+    - name: isLeftover
+      expression: >-
+        request.operation == 'DELETE' && !variables.isOurs && !variables.isFissions && !variables.isWorkload
+        && variables.subject.metadata.?labels[?'fission-gitops.io/installation'].orValue('') == request.userInfo.username.split(':')[2]
   validations:
     - expression: >-
         (variables.isTenants && !variables.isWorkload)
+        || variables.isLeftover
         || (variables.isOurs && variables.resource in ['configmaps', 'secrets', 'leases'])
         || (variables.isFissions && variables.isWorkload)
         || (variables.place == '{{ .Values.fission.defaultNamespace }}' && variables.resource == 'packages'

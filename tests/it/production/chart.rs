@@ -107,6 +107,12 @@ fn the_account_writes_only_in_its_own_namespace_and_tenants() {
         attempt(Method::DELETE, path(Kind::Namespace, "", &world.home), json!({ "dryRun": ["All"] })),
         "may not write namespaces",
     );
+    for (name, installation, is_ours) in [(&*world.tenant, &*world.home, true), (&*world.home, "another", false)] {
+        let metadata = json!({ "name": name, "labels": { "fission-gitops.io/installation": installation } });
+        world.cluster.create(&path(Kind::ConfigMap, "default", ""), &json!({ "metadata": metadata }));
+        let deleted = attempt(Method::DELETE, path(Kind::ConfigMap, "default", name), json!({ "dryRun": ["All"] }));
+        assert_eq!(deleted.is_ok(), is_ours, "{deleted:?}");
+    }
     let tenancy = |namespace: &str| json!({ "apiVersion": "fission.io/v1", "kind": "FissionTenant", "spec": { "namespace": namespace } });
     create(Kind::FissionTenant, "", tenancy(&world.namespace)).unwrap();
     is_refused(create(Kind::FissionTenant, "", tenancy("kube-system")), "may not write fissiontenants");
