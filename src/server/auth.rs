@@ -58,7 +58,7 @@ impl Caller {
         let token = app.engine.history.store.valid_token(token).await?;
         if let Some(tenant) = token.as_ref().and_then(|it| it.tenant.as_ref()) {
             app.rates.admit(tenant, tokio::time::Instant::now())?;
-            horizon = app.engine.history.store.offboarded(tenant).await?.unwrap_or(horizon);
+            horizon = app.engine.history.store.horizon(tenant).await?;
         }
         Ok(token.map(|it| Self {
             app: app.clone(),
@@ -78,7 +78,7 @@ impl Caller {
 
     /// The first day from `day` on whose usage the caller may see.
     pub fn usage_from(&self, day: Day) -> Day {
-        day.max(Day::of(self.horizon))
+        day.max(Day::after(self.horizon))
     }
 
     /// A manual step that this caller takes now.

@@ -1,8 +1,7 @@
 //! Removes secret values from text that a function or its build produced.
 
-use std::{collections::BTreeSet, fmt, sync::OnceLock};
+use std::{collections::BTreeSet, fmt, ops::Bound};
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
@@ -18,8 +17,6 @@ const SHORT: usize = 4;
 #[derive(Clone, Default)]
 pub struct Redactor {
     spellings: BTreeSet<String>,
-    /// Finds them all in one pass. `None` if there are too many for that, and then nothing is shown.
-    finder: OnceLock<Option<AhoCorasick>>,
 }
 
 impl Redactor {
@@ -30,7 +27,6 @@ impl Redactor {
     }
 
     pub fn add(&mut self, value: &[u8]) {
-        self.finder.take();
         let text = String::from_utf8_lossy(value);
         let mut spellings = vec![python_escaped(value.escape_ascii().to_string())];
         if value.len() >= SHORT {
@@ -55,13 +51,13 @@ impl Redactor {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        let build = || AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&self.spellings).ok();
-        let Some(finder) = self.finder.get_or_init(build) else { return MARK.to_owned() };
         // Marking first and replacing after leaves nothing of two values that overlap.
         let mut hidden = vec![false; text.len()];
-        for found in finder.find_overlapping_iter(text) {
-            if found.len() >= SHORT || stands_alone(&text[..found.start()], &text[found.end()..]) {
-                hidden[found.range()].fill(true);
+        for (start, _) in text.char_indices() {
+            let (before, rest) = text.split_at(start);
+            let counts = |length: &usize| *length >= SHORT || stands_alone(before, &rest[*length..]);
+            if let Some(length) = self.lengths_at_start(rest).find(counts) {
+                hidden[start..start + length].fill(true);
             }
         }
         let mut shown = String::with_capacity(text.len());
@@ -73,6 +69,22 @@ impl Redactor {
             }
         }
         shown
+    }
+
+    /// Of the spellings that `text` starts with, longest first. The search takes hardly longer for many than for few.
+    fn lengths_at_start<'a>(&'a self, mut text: &'a str) -> impl Iterator<Item = usize> + 'a {
+        std::iter::from_fn(move || {
+            loop {
+                // Whatever `text` starts with sorts no later than this one, and so starts it too.
+                let nearest = self.spellings.range::<str, _>((Bound::Unbounded, Bound::Included(text))).next_back()?;
+                let shared = nearest.bytes().zip(text.bytes()).take_while(|(a, b)| a == b).count();
+                let is_match = shared == nearest.len();
+                text = &text[..text.floor_char_boundary(shared - usize::from(is_match))];
+                if is_match {
+                    return Some(shared);
+                }
+            }
+        })
     }
 }
 
@@ -134,6 +146,20 @@ mod tests {
     #[test]
     fn overlapping_values_leave_nothing_behind() {
         assert_eq!(redact(&["abcdef", "defghi"], "-abcdefghi-"), "-<hidden>-");
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_value_is_left_wherever_it_stands(
+            values in proptest::collection::vec("[xyé]{4,6}", 1..20),
+            text in "[xyé ]{0,60}",
+        ) {
+            let shown = redact(&Vec::from_iter(values.iter().map(String::as_str)), &text);
+            proptest::prop_assert!(values.iter().all(|value| !shown.contains(value)), "{shown}");
+            proptest::prop_assert_eq!(shown != text, values.iter().any(|value| text.contains(value)));
+        }
     }
 
     #[test]

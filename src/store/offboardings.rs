@@ -26,10 +26,10 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// When a tenant of this name was last offboarded.
-    pub async fn offboarded(&self, tenant: &TenantName) -> Result<Option<Timestamp>, Error> {
+    /// What happened up to this time was an earlier tenant's of the same name. The epoch if there was none.
+    pub async fn horizon(&self, tenant: &TenantName) -> Result<Timestamp, Error> {
         let query = sqlx::query_scalar("SELECT at FROM offboardings WHERE tenant = $1").bind(tenant.as_str());
         // The column has microseconds, and the event of the offboarding itself must not be later.
-        Ok(query.fetch_optional(&self.pool).await?.map(|at: i64| time(at + 1)))
+        Ok(query.fetch_optional(&self.pool).await?.map_or(Timestamp::UNIX_EPOCH, |at: i64| time(at + 1)))
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
-use super::{Engine, Mode, TenantState, watch_files::Changes};
+use super::{Engine, Mode, TenantState, turn::within_turn, watch_files::Changes};
 use crate::{
     cluster::{Keys, PublicKeys},
     git::{self, Access, Objects},
@@ -220,7 +220,9 @@ impl Engine {
             let pause = if matches!(read, Err(SourceError::Unreachable(_))) { retry.min(poll) } else { poll };
             retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(poll) };
             let has_news = state.note_branch(read);
-            if has_news || is_hinted || polls.is_multiple_of(POLLS_BETWEEN_PASSES) {
+            // No watch tells a tenant that a trigger outside its namespace has let go of a route.
+            let has_rival = || self.reports(&state.name).iter().any(|report| report.has_route_conflict());
+            if has_news || is_hinted || has_rival() || polls.is_multiple_of(POLLS_BETWEEN_PASSES) {
                 self.wake(&state.name);
             }
             if self.mode != Mode::Serve {
@@ -248,7 +250,7 @@ impl Engine {
         // Someone is waiting for a push that we were told of, so it does not queue behind the polls.
         let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };
         let (state, target, (rewrite, rewritten)) = (state.clone(), context.target.clone(), std::sync::mpsc::channel());
-        let mut job = std::pin::pin!(reader.lend(move |reader| {
+        let job = reader.lend(move |reader| {
             let before = reader.tip.take().filter(|(branch, _)| *branch == tenant.branch).map(|(_, tip)| tip);
             let before = before.or_else(|| state.mirror.tip(&tenant.branch));
             state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {
@@ -260,10 +262,8 @@ impl Engine {
                 reader.tip = Some((tenant.branch.clone(), tip.clone()));
                 reader.read(objects, tip, &context, None)
             })?
-        }));
-        let brisk = tokio::time::timeout(BRISK, &mut job).await;
-        drop(permit);
-        let read = if let Ok(read) = brisk { read } else { job.await };
+        });
+        let read = within_turn(permit, BRISK, job).await;
         if let Ok(moved) = rewritten.try_recv() {
             let what = Happening::ForcePushed { replaced: moved.0.clone() };
             let event = Event::new(&target, None, what, &moved, Timestamp::now());

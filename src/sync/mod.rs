@@ -20,6 +20,7 @@ mod run;
 mod scribe;
 mod state_dir;
 mod target;
+mod turn;
 mod upkeep;
 mod verdicts;
 mod view;

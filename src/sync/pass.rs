@@ -1,12 +1,13 @@
 //! One pass over a tenant: for each target, plan and execute until there is nothing to do but wait.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use super::{
     Engine, Reading, Report, TenantState,
     target::{QUICK_TO_RENDER, Rendering, TargetState},
+    turn::within_turn,
 };
 use crate::{
     cluster::{Shelf, ShelfError},
@@ -18,6 +19,7 @@ use crate::{
 
 /// A pass that goes on this long yields, in case something keeps undoing its writes.
 const MAX_ROUNDS: usize = 32;
+const LONGEST_TURN: Duration = Duration::from_secs(10);
 const RETRY: Span = Span::seconds(1);
 
 impl Engine {
@@ -28,15 +30,18 @@ impl Engine {
         let mut targets = state.targets.lock().await;
         // A crowd of new tenants takes turns, so that it fills neither the memory nor the way of the others' writes.
         let is_new = targets.get(&Slot::Main).is_none_or(|main| main.planned.is_none());
-        let _turn = if is_new { self.newcomers.acquire().await.ok() } else { None };
+        let turn = if is_new { self.newcomers.acquire().await.ok() } else { None };
         let tenant = self.platform().tenants.get(&name)?.clone();
         let slots = self.slots(&state);
         targets.extract_if(.., |slot, _| !slots.contains(slot)).for_each(|(slot, _)| self.forget_target(&name, slot));
         let mut wake_at = None;
-        for slot in slots {
-            let target = targets.entry(slot).or_insert_with(|| Box::new(TargetState::new(&name, slot)));
-            wake_at = wake_at.into_iter().chain(Box::pin(self.settle(&state, &tenant, target)).await).min();
-        }
+        let settle_each = async {
+            for slot in slots {
+                let target = targets.entry(slot).or_insert_with(|| Box::new(TargetState::new(&name, slot)));
+                wake_at = wake_at.into_iter().chain(Box::pin(self.settle(&state, &tenant, target)).await).min();
+            }
+        };
+        within_turn(turn, LONGEST_TURN, settle_each).await;
         if targets.values().map(|target| target.functions()).sum::<usize>() <= QUICK_TO_RENDER {
             targets.values_mut().for_each(|target| target.rest());
         }

@@ -10,7 +10,7 @@ use super::{Reading, SourceError};
 use crate::{
     digest::Digest,
     names::FunctionName,
-    plan::{Cause, Commit, State, Status, Suspension},
+    plan::{Cause, CauseKind, Commit, State, Status, Suspension},
     platform::Target,
     text::count,
     yaml::Diagnostic,
@@ -64,6 +64,10 @@ impl Report {
     pub fn is_settled(&self) -> bool {
         let is_read = self.reading.snapshot.is_some() || self.reading.error.is_some();
         is_read && !self.is_busy && self.states.iter().all(|(_, status)| status.state.is_settled())
+    }
+
+    pub(super) fn has_route_conflict(&self) -> bool {
+        self.states.iter().flat_map(|(_, status)| &status.cause).any(|cause| cause.kind == CauseKind::RouteConflict)
     }
 
     /// The first thing that someone has to act on, in one line.

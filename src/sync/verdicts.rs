@@ -78,9 +78,12 @@ impl Engine {
         // The history knows what an earlier process has told. While it is away, telling twice is the lesser harm.
         let (target, commit) = (&report.target, verdict.commit.id.clone());
         let told = self.history.store.events(&target.tenant, EventFilter::Commit(&commit), None, KEPT as u32).await;
-        let last = told.iter().flatten().find_map(|stored| match &stored.event.what {
-            Happening::Concluded(verdict) if stored.event.slot == target.slot => Some(verdict),
-            _ => None,
+        let horizon = self.history.store.horizon(&target.tenant).await.unwrap_or_default();
+        let last = told.iter().flatten().filter(|stored| stored.event.at > horizon).find_map(|stored| {
+            match &stored.event.what {
+                Happening::Concluded(verdict) if stored.event.slot == target.slot => Some(verdict),
+                _ => None,
+            }
         });
         if last.is_none_or(|last| !last.is_success() && last.troubles != verdict.troubles) {
             let what = Happening::Concluded(Box::new(verdict));

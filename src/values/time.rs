@@ -63,6 +63,11 @@ impl fmt::Display for Span {
 pub struct Day(pub Date);
 
 impl Day {
+    /// The first whole day after `time`.
+    pub fn after(time: Timestamp) -> Self {
+        Self::of(Span::days(1).after(time))
+    }
+
     pub fn of(time: Timestamp) -> Self {
         Self(TimeZone::UTC.to_datetime(time).date())
     }

@@ -41,8 +41,9 @@ spec:
     # A tenant is offboarded after it has left the values, and with it the name of its namespace.
     - name: isLeftover
       expression: >-
-        request.operation == 'DELETE' && !variables.isOurs && !variables.isFissions && !variables.isWorkload
-        && variables.subject.metadata.?labels[?'fission-gitops.io/installation'].orValue('') == request.userInfo.username.split(':')[2]
+        oldObject != null && (request.operation == 'DELETE' || has(oldObject.metadata.deletionTimestamp))
+        && !variables.isOurs && !variables.isFissions && !variables.isWorkload
+        && oldObject.metadata.?labels[?'fission-gitops.io/installation'].orValue('') == request.userInfo.username.split(':')[2]
   validations:
     - expression: >-
         (variables.isTenants && !variables.isWorkload)

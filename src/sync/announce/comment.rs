@@ -109,6 +109,8 @@ impl Engine {
             return Ok(None);
         }
         let days = Day::of(Timestamp::now()).ending(RECENT_DAYS);
+        let horizon = self.history.store.horizon(&tenant.name).await?;
+        let days = Day::after(horizon).max(*days.start())..=*days.end();
         let rows = self.history.store.usage(Some(&tenant.name), None, days, Grouping::Function, u32::MAX).await?;
         let rows = rows.into_iter().filter(|row| row.slot == Some(Slot::Main));
         Ok(Some(rows.filter_map(|row| Some((row.function?, row.count.calls))).collect()))

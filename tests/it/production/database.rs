@@ -46,7 +46,7 @@ fn a_database_from_before_offboardings_were_listed_learns_them_from_its_history(
         execute(url, "DROP TABLE offboardings; DELETE FROM _sqlx_migrations WHERE version = 5").unwrap();
 
         let store = world.store();
-        assert_eq!(block_on(store.offboarded(&tenant)).unwrap().map(Timestamp::as_second), Some(at.as_second()));
+        assert_eq!(block_on(store.horizon(&tenant)).unwrap().as_second(), at.as_second());
         assert_eq!(block_on(store.events(&tenant, EventFilter::All, None, 10)).unwrap()[0].event, event);
     });
 }

@@ -74,7 +74,8 @@ impl Cluster {
             &etcd_url,
         ]);
         let etcd = Daemon::start(
-            etcd.args(["--quota-backend-bytes=8000000000", "--listen-peer-urls", &peer_url, "--data-dir"]).arg(file("etcd")),
+            etcd.args(["--quota-backend-bytes=8000000000", "--listen-peer-urls", &peer_url, "--data-dir"])
+                .arg(file("etcd")),
             &file("etcd.log"),
         );
 
