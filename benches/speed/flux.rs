@@ -41,7 +41,7 @@ impl Tuning {
 
 pub fn install_crds(cluster: &Cluster) {
     if Tuning::available().is_empty() {
-        return println!("Flux is left out: it needs its two controllers on the PATH, and FLUX_CRDS");
+        return println!("Flux is left out: it needs its two controllers on the PATH, FLUX_CRDS, and no `flux=0`");
     }
     for file in fs::read_dir(std::env::var_os("FLUX_CRDS").unwrap()).unwrap() {
         let crd: Value = serde_yaml::from_slice(&fs::read(file.unwrap().path()).unwrap()).unwrap();

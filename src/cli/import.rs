@@ -82,7 +82,10 @@ async fn read_namespace(namespace: &Namespace, platform: &Platform) -> Result<In
     let capabilities = Arc::new(fission::discover(&api, platform.fission.namespace.as_ref()).await?);
     let inventory = import::namespace::read(&Services { api, capabilities }, namespace).await?;
     if inventory.objects.is_empty() {
-        return Err(Error::new(Exit::Failed, format!("the namespace `{namespace}` has no Fission objects to import")));
+        return Err(Error::new(
+            Exit::Failed,
+            format!("the namespace `{namespace}` has no Fission objects to import, other than any that come from git"),
+        ));
     }
     Ok(inventory)
 }

@@ -238,7 +238,11 @@ impl Planner<'_> {
         };
         match why {
             Keep::Blocked(state, cause, approval) => Some(Err(Stop::Block(*state, cause.clone(), *approval))),
-            Keep::Suspended(suspension) => Some(Err(Stop::held(suspended(suspension), None))),
+            Keep::Suspended(suspension) => {
+                let is_missing =
+                    subject.before.serving.as_ref().is_some_and(|it| self.live_function(&it.version).is_none());
+                Some(Err(Stop::held(suspended(suspension, is_missing), None)))
+            }
             Keep::HandingOver | Keep::Unknown => maintained,
         }
     }
@@ -318,8 +322,9 @@ fn reported(failure: &Failure) -> Stop {
     }
 }
 
-fn suspended(Suspension { until, manual, .. }: &Suspension) -> Cause {
+fn suspended(Suspension { until, manual, .. }: &Suspension, is_missing: bool) -> Cause {
     let until = until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
-    let message = format!("suspended by {}{until}: {}", manual.by, manual.reason);
+    let missing = if is_missing { "missing from the cluster, and " } else { "" };
+    let message = format!("{missing}suspended by {}{until}: {}", manual.by, manual.reason);
     Cause::new(CauseKind::Suspended, message, "`fission-gitops resume` ends it")
 }

@@ -14,6 +14,8 @@ use crate::digest::sha256_hex;
 /// Stands for a Package's archive, so that one can be compared without packing it.
 pub const AS_PACKED: &str = "<archive>";
 const HIDDEN: &str = "<hidden>";
+/// Of one value in a [`FieldChange`].
+const MAX_SHOWN: usize = 400;
 
 pub fn of(kind: Kind, mut object: Value) -> Value {
     let mut take = |key: &str| object.get_mut(key).map(Value::take).unwrap_or_default();
@@ -118,11 +120,18 @@ pub fn changes(from: &Value, to: &Value) -> Vec<FieldChange> {
             [from, to].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
         if is_branch(from) && is_branch(to) && !keys.is_empty() {
             keys.into_iter().for_each(|key| compare(&format!("{path}.{key}"), &from[key], &to[key], found));
+        } else if let (Value::Array(before), Value::Array(after)) = (from, to)
+            && [from, to].iter().any(|list| list.to_string().len() > MAX_SHOWN)
+        {
+            // Shown whole, both could be cut off before they differ.
+            for index in 0..before.len().max(after.len()) {
+                compare(&format!("{path}.{index}"), &from[index], &to[index], found);
+            }
         } else if from != to {
             let show = |value: &Value| match value {
                 Value::Null => None,
                 Value::String(text) if text.starts_with(HIDDEN) => Some(HIDDEN.to_owned()),
-                other => Some(crate::text::one_line(&other.to_string(), 400)),
+                other => Some(crate::text::one_line(&other.to_string(), MAX_SHOWN)),
             };
             let path = crate::text::one_line(path.trim_start_matches('.'), 200);
             found.push(FieldChange { path, from: show(from), to: show(to) });
@@ -160,6 +169,13 @@ mod tests {
         let mut patch = json!({ "spec": { "a": 1 } });
         add_removals(&mut patch, &json!({ "spec": { "a": 2, "b": { "c": 3 } } }));
         assert_eq!(patch, json!({ "spec": { "a": 1, "b": null } }));
+    }
+
+    #[test]
+    fn a_change_at_the_end_of_a_long_list_is_shown() {
+        let rules = |port: u16| json!({ "egress": [{ "to": "x".repeat(MAX_SHOWN) }, { "port": port }] });
+        let (from, to) = (Some("1".to_owned()), Some("2".to_owned()));
+        assert_eq!(changes(&rules(1), &rules(2)), [FieldChange { path: "egress.1.port".into(), from, to }]);
     }
 
     #[test]

@@ -34,8 +34,13 @@ impl Merging {
         }
         let share = Share::of(versions.values().filter_map(|[_, after]| after.as_deref()));
         versions.retain(|_, [before, after]| before.as_ref().map(|it| it.id) != after.as_ref().map(|it| it.id));
-        let causes = forecast.states.into_iter().filter_map(|(_, status)| Some(*status.cause?));
-        let mut troubles: Vec<_> = forecast.blocked.into_iter().chain(causes).collect();
+        let causes = forecast.states.into_iter().filter_map(|(name, status)| {
+            let cause = *status.cause?;
+            // A cause that has no file would not say whose it is.
+            let is_shared = cause.file.is_some() || forecast.blocked.as_ref() == Some(&cause);
+            Some(if is_shared { cause } else { Cause { message: format!("{name}: {}", cause.message), ..cause } })
+        });
+        let mut troubles: Vec<_> = forecast.blocked.iter().cloned().chain(causes).collect();
         troubles.dedup();
         Self { changes: versions.into_iter().collect(), troubles, share }
     }
