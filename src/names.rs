@@ -45,12 +45,12 @@ impl Invalid {
     }
 }
 
-/// Declares a cheaply cloned string that has passed `$check`.
+/// Declares a string that has passed `$check`. Equal ones share their text, however many objects repeat it.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $type:ident, $what:literal, $check:expr, $rule:expr, $schema:tt) => {
         $(#[$doc])*
         #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $type(std::sync::Arc<str>);
+        pub struct $type(internment::ArcIntern<String>);
 
         impl $type {
             pub fn as_str(&self) -> &str {
@@ -63,7 +63,7 @@ macro_rules! checked_text {
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 let check: fn(&str) -> bool = $check;
-                if check(text) { Ok(Self(text.into())) } else { Err($crate::names::Invalid::new(text, $what, $rule)) }
+                if check(text) { Ok(Self(internment::ArcIntern::from_ref(text))) } else { Err($crate::names::Invalid::new(text, $what, $rule)) }
             }
         }
 
@@ -75,7 +75,7 @@ macro_rules! checked_text {
 
         impl std::fmt::Debug for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.0.fmt(f)
+                self.as_str().fmt(f)
             }
         }
 
@@ -137,7 +137,7 @@ impl FunctionName {
 impl Namespace {
     /// Where Fission's chart is usually installed.
     pub fn fission() -> Self {
-        Self("fission".into())
+        Self("fission".to_owned().into())
     }
 }
 
@@ -169,7 +169,7 @@ impl DataName {
 
 impl From<ObjectName> for Arc<str> {
     fn from(name: ObjectName) -> Self {
-        name.0
+        name.as_str().into()
     }
 }
 

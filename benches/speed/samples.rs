@@ -55,8 +55,12 @@ pub fn peak_mib(pid: u32) -> Option<f64> {
 }
 
 pub fn cpu_time(pid: u32) -> Duration {
+    cpu_times(pid)[0]
+}
+
+/// Its own, and that of the children that have ended.
+pub fn cpu_times(pid: u32) -> [Duration; 2] {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let ticks =
-        stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
-    Duration::from_millis(10 * ticks.sum::<u64>())
+    let fields: Vec<_> = stat.rsplit_once(") ").unwrap().1.split(' ').collect();
+    [11, 13].map(|at| Duration::from_millis(fields[at..at + 2].iter().map(|it| 10 * it.parse::<u64>().unwrap()).sum()))
 }

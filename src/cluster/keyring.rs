@@ -12,10 +12,7 @@ use super::{WriteError, Writer};
 use crate::{
     names::{Slot, TenantName},
     plan::Detail,
-    render::{
-        Key, Kind, Object,
-        marks::{Owner, Part},
-    },
+    render::{Key, Kind, Object, marks::Owner},
     sops::{PrivateKey, PublicKey},
 };
 
@@ -71,7 +68,7 @@ impl Writer {
         let Some(live) = self.cache.read().inventory.get(&name).cloned() else { return Ok(None) };
         let read = |entry| {
             let Detail::State(entries) = &live.detail else { return None };
-            String::from_utf8(BASE64_STANDARD.decode(entries.get(entry)?).ok()?).ok()?.parse().ok()
+            String::from_utf8(BASE64_STANDARD.decode(entries.get(entry)?.text()).ok()?).ok()?.parse().ok()
         };
         let (production, preview) = read(PRODUCTION).zip(read(PREVIEW)).ok_or(KeyringError::Damaged(name))?;
         Ok(Some(Keys { production, preview }))
@@ -79,7 +76,7 @@ impl Writer {
 
     /// Never replaces keys: if another process came first, [`Self::keys`] gives its.
     pub async fn store_keys(&self, tenant: &TenantName, keys: &Keys) -> Result<(), KeyringError> {
-        let (name, owner) = (self.keyring(tenant), Owner { tenant: tenant.clone(), part: Part::State });
+        let (name, owner) = (self.keyring(tenant), Owner::state_of(tenant));
         let encode = |key: &PrivateKey| BASE64_STANDARD.encode(key.encode().expose_secret());
         let data = BTreeMap::from([(PRODUCTION, encode(&keys.production)), (PREVIEW, encode(&keys.preview))]);
         let secret = Object::new(name.clone(), &self.cache.installation, &owner, None, json!({ "data": data }));

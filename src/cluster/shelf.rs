@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Writer, collection_path, object_path};
 use crate::{
     names::{FunctionName, Namespace, Slot, TenantName},
-    plan::{Changes, Detail, Head, Inventory, Live, Records},
+    plan::{Changes, Compact, Detail, Head, Inventory, Live, Records},
     render::{Key, Kind, marks::Owner},
     text,
 };
@@ -42,7 +42,7 @@ pub struct Shelf {
     shards: BTreeMap<u32, Arc<Live>>,
 }
 
-type Entries = BTreeMap<String, String>;
+type Entries = BTreeMap<String, Compact>;
 
 fn entries(shard: &Live) -> &Entries {
     static NONE: Entries = Entries::new();
@@ -95,7 +95,7 @@ impl Shelf {
             }
         }
         for (index, shard) in shards.iter().filter(|(index, shard)| differs(&self.shards, index, shard)) {
-            if entries(shard).get("format").is_some_and(|format| format != FORMAT) {
+            if entries(shard).get("format").is_some_and(|format| format.text() != FORMAT) {
                 return Err(ShelfError::Newer(shard.key.clone()));
             }
             let unreadable = |error: serde_json::Error| ShelfError::Unreadable(shard.key.clone(), error.to_string());
@@ -104,10 +104,14 @@ impl Shelf {
                 entries(shard).iter().filter(|(entry, json)| before.is_none_or(|it| it.get(*entry) != Some(json)))
             {
                 match function_of(entry) {
-                    Some(function) => {
-                        drop(changes.functions.insert(function, Some(serde_json::from_str(json).map_err(unreadable)?)))
+                    Some(function) => drop(
+                        changes
+                            .functions
+                            .insert(function, Some(serde_json::from_str(&json.text()).map_err(unreadable)?)),
+                    ),
+                    None if entry == "head" => {
+                        changes.head = Some(serde_json::from_str(&json.text()).map_err(unreadable)?)
                     }
-                    None if entry == "head" => changes.head = Some(serde_json::from_str(json).map_err(unreadable)?),
                     None => {}
                 }
             }
@@ -143,17 +147,18 @@ impl Shelf {
             });
             let shard = edited.entry(index).or_insert_with(|| stored(index).cloned().unwrap_or_default());
             match json {
-                Some(json) => shard.insert(entry, json),
+                Some(json) => shard.insert(entry.clone(), Compact::entry(&entry, &json)),
                 None => shard.remove(&entry),
             };
         }
         edited
     }
 
-    async fn write_shard(&self, writer: &Writer, index: u32, mut entries: Entries) -> Result<(), ShelfError> {
+    async fn write_shard(&self, writer: &Writer, index: u32, entries: Entries) -> Result<(), ShelfError> {
         let home = &writer.cache.installation;
         let key = Key::new(Kind::ConfigMap, home, &format!("{}{index}", self.prefix));
         let (path, labels) = (object_path(&key), self.owner.labels(home, None));
+        let mut entries: BTreeMap<_, _> = entries.into_iter().map(|(entry, json)| (entry, json.text())).collect();
         entries.insert("format".to_owned(), FORMAT.to_owned());
         let mut body = json!({ "metadata": { "name": key.name, "labels": labels }, "data": entries });
         let answer: Result<Value, _> = match self.shards.get(&index) {

@@ -72,7 +72,10 @@ pub struct Reference {
 }
 
 /// Where in a list of objects each kind and name is.
-pub struct Index(HashMap<(String, String), Vec<(usize, Option<String>)>>);
+pub struct Index(HashMap<(String, String), Vec<Place>>);
+
+/// An index into the list, and that object's namespace.
+type Place = (usize, Option<String>);
 
 impl Index {
     pub fn of(objects: &[Object]) -> Self {

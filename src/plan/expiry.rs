@@ -82,7 +82,7 @@ struct Judge<'a> {
 impl Judge<'_> {
     fn outlook(&self, definition: &Definition, record: &Record, last_call: Option<Timestamp>) -> Option<Outlook> {
         let changed = record.change.filter(|change| change.authored == definition.version.authored)?.at;
-        let manual = record.pin.iter().map(|pin| &pin.manual).chain(&record.revived);
+        let manual = record.pin.iter().map(|pin| &pin.manual).chain(record.revived.as_deref());
         let touched = manual.map(|manual| manual.at).fold(changed, Timestamp::max);
         // A yearly job is in use, however long it has been since the last call.
         let ttl = definition.ttl.or(self.plan_ttl.filter(|_| definition.version.triggers.schedules.is_empty()));
@@ -250,7 +250,7 @@ mod tests {
         assert!(case.on(7.0).unwrap().expiry.is_near);
         case.last_call = Some(day(7.5));
         assert_eq!(case.life(7.5), (Some(13.5), Some(16.125)));
-        case.record.revived = Some(Manual { by: "admin".into(), reason: String::new(), at: day(20.0) });
+        case.record.revived = Some(Manual { by: "admin".into(), reason: String::new(), at: day(20.0) }.into());
         assert_eq!(case.life(20.0), (Some(26.0), Some(28.125)));
 
         let mut case = Case { last_call: Some(day(29.0)), ..Case::new("ttl: 8d\nexpires: 2027-01-31") };

@@ -218,7 +218,7 @@ impl Planner<'_> {
         let release = version.release.name.clone();
         let failure =
             Failure { version: version.id, release: release.clone(), cause: Cause::clone(&cause), attempts, retry_at };
-        subject.record.to_mut().failure = Some(failure);
+        subject.record.to_mut().failure = Some(Box::new(failure));
         self.tell(
             subject,
             Some(commit),

@@ -1,7 +1,9 @@
 //! Everything that is known to be in the cluster, for all tenants.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    borrow::Borrow,
+    collections::{BTreeMap, HashMap, HashSet},
+    hash::{Hash, Hasher},
     sync::Arc,
 };
 
@@ -17,11 +19,35 @@ use crate::{
 
 #[derive(Debug, Clone, Default)]
 pub struct Inventory {
-    objects: HashMap<Key, Arc<Live>>,
-    owned: BTreeMap<Owner, HashMap<Arc<str>, Arc<Live>>>,
+    objects: HashSet<ByKey>,
+    owned: BTreeMap<Owner, HashSet<ByKey>>,
     /// Every HTTPTrigger in the cluster, ours or not, by the place that it claims.
     claims: HashMap<Digest, Vec<Arc<Live>>>,
 }
+
+/// A map would hold each key a second time.
+#[derive(Debug, Clone)]
+struct ByKey(Arc<Live>);
+
+impl Borrow<Key> for ByKey {
+    fn borrow(&self) -> &Key {
+        &self.0.key
+    }
+}
+
+impl Hash for ByKey {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.key.hash(state);
+    }
+}
+
+impl PartialEq for ByKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key == other.0.key
+    }
+}
+
+impl Eq for ByKey {}
 
 fn claim(live: &Live) -> Option<&Claim> {
     match &live.detail {
@@ -32,16 +58,16 @@ fn claim(live: &Live) -> Option<&Claim> {
 
 impl Inventory {
     pub fn get(&self, key: &Key) -> Option<&Arc<Live>> {
-        self.objects.get(key)
+        self.objects.get(key).map(|it| &it.0)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Live>> {
-        self.objects.values()
+        self.objects.iter().map(|it| &it.0)
     }
 
     /// What carries `owner`'s labels, in no order.
     pub fn owned_by(&self, owner: &Owner) -> impl Iterator<Item = &Arc<Live>> + use<'_> {
-        self.owned.get(owner).into_iter().flat_map(HashMap::values)
+        self.owned.get(owner).into_iter().flatten().map(|it| &it.0)
     }
 
     /// The slots in which `tenant` has objects.
@@ -61,19 +87,19 @@ impl Inventory {
     pub fn insert(&mut self, live: Arc<Live>) -> Option<Arc<Live>> {
         let replaced = self.remove(&live.key);
         if let Some(owner) = &live.owner {
-            self.owned.entry(owner.clone()).or_default().insert(live.uid.clone(), live.clone());
+            self.owned.entry(owner.clone()).or_default().insert(ByKey(live.clone()));
         }
         if let Some(claim) = claim(&live) {
-            self.claims.entry(claim.place).or_default().push(live.clone());
+            self.claims.entry(claim.place).or_insert_with(|| Vec::with_capacity(1)).push(live.clone());
         }
-        self.objects.insert(live.key.clone(), live);
+        self.objects.insert(ByKey(live));
         replaced
     }
 
     pub fn remove(&mut self, key: &Key) -> Option<Arc<Live>> {
-        let live = self.objects.remove(key)?;
+        let ByKey(live) = self.objects.take(key)?;
         if let Some((owner, owned)) = live.owner.as_ref().and_then(|owner| Some((owner, self.owned.get_mut(owner)?))) {
-            owned.remove(&live.uid);
+            owned.remove(key);
             if owned.is_empty() {
                 self.owned.remove(owner);
             }

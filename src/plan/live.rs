@@ -3,8 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::Compact;
 use crate::{
     digest::Digest,
     json::{items, string},
@@ -39,8 +41,8 @@ pub struct Live {
     /// Who else wrote to it last.
     pub manager: Option<Box<str>>,
     pub detail: Detail,
-    /// As JSON text: see [`Self::essence`].
-    pub essence: Box<str>,
+    /// As JSON: see [`Self::essence`].
+    pub essence: Compact,
 }
 
 #[derive(Clone, PartialEq)]
@@ -67,10 +69,10 @@ pub enum Detail {
         admitted: Condition,
     },
     /// The contents of something that we keep in our own namespace.
-    State(BTreeMap<String, String>),
+    State(BTreeMap<String, Compact>),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct QuotaUse {
     pub hard: BTreeMap<String, String>,
@@ -149,20 +151,20 @@ impl Live {
             applied: annotation(marks::APPLIED),
             is_as_accepted: false,
             manager: last_other.map(|entry| text::one_line(string(&entry["manager"]), 80).into()),
-            detail: if is_state { Detail::State(from(&object["data"])) } else { detail(kind, &object) },
-            essence: Box::default(),
+            detail: if is_state { Detail::State(entries(&object["data"])) } else { detail(kind, &object) },
+            essence: Compact::default(),
             owner,
             key,
         };
         if !is_state {
-            live.essence = essence::of(kind, object).to_string().into();
-            live.fingerprint = Digest::of_bytes(live.essence.as_bytes());
+            let essence = text::json(&essence::of(kind, object));
+            (live.essence, live.fingerprint) = (Compact::essence(kind, &essence), Digest::of_bytes(essence.as_bytes()));
         }
         live
     }
 
     pub fn essence(&self) -> Value {
-        serde_json::from_str(&self.essence).unwrap_or_default()
+        serde_json::from_str(&self.essence.text()).unwrap_or_default()
     }
 
     /// Of a Package.
@@ -188,8 +190,9 @@ impl Live {
     }
 }
 
-fn from<T: serde::de::DeserializeOwned + Default>(value: &Value) -> T {
-    T::deserialize(value).unwrap_or_default()
+fn entries(data: &Value) -> BTreeMap<String, Compact> {
+    let entries = data.as_object().into_iter().flatten();
+    entries.map(|(name, text)| (name.clone(), Compact::entry(name, string(text)))).collect()
 }
 
 fn detail(kind: Kind, object: &Value) -> Detail {
@@ -198,7 +201,7 @@ fn detail(kind: Kind, object: &Value) -> Detail {
         Kind::Namespace => {
             Detail::Namespace { created_by_us: object["metadata"]["annotations"][marks::CREATED] == "true" }
         }
-        Kind::ResourceQuota => Detail::Quota(from(status)),
+        Kind::ResourceQuota => Detail::Quota(Deserialize::deserialize(status).unwrap_or_default()),
         Kind::FissionTenant => Detail::FissionTenant { ready: condition(object, "Ready") },
         Kind::Package => Detail::Package {
             build: match string(&status["buildstatus"]) {

@@ -7,6 +7,7 @@
 mod activity;
 mod admission;
 mod cause;
+mod compact;
 pub mod diagnose;
 mod ensure;
 mod event;
@@ -43,6 +44,7 @@ use std::{
 pub use activity::Activity;
 pub use admission::Share;
 pub use cause::{Cause, CauseKind, Fault};
+pub use compact::Compact;
 pub use event::{Event, Happening, ManualStep, ObjectChange, Verb};
 pub use expiry::{Expiry, Rule};
 pub use inventory::Inventory;
@@ -129,7 +131,7 @@ pub fn plan(intents: Intents, observed: &Observed<'_>, now: Timestamp) -> Plan {
     let mut planner = Planner {
         observed,
         now,
-        plan: Plan::default(),
+        plan: Plan { states: Vec::with_capacity(intents.functions.len()), ..Plan::default() },
         wanted: HashSet::with_capacity(4 * intents.functions.len()),
         planned: HashSet::new(),
         spared: BTreeMap::new(),

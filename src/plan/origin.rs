@@ -38,7 +38,8 @@ impl Event {
                 None
             }
             Happening::Deployed { .. } => {
-                self.origin.manual = record.and_then(|record| record.revived.clone()).filter(|_| serving.is_none());
+                self.origin.manual =
+                    record.and_then(|record| record.revived.as_deref().cloned()).filter(|_| serving.is_none());
                 tip.filter(|_| self.origin.manual.is_none())
             }
             Happening::Failed { .. } => tip.filter(|tip| Some(&tip.id) == self.commit.as_ref()),

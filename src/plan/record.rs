@@ -14,6 +14,7 @@ use crate::{
     digest::Digest,
     names::{CommitId, FunctionName, ObjectName},
     release::{Version, is_default},
+    source::Source,
 };
 
 /// Packages that stay for rollback, the serving one included.
@@ -52,7 +53,7 @@ pub struct Record {
     #[serde(skip_serializing_if = "is_default")]
     pub change: Option<Change>,
     #[serde(skip_serializing_if = "is_default")]
-    pub pin: Option<Pin>,
+    pub pin: Option<Box<Pin>>,
     #[serde(skip_serializing_if = "is_default")]
     pub tombstone: Option<Timestamp>,
     /// Since when it has been warned about for its `ttl`.
@@ -60,9 +61,9 @@ pub struct Record {
     pub warned: Option<Timestamp>,
     /// Lasts until the next change. Its idle clock started again then.
     #[serde(skip_serializing_if = "is_default")]
-    pub revived: Option<Manual>,
+    pub revived: Option<Box<Manual>>,
     #[serde(skip_serializing_if = "is_default")]
-    pub failure: Option<Failure>,
+    pub failure: Option<Box<Failure>>,
     #[serde(skip_serializing_if = "is_default")]
     pub suspension: Option<Suspension>,
     /// Its removal has begun, and no longer counts against the limit on deletions.
@@ -139,6 +140,19 @@ impl Changes {
 }
 
 impl Records {
+    /// Keeps one copy of each version that both git and a record have.
+    pub fn share_versions(&mut self, source: &Source) {
+        for (name, record) in &mut self.functions {
+            let declared = source.functions.get(name).and_then(|it| Some(&it.definition.as_ref()?.version));
+            if let Some((declared, served)) = declared.zip(record.serving.as_ref())
+                && !Arc::ptr_eq(declared, &served.version)
+                && *declared == served.version
+            {
+                Arc::make_mut(record).serving.iter_mut().for_each(|served| served.version = declared.clone());
+            }
+        }
+    }
+
     pub fn apply(&mut self, changes: Changes) {
         if let Some(head) = changes.head {
             self.head = head;

@@ -120,7 +120,7 @@ impl Steering<'_> {
             // Going back to what git asks for is the end of a rollback, and not another one.
             let is_suspended = self.in_force(&record.suspension).or(self.in_force(&records.head.suspension)).is_some();
             let pin = (wanted != Some(earlier.version.id) || is_suspended)
-                .then(|| Pin { version: earlier.version.id, manual: self.manual.clone() });
+                .then(|| Box::new(Pin { version: earlier.version.id, manual: self.manual.clone() }));
             let step = ManualStep::Rollback { release: earlier.version.release.name.clone() };
             steered.edit(name, Record { pin, failure: None, ..Record::clone(record) }, step);
         }
@@ -195,7 +195,8 @@ impl Steering<'_> {
         let (dated, revivable): (Vec<_>, Vec<_>) = expired.partition(|(name, _)| is_past_its_day(name));
         let mut steered = Steered::default();
         for (name, record) in revivable {
-            let revived = Record { tombstone: None, revived: Some(self.manual.clone()), ..Record::clone(record) };
+            let revived =
+                Record { tombstone: None, revived: Some(self.manual.clone().into()), ..Record::clone(record) };
             steered.edit(name, revived, ManualStep::Revive);
         }
         match dated.first() {

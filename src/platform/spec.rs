@@ -267,6 +267,6 @@ checked_text!(
 
 impl Default for Branch {
     fn default() -> Self {
-        Self("main".into())
+        Self("main".to_owned().into())
     }
 }

@@ -65,7 +65,7 @@ impl Store {
         let options = options.after_connect(|connection, _| {
             Box::pin(async move {
                 let settings = match connection.backend_name() {
-                    "SQLite" => "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
+                    "SQLite" => "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512",
                     _ => "SET statement_timeout = '30s'",
                 };
                 connection.execute(settings).await.map(drop)

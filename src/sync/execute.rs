@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use super::{Engine, TenantState};
 use crate::{
     cluster::{self, WriteError},
-    fission,
+    fission, limits,
     plan::{Action, Live, Purpose, Rejection, RejectionKind, Step},
     release::Recipe,
     render::{
@@ -26,6 +26,8 @@ use crate::{
 
 /// Of one tenant, so that a huge push leaves room for the others.
 const AT_ONCE: usize = 16;
+/// A larger archive is packed only when there is room to send it, and not with the rest of its batch.
+const SMALL_ARCHIVE: u64 = 16 * limits::KIB;
 const LONGEST_PAUSE_SECONDS: u32 = 300;
 
 type Refusal = (RejectionKind, String);
@@ -38,6 +40,14 @@ impl TenantState {
     /// Blocks.
     pub(super) fn pack<W: Write + Seek>(&self, recipe: &Recipe, out: W) -> Result<W, String> {
         pack(&self.mirror.open().map_err(|error| causes(&error))?, recipe, out)
+    }
+
+    async fn pack_aside(self: &Arc<Self>, steps: Vec<Step>) -> HashMap<Key, Result<String, String>> {
+        if steps.is_empty() {
+            return HashMap::new();
+        }
+        let tenant = self.clone();
+        tokio::task::spawn_blocking(move || tenant.pack_all(&steps)).await.unwrap_or_default()
     }
 
     /// The Packages of `steps` with their archives inside, from one opening of the mirror. Blocks.
@@ -71,15 +81,13 @@ impl Engine {
         let in_use = &self.still_in_use(&steps).await;
         // Archives are packed a few at a time, as they are needed, so that memory stays flat.
         let batches = futures::stream::iter(steps).chunks(AT_ONCE).then(async |batch| {
-            let mut packed = HashMap::new();
-            if batch.iter().any(|step| matches!(step.action, Action::Pack(..))) {
-                let (tenant, batch) = (tenant.clone(), batch.clone());
-                packed = tokio::task::spawn_blocking(move || tenant.pack_all(&batch)).await.unwrap_or_default();
-            }
+            let is_small = |step: &&Step| matches!(&step.action, Action::Pack(_, it) if it.max_bytes <= SMALL_ARCHIVE);
+            let mut packed = tenant.pack_aside(batch.iter().filter(is_small).cloned().collect()).await;
             futures::stream::iter(batch.into_iter().map(move |step| (packed.remove(step.action.key()), step)))
         });
         let admitted = batches.flatten().take_while(|_| std::future::ready(self.leads()));
-        let attempts = admitted.map(|(packed, step)| async move { (self.attempt(&step, packed, in_use).await, step) });
+        let attempts =
+            admitted.map(|(packed, step)| async move { (self.attempt(tenant, &step, packed, in_use).await, step) });
         let mut done = Vec::new();
         for (outcome, step) in attempts.buffer_unordered(AT_ONCE).boxed().collect::<Vec<_>>().await {
             let earlier = rejections.remove(step.action.key());
@@ -93,6 +101,7 @@ impl Engine {
 
     async fn attempt(
         &self,
+        tenant: &Arc<TenantState>,
         step: &Step,
         packed: Option<Result<String, String>>,
         in_use: &Result<HashSet<Key>, cluster::Error>,
@@ -100,6 +109,16 @@ impl Engine {
         match &step.action {
             Action::Create(object) => self.writer.create(&object.key, object.json().to_owned()).await.map_err(refusal),
             Action::Pack(object, _) => {
+                let (_room, packed) = match packed {
+                    Some(packed) => (None, Some(packed)),
+                    None => (
+                        self.large_archives.acquire().await.ok(),
+                        tenant.pack_aside(vec![step.clone()]).await.remove(&object.key),
+                    ),
+                };
+                if !self.leads() {
+                    return Ok(false);
+                }
                 let body = packed.unwrap_or_else(|| Err("the program is stopping".to_owned()));
                 let body =
                     body.map_err(|cause| (RejectionKind::Passing, format!("cannot pack the archive: {cause}")))?;

@@ -82,6 +82,7 @@ pub struct Engine {
     files: watch_files::FileWatcher,
     fetches: Semaphore,
     uploads: Semaphore,
+    large_archives: Semaphore,
     newcomers: Semaphore,
 }
 

@@ -35,6 +35,7 @@ use crate::{
 
 const FETCHES_AT_ONCE: usize = 4;
 const UPLOADS_AT_ONCE: usize = 2;
+const LARGE_ARCHIVES_AT_ONCE: usize = 4;
 const NEWCOMERS_AT_ONCE: usize = 8;
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -92,6 +93,7 @@ impl Running {
             files: FileWatcher::new(),
             fetches: Semaphore::new(FETCHES_AT_ONCE),
             uploads: Semaphore::new(UPLOADS_AT_ONCE),
+            large_archives: Semaphore::new(LARGE_ARCHIVES_AT_ONCE),
             newcomers: Semaphore::new(NEWCOMERS_AT_ONCE),
             stopping: Default::default(),
             config_error: Default::default(),

@@ -89,6 +89,7 @@ impl TargetState {
         let (platform, activity) = (engine.platform(), engine.activity());
         let cache = engine.writer.cache.read();
         self.shelf.refresh(&cache.inventory, engine.home())?;
+        self.planned.iter().for_each(|snapshot| self.shelf.records.share_versions(&snapshot.source));
         Ok(decide(&Observed {
             renderer: &rendering.renderer,
             guardrails: &rendering.guardrails,

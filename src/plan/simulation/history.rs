@@ -173,7 +173,7 @@ impl<'a> History<'a> {
                 else {
                     return;
                 };
-                Arc::make_mut(record).pin = Some(Pin { version: record.previous[0].version.id, manual });
+                Arc::make_mut(record).pin = Some(Pin { version: record.previous[0].version.id, manual }.into());
                 format!("{name} is rolled back")
             }
             9 => {

@@ -80,7 +80,7 @@ pub(super) async fn show(
     };
     let mut logs = Logs::default();
     for (name, status) in &functions {
-        let failure = status.record.as_ref().and_then(|record| record.failure.as_ref());
+        let failure = status.record.as_ref().and_then(|record| record.failure.as_deref());
         if logs.releases.len() >= MAX_SOURCES {
             logs.omitted += usize::from(failure.is_some() || selection.build);
         } else if let Some(Failure { release, cause, .. }) = failure {

@@ -37,7 +37,7 @@ pub struct Local {
     /// Starts the API server again, on the same port and data.
     pub command: Command,
     pub etcd_url: String,
-    _etcd: Daemon,
+    pub etcd: Daemon,
     _cleanup: Watchdog,
     pub dir: TempDir,
 }
@@ -107,7 +107,7 @@ impl Cluster {
         let api = connect(&kubeconfig);
         api_server
             .wait_until_up(|| block_on(api.text(http::Method::GET, "/readyz", "text/plain", String::new())).is_ok());
-        let local = Local { api_server, command, etcd_url, _etcd: etcd, _cleanup: Watchdog::removing(dir.path()), dir };
+        let local = Local { api_server, command, etcd_url, etcd, _cleanup: Watchdog::removing(dir.path()), dir };
         let cluster = Self { kubeconfig, api, local: Some(local), has_policy: Once::new() };
         cluster.install_crds();
         cluster
