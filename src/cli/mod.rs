@@ -93,6 +93,12 @@ enum Command {
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
     crate::tls::install();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "with an arena for each thread, a server holds a quarter more memory")]
+    // SAFETY: it takes two integers, and no other thread has started.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 2)
+    };
     let default_level =
         if matches!(command, Command::Serve(_)) { "warn,fission_gitops=info,kube=off" } else { "error,kube=off" };
     let filter = EnvFilter::try_from_env("FISSION_GITOPS_LOG").unwrap_or_else(|_| default_level.into());

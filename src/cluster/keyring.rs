@@ -20,7 +20,7 @@ const PRODUCTION: &str = "production";
 const PREVIEW: &str = "preview";
 
 /// Previews have a key of their own, so a production file that is copied to `secrets/preview/` stays shut.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Keys {
     production: PrivateKey,
     preview: PrivateKey,

@@ -21,6 +21,7 @@ use crate::{
         archive::{self, Archive},
         essence,
         guardrails::Guardrails,
+        marks::Part,
     },
 };
 
@@ -55,10 +56,12 @@ impl Model {
     pub fn of(observed: &Observed<'_>) -> Self {
         let mut model = Self { records: observed.records.clone(), jobs: observed.jobs.clone(), ..Self::default() };
         (model.reaper, model.activity) = (observed.reaper.clone(), observed.activity.clone());
+        let owner = observed.renderer.owner();
         let is_relevant = |live: &&Arc<Live>| {
-            let is_another_tenants =
-                live.owner.as_ref().is_some_and(|owner| owner.tenant != observed.renderer.target.tenant);
-            !is_another_tenants || matches!(live.key.kind, Kind::HTTPTrigger | Kind::Namespace)
+            let is_anothers = live.owner.as_ref().is_some_and(|it| {
+                it.tenant != owner.tenant || (matches!(it.part, Part::Slot(_)) && it.part != owner.part)
+            });
+            !is_anothers || matches!(live.key.kind, Kind::HTTPTrigger | Kind::Namespace)
         };
         observed.inventory.all().filter(is_relevant).for_each(|live| drop(model.inventory.insert(live.clone())));
         model

@@ -7,7 +7,8 @@
 use std::{fmt, str::FromStr};
 
 use age::x25519;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
+use subtle::ConstantTimeEq;
 
 /// Neither message repeats the text, which may be a private key pasted in the wrong place.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -49,7 +50,7 @@ impl FromStr for PrivateKey {
 
 impl PartialEq for PrivateKey {
     fn eq(&self, other: &Self) -> bool {
-        self.public() == other.public()
+        self.encode().expose_secret().as_bytes().ct_eq(other.encode().expose_secret().as_bytes()).into()
     }
 }
 

@@ -19,6 +19,8 @@ use crate::{
 const BRISK: Duration = Duration::from_millis(250);
 /// Whatever changes wakes a pass by itself. One comes now and then all the same, in case something was missed.
 const POLLS_BETWEEN_PASSES: u64 = 10;
+/// For a loop that has nothing to do until it is nudged.
+pub(super) const LONG_REST: Duration = Duration::from_hours(1);
 pub(super) const FIRST_RETRY: Duration = Duration::from_secs(2);
 
 /// What is known of each of a tenant's targets' source.
@@ -30,7 +32,7 @@ pub struct Feed {
     /// The term of the Lease in which all this was read.
     pub(super) term: u64,
     /// As last seen, so that they can be put back if their Secret is deleted.
-    pub(super) keys: Option<Keys>,
+    pub(super) keys: Option<(Keys, PublicKeys)>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -159,7 +161,7 @@ impl TenantState {
     /// Takes in a read of the tracked branch. True if it differs from the last.
     fn note_branch(&self, read: Result<Arc<Snapshot>, SourceError>) -> bool {
         let mut feed = self.feed.lock();
-        let keys = feed.keys.as_ref().map(Keys::public);
+        let keys = feed.keys.as_ref().map(|(_, public)| public.clone());
         let reading = feed.readings.entry(Slot::Main).or_default();
         let before = reading.clone();
         reading.keys = keys;

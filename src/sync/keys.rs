@@ -10,12 +10,15 @@ use crate::{
 impl Engine {
     /// New keys would leave every file in git unreadable, so deleted ones are put back for as long as they are known.
     pub(super) async fn keep_keys(&self, tenant: &TenantState) -> Result<(), KeyringError> {
-        if self.mode != Mode::Look && self.writer.keys(&tenant.name)?.is_none() {
-            let keys = tenant.feed.lock().keys.clone().unwrap_or_else(Keys::generate);
+        let mut stored = self.writer.keys(&tenant.name)?;
+        if stored.is_none() && self.mode != Mode::Look {
+            let keys = tenant.feed.lock().keys.clone().map_or_else(Keys::generate, |(keys, _)| keys);
             self.writer.store_keys(&tenant.name, &keys).await?;
+            stored = self.writer.keys(&tenant.name)?;
         }
-        if let Some(keys) = self.writer.keys(&tenant.name)? {
-            tenant.feed.lock().keys = Some(keys);
+        let known = &mut tenant.feed.lock().keys;
+        if let Some(keys) = stored.filter(|keys| known.as_ref().is_none_or(|(known, _)| known != keys)) {
+            *known = Some((keys.clone(), keys.public()));
         }
         Ok(())
     }

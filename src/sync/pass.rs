@@ -1,6 +1,10 @@
 //! One pass over a tenant: for each target, plan and execute until there is nothing to do but wait.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use jiff::Timestamp;
 
@@ -36,9 +40,16 @@ impl Engine {
         targets.extract_if(.., |slot, _| !slots.contains(slot)).for_each(|(slot, _)| self.forget_target(&name, slot));
         let mut wake_at = None;
         let settle_each = async {
-            for slot in slots {
+            let mut queue = VecDeque::from_iter(slots);
+            while let Some(slot) = queue.pop_front() {
                 let target = targets.entry(slot).or_insert_with(|| Box::new(TargetState::new(&name, slot)));
                 wake_at = wake_at.into_iter().chain(Box::pin(self.settle(&state, &tenant, target)).await).min();
+                // A push to production does not wait for the rest of the previews.
+                let pushed = state.feed.lock().readings.get(&Slot::Main).and_then(|it| it.snapshot.clone());
+                let is_waiting = pushed.zip(targets.get(&Slot::Main)).is_some_and(|(it, main)| !main.has_planned(&it));
+                if is_waiting && slot != Slot::Main {
+                    queue.push_front(Slot::Main);
+                }
             }
         };
         within_turn(turn, LONGEST_TURN, settle_each).await;

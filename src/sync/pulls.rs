@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{
     CommitReader, Engine, SourceError, TenantState,
-    feed::{FIRST_RETRY, jittered},
+    feed::{FIRST_RETRY, LONG_REST, jittered},
     nudge::Nudge,
 };
 use crate::{
@@ -96,6 +96,7 @@ impl Engine {
             let poll = platform.poll.duration();
             let pause;
             (pause, retry) = match updated {
+                Ok(true) if matches!(self.forge_repo(&platform, tenant), Ok(None)) => (LONG_REST, FIRST_RETRY),
                 Ok(true) => (poll, FIRST_RETRY),
                 Ok(false) | Err(_) => (retry.min(poll), (2 * retry).min(poll)),
             };

@@ -289,6 +289,7 @@ impl Engine {
                 Some(_) => {
                     self.refresh(name);
                     self.refresh_pulls(name);
+                    self.tenant(name).iter().for_each(|state| state.announcer.queued.notify_one());
                 }
                 None => self.add_tenant(name),
             }

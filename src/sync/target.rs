@@ -106,10 +106,13 @@ impl TargetState {
         }))
     }
 
+    pub fn has_planned(&self, snapshot: &Arc<Snapshot>) -> bool {
+        self.planned.as_ref().is_some_and(|planned| Arc::ptr_eq(planned, snapshot))
+    }
+
     /// True if `snapshot` has not been planned before.
     pub async fn take_up(&mut self, renderer: &Arc<Renderer>, snapshot: Option<&Arc<Snapshot>>) -> bool {
-        let is_new = |snapshot: &&Arc<Snapshot>| self.planned.as_ref().is_none_or(|it| !Arc::ptr_eq(it, snapshot));
-        let Some(snapshot) = snapshot.filter(is_new) else { return false };
+        let Some(snapshot) = snapshot.filter(|it| !self.has_planned(it)) else { return false };
         (self.planned, self.unsettled_since) = (Some(snapshot.clone()), None);
         renderer.trim(snapshot.source.functions.len());
         if snapshot.source.functions.len() > QUICK_TO_RENDER {

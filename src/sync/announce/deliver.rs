@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use crate::{
     forge::{self, Repo},
     store::{self, Notice, Queued},
-    sync::{Engine, TenantState, feed::jittered},
+    sync::{
+        Engine, TenantState,
+        feed::{LONG_REST, jittered},
+    },
     text::causes,
     values::Span,
 };
@@ -30,9 +33,14 @@ impl Engine {
     /// Returns how long there is nothing to do.
     async fn deliver_next(&self, state: &TenantState, poll: Duration) -> Result<Duration, store::Error> {
         let (platform, store) = (self.platform(), &self.history.store);
-        let tenant = platform.tenants.get(&state.name).filter(|_| self.leads());
-        let Some(repo) = tenant.and_then(|tenant| self.forge_repo(&platform, tenant).ok()?) else { return Ok(poll) };
-        let Some(mut queued) = store.next_notice(&state.name).await? else { return Ok(poll) };
+        let tenant = platform.tenants.get(&state.name);
+        let Some(repo) = tenant.and_then(|tenant| self.forge_repo(&platform, tenant).ok()?) else {
+            return Ok(LONG_REST);
+        };
+        if !self.leads() {
+            return Ok(poll);
+        }
+        let Some(mut queued) = store.next_notice(&state.name).await? else { return Ok(LONG_REST) };
         if let Ok(wait) = Duration::try_from(queued.due_at.duration_since(Timestamp::now())) {
             return Ok(wait);
         }

@@ -26,7 +26,8 @@ use crate::{
 pub(super) struct Announcer {
     /// Something that the comments tell of may have changed.
     pub comments: Notify,
-    queued: Notify,
+    /// There may be something to deliver.
+    pub queued: Notify,
 }
 
 impl Engine {
