@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
-use crate::names::{Invalid, text_form};
+use crate::checked::{Invalid, text_form};
 
 /// The first 128 bits of a SHA-256.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

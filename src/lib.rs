@@ -1,6 +1,7 @@
 //! A GitOps reconciler for Fission. `docs/architecture.md` says how the modules fit together.
 
 pub mod capabilities;
+pub mod checked;
 pub mod cli;
 pub mod cluster;
 pub mod digest;

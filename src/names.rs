@@ -1,88 +1,11 @@
 //! Names that are known to be valid, so that no later layer has to check them again.
 
-use std::{borrow::Cow, fmt, str::FromStr, sync::Arc};
+use std::{fmt, str::FromStr, sync::Arc};
 
-/// Gives a type with `FromStr` and `Display` its serde and schema forms: a plain string.
-macro_rules! text_form {
-    ($type:ident, $schema:tt) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl schemars::JsonSchema for $type {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!($schema)
-            }
-        }
-    };
-}
-pub(crate) use text_form;
-
-/// Why a piece of text is not a value of some type, and what would be.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("`{text}` is not {what}: {rule}")]
-pub struct Invalid {
-    text: String,
-    what: &'static str,
-    rule: Cow<'static, str>,
-}
-
-impl Invalid {
-    pub fn new(text: &str, what: &'static str, rule: impl Into<Cow<'static, str>>) -> Self {
-        Self { text: crate::text::one_line(text, 80), what, rule: rule.into() }
-    }
-}
-
-/// Declares a string that has passed `$check`. Equal ones share their text, however many objects repeat it.
-macro_rules! checked_text {
-    ($(#[$doc:meta])* $type:ident, $what:literal, $check:expr, $rule:expr, $schema:tt) => {
-        $(#[$doc])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $type(internment::ArcIntern<String>);
-
-        impl $type {
-            pub fn as_str(&self) -> &str {
-                &self.0
-            }
-        }
-
-        impl std::str::FromStr for $type {
-            type Err = $crate::names::Invalid;
-
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
-                let check: fn(&str) -> bool = $check;
-                if check(text) { Ok(Self(internment::ArcIntern::from_ref(text))) } else { Err($crate::names::Invalid::new(text, $what, $rule)) }
-            }
-        }
-
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(&self.0)
-            }
-        }
-
-        impl std::fmt::Debug for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                self.as_str().fmt(f)
-            }
-        }
-
-        $crate::names::text_form!($type, $schema);
-    };
-}
-pub(crate) use checked_text;
+use crate::{
+    checked::{Invalid, checked_text, text_form},
+    digest::Digest,
+};
 
 macro_rules! dns_label {
     ($(#[$doc:meta])* $type:ident, $what:literal, $max:literal) => {
@@ -178,7 +101,7 @@ impl ObjectName {
     const MAX_STEM: usize = 30;
 
     /// `<stem>-<digest>`. The stem is only for people: the digest must cover whatever tells two objects apart.
-    pub fn digested(stem: &str, digest: crate::digest::Digest, digits: usize) -> Self {
+    pub fn digested(stem: &str, digest: Digest, digits: usize) -> Self {
         let lead = if stem.starts_with(|c: char| c.is_ascii_lowercase()) { "" } else { "f" };
         let stem: String = lead.chars().chain(stem.chars()).take(Self::MAX_STEM).collect();
         Self(format!("{}-{}", stem.trim_end_matches('-'), &digest.to_string()[..digits]).into())
@@ -318,7 +241,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::digest::Digest;
 
     #[test]
     fn a_folder_name_becomes_a_dns_label() {

@@ -8,7 +8,8 @@ use url::Url;
 
 use super::{Error, Exit};
 use crate::{
-    names::{FunctionName, Invalid, TenantName},
+    checked::Invalid,
+    names::{FunctionName, TenantName},
     server::{
         Refusal,
         api::{self, Page, Paging},

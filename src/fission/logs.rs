@@ -11,9 +11,9 @@ use super::{
     pods::{self, name},
 };
 use crate::{
+    checked::{Invalid, text_form},
     cluster::Error,
     limits,
-    names::{Invalid, text_form},
 };
 
 const FIRST_LINES: usize = 200;

@@ -9,8 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    names::{DataName, FunctionName, checked_text},
-    values::{Cpu, Cron, Day, Memory, Method, RoutePath, Span, Switch, TextOr},
+    checked::checked_text,
+    names::{DataName, FunctionName},
+    values::{Cpu, Cron, Day, Memory, Method, RoutePath, Span},
+    yaml::{Switch, TextOr},
 };
 
 pub const FILE_NAMES: [&str; 2] = ["function.yaml", "function.yml"];

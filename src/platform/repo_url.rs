@@ -8,7 +8,7 @@ use std::{
 
 use url::Url;
 
-use crate::names::{Invalid, text_form};
+use crate::checked::{Invalid, text_form};
 
 /// Holds no password, so it is safe to print.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

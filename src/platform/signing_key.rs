@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use ssh_key::{HashAlg, PublicKey};
 
-use crate::names::{Invalid, text_form};
+use crate::checked::{Invalid, text_form};
 
 /// A line of an SSH `.pub` file. Its comment names the signer.
 #[derive(Debug, Clone, PartialEq, Eq)]

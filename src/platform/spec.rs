@@ -8,8 +8,9 @@ use url::Url;
 
 use super::RuntimeSpec;
 use crate::{
+    checked::checked_text,
     manifest::QueueKind,
-    names::{ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName, checked_text},
+    names::{ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
     values::{Cpu, Cron, Host, Memory, RoutePath, Span},
 };
 

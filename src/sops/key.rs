@@ -78,7 +78,7 @@ impl fmt::Display for PublicKey {
     }
 }
 
-crate::names::text_form!(PublicKey, { "type": "string", "pattern": "^age1" });
+crate::checked::text_form!(PublicKey, { "type": "string", "pattern": "^age1" });
 
 #[cfg(test)]
 mod tests {

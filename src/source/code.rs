@@ -14,8 +14,7 @@ use crate::{
     platform::{Conventions, Entrypoint, Runtime},
     release::{Build, Environment, Mounts, Named, Package, Pod, Recipe},
     text::{one_line, suggest},
-    values::Switch,
-    yaml::Diagnostic,
+    yaml::{Diagnostic, Switch},
 };
 
 /// What Fission's builder images put on the PATH.

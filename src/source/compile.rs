@@ -12,8 +12,8 @@ use crate::{
     names::{DataName, FunctionName, ObjectName, RepoPath, Slot},
     release::{EnvValue, Environment, Mounts, Named, Pod, Settings, Triggers, Version, Workload},
     text::{self, suggest},
-    values::{Span, TextOr},
-    yaml::{self, Diagnostic, Document, Node, Value},
+    values::Span,
+    yaml::{self, Diagnostic, Document, Node, TextOr, Value},
 };
 
 /// Where a preview's secrets and configs are mounted.

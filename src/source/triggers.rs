@@ -11,7 +11,8 @@ use crate::{
     platform::Target,
     release::{Matching, Route, Triggers},
     text::one_line,
-    values::{Method, RoutePath, Switch},
+    values::{Method, RoutePath},
+    yaml::Switch,
 };
 
 const ASK: &str = "ask an admin to add it to the plan's `queues`";

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fmt, str::FromStr};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
 use super::Span;
-use crate::names::{Invalid, text_form};
+use crate::checked::{Invalid, text_form};
 
 const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];

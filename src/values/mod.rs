@@ -3,11 +3,9 @@
 mod cron;
 mod quantity;
 mod route;
-mod switch;
 mod time;
 
 pub use cron::Cron;
 pub use quantity::{Cpu, Memory};
 pub use route::{Host, Method, RoutePath};
-pub use switch::{SCALAR_OR_NESTED, Switch, TextOr};
 pub use time::{Day, Span};

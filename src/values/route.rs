@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::names::checked_text;
+use crate::checked::checked_text;
 
 checked_text!(
     /// `/` and literal segments or `{name}`: no patterns, escapes or dot segments.

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, time::Duration};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
-use crate::names::{Invalid, text_form};
+use crate::checked::{Invalid, text_form};
 
 /// A positive length of time, short enough that adding it to the present cannot overflow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -134,10 +134,10 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         if self.node.value == Value::Null { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    /// Lets a type that also takes `false` or a word look before it reads: see [`crate::values::Switch`].
+    /// Lets a type that also takes `false` or a word look before it reads: see [`super::Switch`].
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
         match (name, self.node.text()) {
-            (crate::values::SCALAR_OR_NESTED, Some(text)) => visitor.visit_str(text),
+            (super::switch::SCALAR_OR_NESTED, Some(text)) => visitor.visit_str(text),
             _ => visitor.visit_newtype_struct(self),
         }
     }

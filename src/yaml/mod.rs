@@ -3,6 +3,7 @@
 mod de;
 mod diagnostic;
 mod node;
+mod switch;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -10,6 +11,7 @@ pub use de::boolean;
 pub use diagnostic::{Diagnostic, Position, Severity};
 pub use node::{Node, ScalarKind, Value};
 use serde::de::DeserializeOwned;
+pub use switch::{Switch, TextOr};
 
 /// After this many problems in one document, more would only bury the first.
 const MAX_PROBLEMS: usize = 50;

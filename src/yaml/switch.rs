@@ -9,7 +9,7 @@ use serde::{
 };
 
 /// Asks the YAML reader for the text of a scalar, or else for the nested value.
-pub const SCALAR_OR_NESTED: &str = "ScalarOrNested";
+pub(super) const SCALAR_OR_NESTED: &str = "ScalarOrNested";
 
 /// A single value, or a nested `T`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,7 +64,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Switch<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match TextOr::<T>::deserialize(deserializer)? {
             TextOr::Nested(value) => Ok(Self::Set(value)),
-            TextOr::Text(text) => match crate::yaml::boolean(&text) {
+            TextOr::Text(text) => match super::boolean(&text) {
                 Some(true) => Ok(Self::On),
                 Some(false) => Ok(Self::Off),
                 None => T::deserialize(serde::de::value::StrDeserializer::<D::Error>::new(&text))
