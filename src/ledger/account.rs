@@ -166,9 +166,10 @@ impl<'a> Account<'a> {
         })
     }
 
-    /// A new database tells every tenant's terms again.
+    /// A new database tells every tenant's terms again. No commit names such an event, so a restored one offers it anew.
     pub fn is_news_to(&self, file: &File) -> bool {
-        !matches!(self.effect, Effect::Terms(terms) if *terms == file.terms)
+        let Effect::Terms(terms) = self.effect else { return true };
+        *terms != file.terms && file.terms_since <= Some(self.event.at)
     }
 
     /// What is at [`Self::path`] afterwards.
@@ -177,7 +178,7 @@ impl<'a> Account<'a> {
             Effect::Note => {}
             Effect::Serve(serving) => file.serving = Some(Serving::clone(serving)),
             Effect::Stop => file.serving = None,
-            Effect::Terms(terms) => file.terms = Value::clone(terms),
+            Effect::Terms(terms) => (file.terms, file.terms_since) = (Value::clone(terms), Some(self.event.at)),
             Effect::Delete => return None,
         }
         Some(File { last: self.note.clone(), ..file })

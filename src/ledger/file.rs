@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct File {
     /// In a function's file, while it serves.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,6 +21,8 @@ pub(super) struct File {
     /// In the file of a tenant's guardrails: what the platform file grants it.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub terms: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub terms_since: Option<Timestamp>,
     /// So that every commit changes a file, and shows in the log of a path.
     pub last: Note,
 }

@@ -116,6 +116,17 @@ fn what_only_we_have_goes_on_top_of_the_remotes_news_once() {
 }
 
 #[test]
+fn terms_that_were_passed_over_do_not_replace_later_ones() {
+    let (_dir, [ledger, ..], _) = pair();
+    let terms = |plan, at| fact("acme", None, Happening::Terms { terms: serde_json::json!({ "plan": plan }) }, at);
+    ledger.append(&[terms("small", 1), terms("small", 2), terms("large", 3)]).unwrap();
+    ledger.append(&[terms("small", 2)]).unwrap();
+    assert!(git(&ledger, &["show", "main:acme/guardrails.yaml"]).contains("plan: large"));
+    ledger.append(&[terms("small", 4)]).unwrap();
+    assert_eq!(git(&ledger, &["rev-list", "--count", "main"]), "3\n");
+}
+
+#[test]
 fn a_rewritten_remote_is_neither_believed_nor_overwritten() {
     let (_dir, [one, two, hub], remote) = pair();
     one.append(&[deploy("a", 1)]).unwrap();
