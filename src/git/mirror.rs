@@ -2,7 +2,10 @@
 
 use std::{cell::Cell, collections::BTreeMap, path::PathBuf, time::Instant};
 
-use git2::{AutotagOption, ErrorClass, FetchOptions, ObjectFormat, Repository, RepositoryInitOptions};
+use git2::{
+    AutotagOption, Direction, ErrorClass, FetchOptions, ObjectFormat, Remote, RemoteHead, Repository,
+    RepositoryInitOptions,
+};
 use parking_lot::Mutex;
 
 use super::{Access, Error, FETCH_DEADLINE, Objects, objects::Folders, weigh};
@@ -80,6 +83,17 @@ impl Mirror {
             Err(Fetch::Failed(error)) => Err(error),
             Err(Fetch::OtherFormat(_)) => Err(Error::Damaged("the remote keeps changing its object format".to_owned())),
         }
+    }
+
+    /// Whether the remote says that `branch` is still at `tip`. Cheaper than a fetch, which opens the mirror.
+    pub fn is_current(&self, repo: &RepoUrl, branch: &Branch, tip: &CommitId, access: &Access) -> bool {
+        let is_listed = || {
+            let (mut remote, name) = (Remote::create_detached(repo.to_string())?, format!("refs/heads/{branch}"));
+            let connection = remote.connect_auth(Direction::Fetch, Some(access.callbacks(repo)), None)?;
+            let is_it = |head: &RemoteHead<'_>| head.name() == name && head.oid().to_string() == tip.as_str();
+            connection.list().map(|heads| heads.iter().any(is_it))
+        };
+        self.path.exists() && is_listed().unwrap_or(false)
     }
 
     /// Where `branch` was at the last fetch.

@@ -17,8 +17,10 @@ use crate::{
 
 /// A fetch that takes longer than this stops counting against the others, so hung servers starve no one.
 const BRISK: Duration = Duration::from_millis(250);
-/// Whatever changes wakes a pass by itself. One comes now and then all the same, in case something was missed.
-const POLLS_BETWEEN_PASSES: u64 = 10;
+/// Whatever changes is noticed by itself. A whole fetch and a pass come now and then all the same, in case it was not.
+const POLLS_BETWEEN_REVIEWS: u64 = 10;
+/// In each period between two polls.
+const BEATS: u32 = 30;
 /// For a loop that has nothing to do until it is nudged.
 pub(super) const LONG_REST: Duration = Duration::from_hours(1);
 pub(super) const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -33,6 +35,16 @@ pub struct Feed {
     pub(super) term: u64,
     /// As last seen, so that they can be put back if their Secret is deleted.
     pub(super) keys: Option<(Keys, PublicKeys)>,
+}
+
+/// Why the tracked branch is being read.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    /// We were told of a change.
+    Hint,
+    /// Only the list of refs is read, unless the branch has moved.
+    Poll,
+    Review,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -118,6 +130,13 @@ impl CommitReader {
         read
     }
 
+    /// The tracked branch as it was last read, if reading that commit again would give the same.
+    fn last_of(&self, branch: &Branch, context: &Context) -> Option<&Arc<Snapshot>> {
+        let ((snapshot, ..), (tracked, tip)) = self.last.as_ref().zip(self.tip.as_ref())?;
+        (tracked == branch && *tip == snapshot.commit.id && self.scanner.as_ref()?.context() == context)
+            .then_some(snapshot)
+    }
+
     /// With no `secrets`, they come from the commit itself. Only damage to the mirror is the outer error.
     pub fn read(
         &mut self,
@@ -182,6 +201,12 @@ pub fn jittered(period: Duration) -> Duration {
     period.mul_f64(0.8 + 0.4 * fastrand::f64())
 }
 
+/// About `period`, ending on a beat that all tenants share. Polls that run together take less CPU than one by one.
+fn until_beat(period: Duration) -> Duration {
+    let (now, beat) = (Timestamp::now().as_duration().unsigned_abs(), (period / BEATS).as_nanos().max(1));
+    Duration::from_nanos_u128((now + jittered(period)).as_nanos().next_multiple_of(beat)) - now
+}
+
 impl Engine {
     pub fn context(&self, tenant: &Tenant, slot: Slot) -> Context {
         let (runtimes, fission_namespace) = (self.platform().runtimes.clone(), self.capabilities().namespace.clone());
@@ -208,8 +233,9 @@ impl Engine {
 
     pub(super) async fn follow_repo(&self, state: &Arc<TenantState>) {
         let (mut reader, mut changes, mut watched) = (CommitReader::default(), Changes::default(), None);
-        let (mut is_hinted, mut retry) = (false, FIRST_RETRY);
-        for polls in 0_u64.. {
+        let (mut occasion, mut retry) = (Occasion::Review, FIRST_RETRY);
+        // Tenants that start together have their reviews at different times.
+        for polls in fastrand::u64(..POLLS_BETWEEN_REVIEWS).. {
             let platform = self.platform();
             let Some(tenant) = platform.tenants.get(&state.name).cloned() else { return };
             if self.mode == Mode::Serve && (watched.as_ref() != Some(&tenant.repo) || !changes.is_watching()) {
@@ -217,24 +243,25 @@ impl Engine {
                     if let RepoUrl::Local(repo) = &tenant.repo { self.files.repo(repo) } else { Changes::default() };
                 watched = Some(tenant.repo.clone());
             }
-            let read = Box::pin(self.read_branch(&platform, tenant, state, &mut reader, is_hinted)).await;
+            let read = Box::pin(self.read_branch(&platform, tenant, state, &mut reader, occasion)).await;
             let poll = platform.poll.duration();
             let pause = if matches!(read, Err(SourceError::Unreachable(_))) { retry.min(poll) } else { poll };
             retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(poll) };
             let has_news = state.note_branch(read);
             // No watch tells a tenant that a trigger outside its namespace has let go of a route.
             let has_rival = || self.reports(&state.name).iter().any(|report| report.has_route_conflict());
-            if has_news || is_hinted || has_rival() || polls.is_multiple_of(POLLS_BETWEEN_PASSES) {
+            if has_news || occasion != Occasion::Poll || has_rival() {
                 self.wake(&state.name);
             }
             if self.mode != Mode::Serve {
                 return;
             }
             drop(platform);
-            is_hinted = tokio::select! {
-                () = tokio::time::sleep(jittered(pause)) => false,
-                () = state.refresh.next() => true,
-                () = changes.next() => true,
+            let routine = if polls.is_multiple_of(POLLS_BETWEEN_REVIEWS) { Occasion::Review } else { Occasion::Poll };
+            occasion = tokio::select! {
+                () = tokio::time::sleep(until_beat(pause)) => routine,
+                () = state.refresh.next() => Occasion::Hint,
+                () = changes.next() => Occasion::Hint,
             };
         }
     }
@@ -245,14 +272,23 @@ impl Engine {
         tenant: Arc<Tenant>,
         state: &Arc<TenantState>,
         reader: &mut CommitReader,
-        is_hinted: bool,
+        occasion: Occasion,
     ) -> Result<Arc<Snapshot>, SourceError> {
         self.keep_keys(state).await.map_err(|error| SourceError::Unreachable(error.to_string()))?;
         let (access, context) = (self.access(platform, &tenant.repo).await?, self.context(&tenant, Slot::Main));
         // Someone is waiting for a push that we were told of, so it does not queue behind the polls.
-        let permit = if is_hinted { self.fetches.try_acquire().ok() } else { self.fetches.acquire().await.ok() };
+        let permit = if occasion == Occasion::Hint {
+            self.fetches.try_acquire().ok()
+        } else {
+            self.fetches.acquire().await.ok()
+        };
         let (state, target, (rewrite, rewritten)) = (state.clone(), context.target.clone(), std::sync::mpsc::channel());
         let job = reader.lend(move |reader| {
+            if let Some(last) = reader.last_of(&tenant.branch, &context).filter(|_| occasion == Occasion::Poll)
+                && state.mirror.is_current(&tenant.repo, &tenant.branch, &last.commit.id, &access)
+            {
+                return Ok(last.clone());
+            }
             let before = reader.tip.take().filter(|(branch, _)| *branch == tenant.branch).map(|(_, tip)| tip);
             let before = before.or_else(|| state.mirror.tip(&tenant.branch));
             state.mirror.with_branch(&tenant.repo, &tenant.branch, &access, |objects, tip| {

@@ -7,7 +7,10 @@ use axum::{
     response::{Html, Redirect},
     routing::get,
 };
-use fission_gitops::render::Kind;
+use fission_gitops::{
+    git::{Access, Mirror},
+    render::Kind,
+};
 
 use crate::{
     support::{
@@ -81,6 +84,30 @@ fn a_repo_with_sha256_ids_deploys() {
     let server = GitServer::start(world.dir.path());
     world.run(&["sync", &format!("{}/repo", server.url), "--tenant", &world.tenant]).exits(0);
     assert!(world.routed("a").is_some());
+}
+
+#[test]
+fn a_mirror_is_current_only_while_it_is_there_and_the_remote_lists_its_tip() {
+    let dir = tempfile::tempdir().unwrap();
+    let (repo, server) = (Repo::init(dir.path().join("repo")), GitServer::start(dir.path()));
+    let (mirror, access) = (Mirror::new(dir.path().join("mirror")), Access::default());
+    let (url, main) = (format!("{}/repo", server.url).parse().unwrap(), "main".parse().unwrap());
+    let fetch = || mirror.with_branch(&url, &main, &access, |_, tip| Ok(tip.clone())).unwrap();
+    let is_current = |tip| mirror.is_current(&url, &main, tip, &access);
+    repo.python("a", "1", "").commit("Start");
+    let first = fetch();
+    assert!(is_current(&first));
+
+    repo.git(&["branch", "before"]);
+    repo.python("a", "2", "").commit("Change");
+    assert!(!is_current(&first));
+    let second = fetch();
+    mirror.discard();
+    assert!(!is_current(&second));
+    fetch();
+    assert!(is_current(&second));
+    fs::remove_dir_all(&repo.path).unwrap();
+    assert!(!is_current(&second));
 }
 
 #[test]
