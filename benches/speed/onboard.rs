@@ -29,11 +29,15 @@ pub fn run(rig: &Rig) {
             rig.fresh_tenants(count).iter().flat_map(|tenant| inputs::rendered(&source, tenant)).collect();
         with_servers(rig, || floor::create(rig, &objects, at_once))
     };
-    let ours = || {
+    let mut our_cpu = Samples::default();
+    let mut ours = || {
         let tenants = rig.fresh_tenants(count);
         inputs::copy_for(rig, &source, &tenants);
         let ours = Ours::start(rig);
-        with_servers(rig, || ours.onboard(&tenants, shape.functions))
+        let before = cpu_time(ours.pid());
+        let measured = with_servers(rig, || ours.onboard(&tenants, shape.functions));
+        our_cpu.0.push(cpu_time(ours.pid()) - before);
+        measured
     };
     let flux = |tuning| {
         let tenants = rig.fresh_tenants(count);
@@ -60,4 +64,5 @@ pub fn run(rig: &Rig) {
     for (column, title) in [&title, "CPU of the API server and etcd", "CPU of the git server"].into_iter().enumerate() {
         table(title, &Vec::from_iter(rows.iter().map(|(name, samples)| (name, samples[column].clone()))));
     }
+    table("CPU of our own", &[("fission-gitops", our_cpu)]);
 }
