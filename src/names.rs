@@ -189,7 +189,7 @@ impl RepoPath {
 
     /// The entry `name` of this folder. Tree readers have already refused `..` and slashes in names.
     pub fn child(&self, name: &str) -> Self {
-        Self(if self.is_root() { name.into() } else { format!("{self}/{name}").into() })
+        Self(if self.is_root() { name.into() } else { [&self.0, name].join("/").into() })
     }
 
     pub fn parent(&self) -> Self {

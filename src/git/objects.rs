@@ -1,10 +1,8 @@
 //! Commits, trees and blobs from a mirror.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
+use foldhash::HashMap;
 use git2::{Oid, Repository};
 use parking_lot::Mutex;
 

@@ -2,10 +2,12 @@
 
 use std::{
     borrow::Borrow,
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::BTreeMap,
     hash::{Hash, Hasher},
     sync::Arc,
 };
+
+use foldhash::{HashMap, HashSet};
 
 use super::{Claim, Detail, Live};
 use crate::{

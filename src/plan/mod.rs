@@ -132,7 +132,7 @@ pub fn plan(intents: Intents, observed: &Observed<'_>, now: Timestamp) -> Plan {
         observed,
         now,
         plan: Plan { states: Vec::with_capacity(intents.functions.len()), ..Plan::default() },
-        wanted: HashSet::with_capacity(4 * intents.functions.len()),
+        wanted: foldhash::HashSetExt::with_capacity(4 * intents.functions.len()),
         planned: HashSet::new(),
         spared: BTreeMap::new(),
         approvals: intents.approvals,
@@ -163,7 +163,7 @@ struct Planner<'a> {
     now: Timestamp,
     plan: Plan,
     /// The objects that must not be pruned, by address, which is much cheaper to hash than a key.
-    wanted: HashSet<*const Live>,
+    wanted: foldhash::HashSet<*const Live>,
     /// The objects that already have a step.
     planned: HashSet<Key>,
     spared: BTreeMap<FunctionName, prune::Spare>,

@@ -142,8 +142,9 @@ impl Changes {
 impl Records {
     /// Keeps one copy of each version that both git and a record have.
     pub fn share_versions(&mut self, source: &Source) {
+        let declared: foldhash::HashMap<_, _> = source.functions.iter().collect();
         for (name, record) in &mut self.functions {
-            let declared = source.functions.get(name).and_then(|it| Some(&it.definition.as_ref()?.version));
+            let declared = declared.get(name).and_then(|it| Some(&it.definition.as_ref()?.version));
             if let Some((declared, served)) = declared.zip(record.serving.as_ref())
                 && !Arc::ptr_eq(declared, &served.version)
                 && *declared == served.version

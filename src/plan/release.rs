@@ -102,11 +102,15 @@ impl<'a> Planner<'a> {
         let behalf = Behalf { purpose: Purpose::Repair, function: Some(name) };
         let rendered = self.observed.renderer.version(version);
         self.want_data(version);
-        // Nothing is recreated outside its guardrails, but a wait for Fission need not hold up a repair.
-        let is_guarded = self.has_namespace() && matches!(self.gate, Ok(()) | Err(Stop::Wait(Wait::Onboarding)));
         let is_there = |object: &Object| self.observed.inventory.get(&object.key).is_some();
         let outcome = match &self.gate {
-            Err(stop) if !is_guarded && (!self.has_namespace() || !is_there(&rendered.function)) => Err(stop.clone()),
+            // Nothing is recreated outside its guardrails, but a wait for Fission need not hold up a repair.
+            Err(stop)
+                if !self.has_namespace()
+                    || !(matches!(stop, Stop::Wait(Wait::Onboarding)) || is_there(&rendered.function)) =>
+            {
+                Err(stop.clone())
+            }
             _ => self.provide(version, &rendered, behalf).and_then(|_| self.point(&rendered, &served.commit, behalf)),
         };
         if outcome.is_err() {
@@ -116,7 +120,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn provide_data(&mut self, data: &[Arc<Data>], behalf: Behalf<'_>) -> Result<(), Stop> {
-        if !self.has_namespace() {
+        if data.is_empty() || !self.has_namespace() {
             return Ok(());
         }
         worst(data.iter().map(|data| self.ensure_or_take_over(&self.observed.renderer.data(data), behalf)))

@@ -176,20 +176,15 @@ pub fn resolve(wanted: Wanted<'_>, observed: &Observed<'_>, now: Timestamp) -> I
         Resolved { intent, declared: declared.cloned(), record: record.cloned() }
     };
 
-    let declared =
-        source.functions.iter().map(|(name, it)| (name.clone(), decide(Some(it), records.functions.get(name))));
-    let mut functions: BTreeMap<_, _> = declared.collect();
-    for (name, record) in &records.functions {
-        if !source.functions.contains_key(name) {
-            functions.insert(name.clone(), decide(None, Some(record)));
-        }
-    }
+    // Names hash by address, which is much cheaper than finding each in a sorted map.
+    let mut undeclared: foldhash::HashMap<_, _> = records.functions.iter().map(|(name, it)| (name, Some(it))).collect();
     // Records can be lost, and then the objects are all that tells of a function.
-    for live in observed.inventory.owned_by(&observed.renderer.owner()).filter(|live| super::is_deployed(live)) {
-        if let Some(name) = live.function.as_ref().filter(|name| !functions.contains_key(name)) {
-            functions.insert(name.clone(), decide(None, None));
-        }
-    }
+    let deployed = observed.inventory.owned_by(&observed.renderer.owner()).filter(|live| super::is_deployed(live));
+    deployed.flat_map(|live| &live.function).for_each(|name| _ = undeclared.entry(name).or_default());
+    let declared =
+        source.functions.iter().map(|(name, it)| (name.clone(), decide(Some(it), undeclared.remove(name).flatten())));
+    let mut functions: BTreeMap<_, _> = declared.collect();
+    functions.extend(undeclared.into_iter().map(|(name, record)| (name.clone(), decide(None, record))));
     name_unreadable_files(&mut functions, &source.unreadable);
 
     let mut intents = Intents { functions, may_prune: is_current, has_ended, ..Intents::default() };

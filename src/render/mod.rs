@@ -11,8 +11,9 @@ mod object;
 mod pod;
 mod triggers;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
+use foldhash::HashMap;
 pub use kind::Kind;
 pub use object::{Key, Object};
 use parking_lot::Mutex;

@@ -15,13 +15,11 @@ pub mod fixture;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use compile::PREVIEW_MOUNTS;
 pub use data::{Data, DataKind, SecretSource};
+use foldhash::{HashMap, HashMapExt};
 pub use reader::{Error, Reader};
 pub use sealed::Opener;
 pub use tree::{Blobs, Dir, Entry, Unreadable};
