@@ -1,5 +1,5 @@
 # From the project's root: docker build --file deploy/Dockerfile --tag fission-gitops:0.1.0 .
-FROM rust:1.95-trixie AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/src/target \

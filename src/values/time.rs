@@ -78,7 +78,7 @@ impl Day {
     }
 
     pub fn start(self) -> Timestamp {
-        self.0.to_zoned(TimeZone::UTC).map_or(Timestamp::MAX, |start| start.timestamp())
+        self.0.to_zoned_datetime(TimeZone::UTC).map_or(Timestamp::MAX, |start| start.timestamp())
     }
 }
 
