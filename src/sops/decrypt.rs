@@ -15,6 +15,8 @@ use crate::{
 
 const LEAKED: &str = "treat the value as leaked if it was pushed, and encrypt a new one with `sops` or \
                       `fission-gitops encrypt`";
+const PLAIN_COMMENT: &str = "delete it, and treat what it held as leaked if it was pushed; `sops edit` encrypts the \
+    comments of a file that has no `encrypted_regex`";
 const ALTERED: &str = "restore the file from git, or encrypt it again; edit it only through `sops`";
 
 /// A well-formed file in which every value is encrypted.
@@ -52,6 +54,12 @@ impl Sealed {
             };
             values.push((entry.key, entry.node.position, value));
         }
+        // A line that was commented out may be an old password.
+        let is_plain = |comment: &str| !comment.is_empty() && Ciphertext::parse(comment).is_none();
+        if let Some((position, _)) = document.comments().find(|(_, comment)| is_plain(comment.trim())) {
+            return Err(document.error_at(position, "this comment is not encrypted").unquoted().hint(PLAIN_COMMENT));
+        }
+
         let envelopes = envelopes(metadata);
         if envelopes.is_empty() {
             let problem = error_at(&document, metadata, "this secret is not encrypted to an age key");

@@ -61,8 +61,9 @@ pub fn encrypt(values: &Values, recipients: &[PublicKey], now: Timestamp) -> Res
         "age": recipients.iter().map(envelope).collect::<Result<Vec<_>, EncryptError>>()?,
         "lastmodified": last_modified,
         "mac": seal(mac(digest).as_bytes(), &last_modified)?,
-        // Without a rule, SOPS would take keys that end in `_unencrypted` for plain text.
-        "encrypted_regex": ".*",
+        // With no rule, SOPS leaves keys that end in `_unencrypted` plain. With an `encrypted_regex`, it leaves
+        // comments plain. This rule exempts nothing.
+        "unencrypted_regex": "^$",
         "version": FORMAT_VERSION,
     });
     document.insert(METADATA.into(), serde_yaml::to_value(metadata)?);

@@ -5,12 +5,13 @@ mod diagnostic;
 mod node;
 mod switch;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 pub use de::boolean;
 pub use diagnostic::{Diagnostic, Position, Severity};
 pub use node::{Node, ScalarKind, Value};
 use serde::de::DeserializeOwned;
+use serde_saphyr::granit_parser::{Event, Parser};
 pub use switch::{Switch, TextOr};
 
 /// After this many problems in one document, more would only bury the first.
@@ -74,6 +75,15 @@ impl Document {
     /// Tells `[]` from a list whose items were all left out.
     pub fn is_empty_list(&self, path: &str) -> bool {
         self.root.nearest(path).value == Value::List(Vec::new())
+    }
+
+    /// Each comment in the file, without its `#`.
+    pub fn comments(&self) -> impl Iterator<Item = (Position, Cow<'_, str>)> {
+        let events = Parser::new_from_str(&self.text).map_while(Result::ok);
+        events.filter_map(|(event, span)| {
+            let Event::Comment { value, .. } = event else { return None };
+            Some((Position { line: span.start.line(), column: span.start.col() + 1, length: 1 }, value))
+        })
     }
 
     pub fn error_at(&self, position: Position, message: impl Into<String>) -> Diagnostic {

@@ -110,6 +110,25 @@ fn sops_reads_and_edits_what_encrypt_writes() {
 }
 
 #[test]
+fn a_password_that_is_commented_out_stays_encrypted_and_a_plain_comment_is_refused() {
+    let (world, key) = (World::new(), PrivateKey::generate());
+    let file = encrypt(&key.public().to_string(), &format!("old: {PLANTED}\npassword: new"));
+    world.repo.python("orders", "ok", "secrets: [db]").write("secrets/db.yaml", &file);
+    let mut edit = Command::new(tools::program("sops"));
+    edit.current_dir(&world.repo.path).env("SOPS_AGE_KEY", key.encode().expose_secret());
+    Run::of(edit.env("SOPS_EDITOR", "sed -i.bak s/^old/#old/").args(["edit", "secrets/db.yaml"])).exits(0);
+    let edited = fs::read_to_string(world.repo.path.join("secrets/db.yaml")).unwrap();
+    assert!(edited.contains("type:comment") && !edited.contains(PLANTED), "{edited}");
+    world.run(&["check", "repo"]).exits(0);
+
+    for plain in [format!("# old: {PLANTED}\n{file}"), file.replacen('\n', &format!(" # was {PLANTED}\n"), 1)] {
+        world.repo.write("secrets/db.yaml", plain);
+        let check = world.run(&["check", "repo"]).exits(1).says("this comment is not encrypted").says("db.yaml:1");
+        assert!(!(check.stdout + &check.stderr).contains(PLANTED));
+    }
+}
+
+#[test]
 fn a_file_for_another_tenant_or_for_previews_stays_shut() {
     let (world, neighbour) = (World::new(), World::new());
     let ([key, preview_key], [neighbours_key, _]) = (onboard(&world), onboard(&neighbour));
