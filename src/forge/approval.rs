@@ -32,7 +32,9 @@ impl Repo {
     /// The login of someone who has write access now and has approved the pull request's current head.
     pub async fn approver(&self, pull: &PullRequest) -> Result<Option<String>, Error> {
         let comments = self.comments(pull.number).await?;
-        let approvals = comments.into_iter().filter(|c| approved_commit(&c.body).as_ref() == Some(&pull.head));
+        let approvals = comments
+            .into_iter()
+            .filter(|comment| comment.is_unedited() && approved_commit(&comment.body).as_ref() == Some(&pull.head));
         let mut asked = Vec::new();
         for author in approvals.rev().filter_map(|comment| comment.author) {
             if asked.len() < MAX_CANDIDATES && !asked.contains(&author.id) {

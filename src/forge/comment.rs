@@ -1,5 +1,6 @@
 //! Reading a pull request's comments, and keeping our own single one up to date.
 
+use jiff::Timestamp;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -22,6 +23,15 @@ pub(super) struct Comment {
     /// Missing when the account has been deleted.
     #[serde(alias = "user")]
     pub author: Option<User>,
+    created_at: Option<Timestamp>,
+    updated_at: Option<Timestamp>,
+}
+
+impl Comment {
+    /// A forge keeps a comment's author when someone else edits it, and does not say who did.
+    pub(super) fn is_unedited(&self) -> bool {
+        self.created_at.is_some() && self.created_at == self.updated_at
+    }
 }
 
 #[derive(Clone, PartialEq, Deserialize)]

@@ -50,7 +50,7 @@ pub fn needs_approval(tenant: &Tenant, pull: &Pull) -> String {
     }
     let mut text = heading(tenant, "needs approval");
     text += "This code comes from outside the repository. To run it, without secrets, someone with write access \
-             reads it and then posts this comment. Each push needs a new approval.\n\n";
+             reads it and then posts this comment. Each push needs a new approval, and an edited comment approves nothing.\n\n";
     text += &block(&approval_command(&pull.request.head), LOG_BYTES);
     if let Approval::Unverifiable(cause) = &pull.approval {
         text += &format!("\nApprovals cannot be checked; if this lasts, an admin must fix it: {}\n", span(cause));

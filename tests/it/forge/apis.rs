@@ -133,6 +133,8 @@ async fn only_a_writer_who_names_the_head_approves() {
         forge.comment_as("outsider", &approval_command(&pull.head));
         forge.comment_as("reader", &approval_command(&pull.head));
         forge.comment_as("maintainer", &approval_command(&commit(2)));
+        forge.comment_as("maintainer", &approval_command(&pull.head));
+        forge.world().comments.last_mut().unwrap()["updated_at"] = "2027-01-01T00:05:00Z".into();
         assert_eq!(repo.approver(&pull).await.unwrap(), None);
 
         forge.comment_as("maintainer", &approval_command(&pull.head));

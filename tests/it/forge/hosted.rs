@@ -100,8 +100,9 @@ impl<'a> Hosted<'a> {
         self.gitea.call(MAINTAINER, Method::PATCH, &self.path(&format!("pulls/{number}")), json!({"state": "closed"}));
     }
 
-    pub fn say(&self, user: &str, number: u64, text: &str) {
-        self.gitea.post(user, &self.path(&format!("issues/{number}/comments")), json!({"body": text}));
+    /// Returns the new comment.
+    pub fn say(&self, user: &str, number: u64, text: &str) -> Value {
+        self.gitea.post(user, &self.path(&format!("issues/{number}/comments")), json!({"body": text}))
     }
 
     /// Every status that `commit` has been given, oldest first.

@@ -96,6 +96,12 @@ fn a_fork_runs_only_the_commit_that_a_writer_approved_and_without_secrets() {
     let approval = format!("/preview {first}");
     hosted.comment_says(number, &approval);
 
+    // Gitea keeps the author of a comment that someone else edits, and gives its times in whole seconds.
+    let remark = hosted.say(MAINTAINER, number, "I will read it tomorrow");
+    std::thread::sleep(std::time::Duration::from_millis(1100));
+    let remark = hosted.path(&format!("issues/comments/{}", remark["id"]));
+    hosted.gitea.call(BOT, Method::PATCH, &remark, json!({"body": approval}));
+
     // With the right to look up others' rights taken away, the comment shows when the approval has been examined.
     hosted.grant(BOT, "write");
     hosted.say(OUTSIDER, number, &approval);

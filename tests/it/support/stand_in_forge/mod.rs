@@ -175,7 +175,8 @@ impl World {
     fn add_comment(&mut self, kind: ForgeKind, login: &str, body: &str) -> Value {
         self.last_id += 1;
         let key = if kind == ForgeKind::Gitlab { "author" } else { "user" };
-        self.comments.push(json!({"id": self.last_id, "body": body, key: user(kind, login)}));
+        let (author, at) = (user(kind, login), "2027-01-01T00:00:00Z");
+        self.comments.push(json!({"id": self.last_id, "body": body, key: author, "created_at": at, "updated_at": at}));
         self.comments.last().unwrap().clone()
     }
 
