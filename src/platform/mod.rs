@@ -1,6 +1,7 @@
 //! `platform.yaml`: the admin's one file, checked and with its defaults filled in.
 
 mod overlap;
+mod queue_access;
 mod repo_url;
 mod runtimes;
 mod signing_key;
@@ -9,6 +10,7 @@ mod target;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+pub use queue_access::Namesake;
 pub use repo_url::RepoUrl;
 pub use runtimes::{Conventions, Entrypoint, Runtime, RuntimeSpec};
 pub use signing_key::SigningKey;
@@ -60,6 +62,8 @@ pub struct Tenant {
     pub pull_secret: Option<ObjectName>,
     pub signing_keys: Vec<SigningKey>,
     pub statuses: bool,
+    /// The other tenants whose names start with this one's.
+    pub namesakes: Arc<[Namesake]>,
 }
 
 impl Default for Platform {
@@ -131,6 +135,7 @@ impl Platform {
             };
             tenants.insert(name.clone(), Arc::new(Tenant::resolve(name, written, plan.clone(), folder)));
         }
+        let tenants = with_namesakes(tenants);
         for overlap in overlap::find(&tenants) {
             let path = format!("tenants.{}.{}", overlap.tenant, overlap.key);
             problems.push(document.error(&path, overlap.message).hint(overlap.hint));
@@ -186,6 +191,7 @@ impl Tenant {
             pull_secret: None,
             signing_keys: Vec::new(),
             statuses: true,
+            namesakes: Arc::default(),
             name,
         }
     }
@@ -234,6 +240,18 @@ impl Tenant {
             ..defaults
         }
     }
+}
+
+fn with_namesakes(tenants: BTreeMap<TenantName, Arc<Tenant>>) -> BTreeMap<TenantName, Arc<Tenant>> {
+    let complete = |(name, tenant): (&TenantName, &Arc<Tenant>)| {
+        let later = tenants.range(name..).skip(1).map(|(_, other)| other);
+        let longer = later.take_while(|other| other.name.as_str().starts_with(name.as_str()));
+        (
+            name.clone(),
+            Arc::new(Tenant { namesakes: longer.map(|it| Namesake::of(it)).collect(), ..Tenant::clone(tenant) }),
+        )
+    };
+    tenants.iter().map(complete).collect()
 }
 
 fn catalogue(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use url::Url;
 
-use super::{Plan, Tenant};
+use super::{Namesake, Plan, Tenant};
 use crate::{
     names::{Namespace, ObjectName, Slot, TenantName},
     values::{Host, RoutePath},
@@ -22,6 +22,7 @@ pub struct Target {
     pub prefix: Prefix,
     pub plan: Arc<Plan>,
     pub pull_secret: Option<ObjectName>,
+    pub namesakes: Arc<[Namesake]>,
 }
 
 /// The part of the shared router that is a target's own.
@@ -67,6 +68,6 @@ impl Tenant {
             }
         };
         let (tenant, plan, pull_secret) = (self.name.clone(), self.plan.clone(), self.pull_secret.clone());
-        Target { tenant, slot, namespace, prefix, plan, pull_secret }
+        Target { tenant, slot, namespace, prefix, plan, pull_secret, namesakes: self.namesakes.clone() }
     }
 }

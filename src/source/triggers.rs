@@ -8,7 +8,6 @@ use super::{Data, compile::Job};
 use crate::{
     manifest::{Manifest, Queue, QueueKind, Reach, RouteSpec},
     names::{FunctionName, Slot},
-    platform::Target,
     release::{Matching, Route, Triggers},
     text::one_line,
     values::{Method, RoutePath},
@@ -97,7 +96,7 @@ fn check_queue(job: &mut Job<'_>, key: &str, queue: &Queue) {
     if !target.plan.queues.iter().any(|rule| rule.kind == queue.kind) {
         return job.refuse(&format!("{key}.type"), "the plan does not allow this kind of queue", ASK);
     }
-    for (at, reach) in queue.reaches().into_iter().filter(|(_, reach)| !is_allowed(target, queue.kind, reach)) {
+    for (at, reach) in queue.reaches().into_iter().filter(|(_, reach)| !target.may_reach(queue.kind, reach)) {
         let (message, hint) = match reach {
             Reach::Topic(topic) => (format!("the plan does not allow the topic `{}`", one_line(&topic, 80)), ASK),
             Reach::Broker(_) => ("the plan does not allow this broker".to_owned(), ASK),
@@ -111,20 +110,8 @@ fn check_queue(job: &mut Job<'_>, key: &str, queue: &Queue) {
 pub fn check_queue_secret(job: &mut Job<'_>, key: &str, queue: &Queue, secret: &Data) {
     for (name, value) in secret.values.iter().filter(|(_, value)| !value.expose_secret().is_empty()) {
         let reaches = Reach::of(name.as_str(), value.expose_secret());
-        if !reaches.iter().all(|reach| is_allowed(&job.context.target, queue.kind, reach)) {
+        if !reaches.iter().all(|reach| job.context.target.may_reach(queue.kind, reach)) {
             job.refuse(key, format!("the plan does not allow the `{name}` in the secret `{}`", secret.name), ASK);
         }
     }
-}
-
-fn is_allowed(target: &Target, kind: QueueKind, reach: &Reach) -> bool {
-    let matches = |patterns: &[String], text: &str| {
-        let mut patterns = patterns.iter().map(|pattern| pattern.replace("{tenant}", target.tenant.as_str()));
-        patterns.any(|pattern| pattern.strip_suffix('*').map_or(pattern == text, |start| text.starts_with(start)))
-    };
-    target.plan.queues.iter().filter(|rule| rule.kind == kind).any(|rule| match reach {
-        Reach::Topic(topic) => matches(&rule.topics, topic),
-        Reach::Broker(address) => matches(&rule.brokers, address),
-        Reach::Indirect => false,
-    })
 }

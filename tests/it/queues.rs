@@ -34,3 +34,26 @@ fn a_queue_reaches_only_the_topics_and_brokers_of_its_plan() {
         (1, 1)
     );
 }
+
+#[test]
+fn a_tenant_cannot_listen_to_the_topics_of_one_whose_name_starts_with_its_own() {
+    let world = World::new();
+    let (tenant, repo) = (&world.tenant, world.repo.url());
+    world.write_platform(&format!(
+        "plans: {{default: {{queues: [{{type: kafka, topics: ['{{tenant}}-*']}}]}}}}\n\
+         tenants: {{{tenant}: {{repo: {repo}, path: short}}, {tenant}-corp: {{repo: {repo}, path: long}}}}"
+    ));
+    let listen = |folder: &str, topic: &str| {
+        world.repo.python(folder, "ok", &format!("queues: [{{type: kafka, topic: {tenant}-{topic}}}]"));
+    };
+    listen("short/own", "corporate-news");
+    listen("short/theirs", "corp-orders");
+    listen("long/own", "corp-orders");
+    world.push().exits(1).says(&format!("the plan does not allow the topic `{tenant}-corp-orders`"));
+    let topics = |namespace: &str| -> Vec<_> {
+        let triggers = world.cluster.list(Kind::MessageQueueTrigger, namespace);
+        triggers.iter().map(|trigger| trigger["spec"]["topic"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(topics(&world.namespace), [format!("{tenant}-corporate-news")]);
+    assert_eq!(topics(&format!("{}-corp", world.namespace)), [format!("{tenant}-corp-orders")]);
+}
