@@ -58,6 +58,14 @@ pub enum Tenancy {
     Cluster,
 }
 
+/// How the router chooses among the routes that match a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Precedence {
+    /// From Fission 1.26, an exact route comes before a prefix.
+    ExactFirst,
+    Arbitrary,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Grant {
     pub name: String,
@@ -95,6 +103,12 @@ impl Capabilities {
     /// An unknown version is taken for an old one.
     pub fn exposes_secrets(&self) -> bool {
         self.running.as_ref().is_some_and(|fission| fission.minor().is_none_or(|minor| minor < 25))
+    }
+
+    /// An unknown version is taken for an old one.
+    pub fn precedence(&self) -> Precedence {
+        let is_old = self.running.as_ref().is_some_and(|fission| fission.minor().is_none_or(|minor| minor < 26));
+        if is_old { Precedence::Arbitrary } else { Precedence::ExactFirst }
     }
 
     /// Where archives must be named by a Package to survive the pruner, if not in their tenant's namespace.

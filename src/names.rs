@@ -22,7 +22,9 @@ macro_rules! dns_label {
 dns_label!(TenantName, "a tenant name", 40);
 dns_label!(
     /// The name that a tenant gave a function. It outlives every release.
-    FunctionName, "a function name", 63
+    FunctionName,
+    "a function name",
+    63
 );
 dns_label!(Namespace, "a namespace name", 63);
 dns_label!(RuntimeName, "a runtime name", 24);
@@ -30,11 +32,15 @@ dns_label!(PlanName, "a plan name", 63);
 dns_label!(ForgeName, "a forge name", 63);
 dns_label!(
     /// A secret or config. Short enough to take a preview's prefix.
-    DataName, "a secret or config name", 48
+    DataName,
+    "a secret or config name",
+    48
 );
 dns_label!(
     /// The name of a Kubernetes object that this program makes or refers to.
-    ObjectName, "an object name", 63
+    ObjectName,
+    "an object name",
+    63
 );
 checked_text!(
     CommitId,

@@ -11,6 +11,7 @@ use super::{
     setup::Home,
 };
 use crate::{
+    capabilities::Precedence,
     digest::sha256_hex,
     names::{Slot, TenantName},
     render::{
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     }
     output::problems(problems);
     let guardrails = Guardrails::new(home, tenant, &tenant.namespace, &local.capabilities, false);
-    let renderer = Renderer::new(home.clone(), tenant.target(Slot::Main));
+    let renderer = Renderer::new(home.clone(), tenant.target(Slot::Main), Precedence::ExactFirst);
     let mut objects: BTreeMap<Key, Value> =
         guardrails.objects().map(|object| (object.key.clone(), object.body())).collect();
     for definition in local.source.functions.values().flat_map(|function| &function.definition) {

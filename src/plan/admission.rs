@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Absent, Cause, CauseKind, Intent, Keep, Observed, Resolved};
 use crate::{
-    capabilities::Capabilities,
+    capabilities::Precedence,
     names::{FunctionName, ObjectName},
     platform::Plan,
     release::Version,
-    render::guardrails::DEFAULT_REQUEST,
+    render::{guardrails::DEFAULT_REQUEST, loader},
     text::count,
     values::{Cpu, Memory, Method},
 };
@@ -44,7 +44,7 @@ pub fn admit(functions: &mut Functions, observed: &Observed<'_>) {
     let mut refused = Vec::new();
     for (name, function, version) in candidates {
         let is_new = function.serving().is_none();
-        match unsupported(version, observed.capabilities).or_else(|| used.excess(version, is_new, plan)) {
+        match unsupported(version, observed).or_else(|| used.excess(version, is_new, plan)) {
             None => used.add(version),
             Some(cause) => {
                 function.serving().into_iter().for_each(|serving| used.add(serving));
@@ -135,12 +135,20 @@ impl<'a> Usage<'a> {
 }
 
 /// What this Fission would accept and then ignore.
-fn unsupported(version: &Version, capabilities: &Capabilities) -> Option<Cause> {
+fn unsupported(version: &Version, observed: &Observed<'_>) -> Option<Cause> {
+    let (capabilities, renderer) = (observed.capabilities, observed.renderer);
     let refusal = |message, hint: &str| Some(Cause::new(CauseKind::Unsupported, message, hint));
     if !capabilities.modern_triggers && version.triggers.routes.iter().any(|route| route.cors.is_some()) {
         return refusal(
             "`cors` needs Fission 1.24 or later",
             "set the headers in the function, or ask an admin to upgrade",
+        );
+    }
+    let is_unsafe = |route| loader::is_exposed(version, route) && loader::is_below(&renderer.target.prefix, route);
+    if renderer.precedence == Precedence::Arbitrary && version.triggers.routes.iter().any(is_unsafe) {
+        return refusal(
+            "a POST below this prefix could reach the runtime's loader, and shielding it needs Fission 1.26 or later",
+            "use another prefix, or ask an admin to upgrade",
         );
     }
     let fission = capabilities.running.as_ref()?;

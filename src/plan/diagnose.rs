@@ -77,14 +77,20 @@ pub fn build(log: &str, recipe: &Recipe) -> Fault {
         log.contains("signal: killed")
             .then(|| Cause::new(CauseKind::OutOfMemory, "the build was killed for using too much memory", hint))
     };
-    let last_words =
-        || failed(own().next_back().or(lines.last().copied()).unwrap_or("the build failed, and printed nothing"));
+    let exited = || {
+        let status = lines.iter().find_map(|line| line.split_once("exit status ")?.1.split(['"', ':', ' ']).next());
+        let ending = status.map_or("failed".to_owned(), |status| format!("exited with status {status}"));
+        failed(&match own().next_back() {
+            Some(line) => format!("the build {ending} after printing: {line}"),
+            None => format!("the build {ending}, and printed nothing"),
+        })
+    };
     let cause = rustc
         .or_else(compiler)
         .or_else(package_manager)
         .or_else(killed)
         .or_else(|| infrastructure.map(Cause::infrastructure));
-    with_log(cause.unwrap_or_else(last_words), log)
+    with_log(cause.unwrap_or_else(exited), log)
 }
 
 /// Whether `line` is the last of a traceback, such as `ModuleNotFoundError: No module named 'x'`.
@@ -140,6 +146,9 @@ fn unexplained(whole: &str, reply: &str, lines: &[&str], entrypoint: &str) -> Ca
     {
         let hint = "commit it under `secrets/`, or ask an admin to make it in the tenant's namespace";
         Cause::new(CauseKind::MissingData, "a secret that the function names does not exist", hint)
+    } else if has(&["is a symlink; refusing"]) {
+        let hint = "have the build copy the file in its place";
+        Cause::new(CauseKind::Build, format!("Fission cannot unpack an archive that has a symlink: {reply}"), hint)
     } else if has(&["error downloading", "failed to download", "checksum validation failed", "connection refused"])
         || lines.is_empty()
     {
@@ -148,8 +157,10 @@ fn unexplained(whole: &str, reply: &str, lines: &[&str], entrypoint: &str) -> Ca
         // Node loaded the module and found no such export, or found no such module.
         no_entrypoint(entrypoint, "no module exports it")
     } else {
-        let last = lines.iter().rfind(|line| line.to_lowercase().contains("error")).or(lines.last());
-        Cause::new(CauseKind::Code, last.unwrap_or(&reply), "fix it and push; the log has the rest")
+        // The log's last line is as likely to be a greeting, so only one that speaks of an error is quoted.
+        let logged = lines.iter().rfind(|line| line.to_lowercase().contains("error"));
+        let message = format!("the function could not be loaded: {}", logged.unwrap_or(&reply));
+        Cause::new(CauseKind::Code, message, "fix it and push; the log has the rest")
     }
 }
 
@@ -246,6 +257,11 @@ mod tests {
         ] {
             assert_eq!(told(start(&log, "specialization failed", Some(&recipe()), "e")), expected);
         }
+        let greeting = "runtime listening on port 8888\n";
+        assert_eq!(
+            told(start(greeting, "error specializing: it is too large", Some(&recipe()), "e")),
+            "Code the function could not be loaded: error specializing: it is too large"
+        );
         let misreported =
             "error creating service for function: secret db must be in same namespace as function namespace";
         assert_eq!(start("", misreported, Some(&recipe()), "e").cause.kind, CauseKind::MissingData);
@@ -265,7 +281,10 @@ mod tests {
                 "ERROR: No matching distribution found for x",
             ),
             ("npm error code E404\nnpm error 404 Not Found - x", "npm error 404 Not Found - x"),
-            ("step one\nthe tests did not pass", "the tests did not pass"),
+            (
+                "step one\nthe tests did not pass",
+                "the build exited with status 1 after printing: the tests did not pass",
+            ),
         ] {
             let log = format!(
                 "{log}\nerror building source package: error waiting for cmd \"build\": exit status 1\nError building deployment package: Internal error\n"

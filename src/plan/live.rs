@@ -58,6 +58,8 @@ pub enum Detail {
     Package {
         build: Build,
         urls: Box<[String]>,
+        /// The Environment that builds it, if it has source to build.
+        builder: Option<Arc<str>>,
     },
     Function {
         package: Arc<str>,
@@ -172,6 +174,18 @@ impl Live {
         if let Detail::Package { build, .. } = &self.detail { build } else { &Build::Pending }
     }
 
+    /// The Environment in which a Package is being built.
+    pub fn pending_builder(&self) -> Option<Key> {
+        let Detail::Package { build: Build::Pending, builder: Some(name), .. } = &self.detail else { return None };
+        Some(Key::new(Kind::Environment, self.key.namespace.as_ref()?, name)).filter(|_| !self.terminating)
+    }
+
+    /// Whether a Package still names the archive that we packed for it.
+    pub fn has_own_archive(&self) -> bool {
+        let spec = &self.essence()["spec"];
+        [&spec["source"], &spec["deployment"]].contains(&&Value::from(essence::AS_PACKED))
+    }
+
     /// Where a Package's archives are stored.
     pub fn archive_urls(&self) -> &[String] {
         if let Detail::Package { urls, .. } = &self.detail { urls } else { &[] }
@@ -214,6 +228,7 @@ fn detail(kind: Kind, object: &Value) -> Detail {
                 .into_iter()
                 .filter(|url| !url.is_empty())
                 .collect(),
+            builder: spec["buildcmd"].as_str().and(spec["environment"]["name"].as_str()).map(Into::into),
         },
         Kind::Function => Detail::Function {
             package: string(&spec["package"]["packageref"]["name"]).into(),

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use super::{Action, CauseKind, Detail, Live, Planner, Purpose, State, ensure::Behalf};
-use crate::render::Kind;
+use crate::render::{Kind, loader, marks};
 
 /// What is left alone of a function whose record does not say what it needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,11 @@ impl Planner<'_> {
                     && (has_moved || live.key.namespace.as_ref() == namespace)
             }
         });
+        // A guard outlasts the route that it shields.
+        let is_guard = |live: &Live| live.essence()["metadata"]["labels"][marks::PART] == loader::GUARD;
+        if unwanted.iter().any(|live| live.key.kind == Kind::HTTPTrigger && !is_guard(live)) {
+            unwanted.retain(|live| !is_guard(live));
+        }
         unwanted.sort_by_key(|live| &live.key);
         for live in unwanted {
             let behalf = Behalf { purpose: Purpose::Prune, function: live.function.as_ref() };

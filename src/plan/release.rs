@@ -40,7 +40,9 @@ impl<'a> Planner<'a> {
     pub(super) fn want_version(&mut self, version: &Version) {
         let renderer = self.observed.renderer;
         let rendered = renderer.version(version);
-        for object in rendered.environment.iter().chain([&rendered.function]).chain(&rendered.triggers) {
+        for object in
+            rendered.environment.iter().chain([&rendered.function]).chain(&rendered.guards).chain(&rendered.triggers)
+        {
             self.want(&object.key);
         }
         let package = rendered.package.as_ref().and_then(|package| self.want_package(&package.key));
@@ -61,6 +63,10 @@ impl<'a> Planner<'a> {
     pub(super) fn want_package(&mut self, key: &Key) -> Option<&'a Arc<Live>> {
         let live = self.want(key)?;
         drop(self.pin_archives(live));
+        // A build that began before the platform changed finishes in the builder that it began in.
+        if let Some(builder) = live.pending_builder() {
+            self.want(&builder);
+        }
         Some(live)
     }
 

@@ -55,14 +55,16 @@ pub fn hold_mass_deletion(intents: &mut Intents, snapshot: &Snapshot, observed: 
     }
 }
 
-/// A new function may be a removed one under another name, so nothing goes while one is invalid or on its way.
+/// Nothing is removed while another manifest could be the same function, renamed or merged into another.
 pub fn await_heirs(intents: &mut Intents) {
     let may_be_heir = |function: &Resolved| {
-        let has_failed = function.record.as_ref().is_some_and(|record| record.failure.is_some());
-        let is_invalid = matches!(function.intent, Intent::Keep(Keep::Blocked(State::Invalid, ..)));
-        function.declared.is_some()
-            && !is_deployed(function)
-            && (is_invalid || (function.candidate().is_some() && !has_failed))
+        let Some(declared) = &function.declared else { return false };
+        // Waiting for a function that lacks room would keep the room from ever being freed.
+        let failure = function.record.as_ref().and_then(|record| record.failure.as_ref());
+        let lacks_room = failure.is_some_and(|failure| failure.cause.kind == CauseKind::Quota);
+        let is_refused = matches!(function.intent, Intent::Keep(Keep::Blocked(State::Invalid, ..)));
+        let is_new = !is_deployed(function) && (is_refused || (function.candidate().is_some() && !lacks_room));
+        declared.definition.is_none() || is_new
     };
     if intents.functions.values().any(is_removed) && intents.functions.values().any(may_be_heir) {
         let leaving = intents.functions.values_mut().filter(|it| is_removed(it) && is_deployed(it));

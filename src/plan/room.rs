@@ -5,13 +5,12 @@ use std::{
     sync::Arc,
 };
 
-use super::{Action, Build, Detail, Live, Planner, Purpose, Resolved, Stop, Wait, ensure::Behalf};
+use super::{Action, Live, Planner, Purpose, Resolved, Stop, Wait, ensure::Behalf};
 use crate::{
-    json::string,
     names::{FunctionName, Slot},
     release::Version,
     render::{
-        Key, Kind,
+        Key,
         marks::{Owner, Part},
     },
     values::Span,
@@ -36,13 +35,6 @@ pub(super) struct Room {
 pub(super) fn take(room: &mut usize) -> Result<(), Stop> {
     *room = room.checked_sub(1).ok_or(Stop::Wait(Wait::Turn))?;
     Ok(())
-}
-
-/// The Environment in which a Package is being built.
-fn builder_of(package: &Live) -> Option<Key> {
-    let is_pending = matches!(package.detail, Detail::Package { build: Build::Pending, .. }) && !package.terminating;
-    let spec = is_pending.then(|| package.essence()["spec"].take()).filter(|spec| spec.get("buildcmd").is_some())?;
-    Some(Key::new(Kind::Environment, package.key.namespace.as_ref()?, string(&spec["environment"]["name"])))
 }
 
 impl Planner<'_> {
@@ -81,7 +73,7 @@ impl Planner<'_> {
         let others = inventory.slots_of(&target.tenant).filter(|slot| *slot != Slot::Main && *slot != target.slot);
         let objects = others
             .flat_map(|slot| inventory.owned_by(&Owner { tenant: target.tenant.clone(), part: Part::Slot(slot) }));
-        objects.filter_map(|live| builder_of(live)).count()
+        objects.filter_map(|live| live.pending_builder()).count()
     }
 
     /// Deleting a Package does not stop its build; only deleting the builder does, which must wait while the builder
@@ -89,7 +81,7 @@ impl Planner<'_> {
     fn end_abandoned_builds(&mut self, functions: &BTreeMap<FunctionName, Resolved>, making: &HashSet<&str>) -> usize {
         let inventory = self.observed.inventory;
         let owned = inventory.owned_by(&self.observed.renderer.owner()).filter(|live| live.is_ours);
-        let building: Vec<(&Arc<Live>, Key)> = owned.filter_map(|live| Some((live, builder_of(live)?))).collect();
+        let building: Vec<(&Arc<Live>, Key)> = owned.filter_map(|live| Some((live, live.pending_builder()?))).collect();
         let is_needed = |package: &Live| {
             let served = functions.values().flat_map(|it| &it.record).flat_map(|record| record.history());
             let is_spared =

@@ -75,8 +75,10 @@ impl<'a> Planner<'a> {
 
     /// Ensures the triggers, and that the router has taken them.
     pub(super) fn point(&mut self, rendered: &Rendered, commit: &CommitId, behalf: Behalf<'_>) -> Result<(), Stop> {
-        worst(rendered.triggers.iter().map(|trigger| {
-            let live = self.ensure_as(trigger, behalf, |object| object.annotated(marks::COMMIT, commit.as_str()))?;
+        let annotated = |object: &Object| object.annotated(marks::COMMIT, commit.as_str());
+        worst(rendered.guards.iter().map(|guard| self.ensure_as(guard, behalf, annotated).map(drop)))?;
+        worst(rendered.guards.iter().chain(&rendered.triggers).map(|trigger| {
+            let live = self.ensure_as(trigger, behalf, annotated)?;
             self.admission(live)
         }))
     }

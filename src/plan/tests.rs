@@ -11,7 +11,7 @@ use super::{
     *,
 };
 use crate::{
-    capabilities::{Installation, Tenancy},
+    capabilities::{Installation, Precedence, Tenancy},
     names::{Namespace, ObjectName, Slot},
     source::fixture,
 };
@@ -43,7 +43,7 @@ impl Bench {
         let capabilities =
             Capabilities { running: running.map(Arc::new), modern_triggers: false, ..Capabilities::assumed(None) };
         let guardrails = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);
-        let renderer = Renderer::new(home, tenant.target(Slot::Main));
+        let renderer = Renderer::new(home, tenant.target(Slot::Main), capabilities.precedence());
         Self {
             model: Model::default(),
             renderer,
@@ -280,6 +280,27 @@ fn a_config_stays_for_as_long_as_a_release_to_go_back_to_needs_it() {
     }
 }
 
+#[test]
+fn where_routes_have_no_order_a_post_keeps_its_prefix() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", "http: [{prefix: /files, methods: [GET, POST]}]"));
+    bench.deploy();
+    let specs = bench.all(Kind::HTTPTrigger).into_iter().map(|trigger| trigger.essence()["spec"].take());
+    let mut routes: Vec<_> = specs.map(|spec| format!("{} {}", spec["methods"], spec["keepPrefix"])).collect();
+    routes.sort();
+    assert_eq!(routes, [r#"["GET"] null"#, r#"["POST"] true"#]);
+}
+
+#[test]
+fn a_function_stays_while_a_new_one_that_may_be_its_heir_has_failed() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+    bench.deploy();
+    bench.snapshot = python("2", "name: b");
+    let starting = bench.settle(succeeds);
+    bench.finish(&starting, &fault(CauseKind::Code));
+    bench.settle(succeeds);
+    assert!(bench.routed().as_str().unwrap().starts_with("a-"));
+}
+
 /// Folders of any name, with manifests that are mostly valid.
 fn repos() -> impl Strategy<Value = Vec<(String, String)>> {
     let route = "\\{(path|prefix): '(/(a|b|\\{id\\}|\\.\\.|\\{x:\\.\\*\\}|a%2f)){0,2}/?', methods: (get|POST)\\}";
@@ -307,7 +328,7 @@ proptest! {
         let mut names = HashSet::new();
         for slot in [Slot::Main, Slot::Preview(1), Slot::Preview(11)] {
             let (target, source) = (fixture::tenant().target(slot), fixture::scan_in(fixture::context(slot), &files));
-            let (prefix, renderer) = (target.prefix.path.clone(), Renderer::new("home".parse().unwrap(), target));
+            let (prefix, renderer) = (target.prefix.path.clone(), Renderer::new("home".parse().unwrap(), target, Precedence::Arbitrary));
             for definition in source.functions.values().flat_map(|function| &function.definition) {
                 let rendered = renderer.version(&definition.version);
                 prop_assert!(rendered.objects().all(|object| object.key.name.parse::<ObjectName>().is_ok()));

@@ -43,6 +43,9 @@ pub fn of(kind: Kind, mut object: Value) -> Value {
             reference.and_then(|reference| reference.remove("resourceversion"));
         }
         (Kind::Package, Some(spec)) if metadata["labels"].get(marks::PART).is_none() => {
+            // Where and through which wrapper it was built is not part of a Package's name, and Fission never builds
+            // it again. Comparing these would replace an archive that serves whenever the platform changes.
+            spec.retain(|field, _| !matches!(field.as_str(), "environment" | "buildcmd"));
             summarize_archives(spec, metadata["annotations"][marks::ARCHIVE].as_str());
         }
         (Kind::Secret, _) => hide_values(&mut essence["data"]),

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{
-    Key, Kind, Object, Renderer,
+    Key, Kind, Object, Renderer, builder,
     essence::AS_PACKED,
     marks,
     pod::{GRACE_SECONDS, listed, resources},
@@ -29,22 +29,20 @@ impl Renderer {
 
     pub(super) fn environment(&self, Named { name, spec }: &Named<Environment>) -> Object {
         let pod = &spec.pod;
-        let builder = spec.builder.as_ref().map(|image| {
-            let room =
-                json!({ "requests": { "cpu": "50m", "memory": "128Mi" }, "limits": { "cpu": "2", "memory": "2Gi" } });
-            let container = json!({ "name": "builder", "resources": room });
-            json!({ "image": image, "command": "build", "container": container, "podspec": self.pod_spec(pod) })
-        });
-        let body = json!({ "spec": {
+        let (container, pod_spec) = (self.container(name.as_str(), pod), self.pod_spec(name.as_str(), pod));
+        let mut body = json!({ "spec": {
             "version": 3,
-            "runtime": { "image": pod.image, "container": self.container(name.as_str(), pod), "podspec": self.pod_spec(pod) },
-            "builder": builder,
+            "runtime": { "image": pod.image, "container": container, "podspec": pod_spec },
             "poolsize": spec.pool_size,
             "resources": resources(spec.resources),
             "keeparchive": spec.keep_archive,
             "imagepullsecret": pod.pull_secret,
             "terminationGracePeriod": GRACE_SECONDS,
         }});
+        if let Some(image) = &spec.builder {
+            body["spec"]["builder"] = builder::spec(image, pod);
+            body["metadata"]["annotations"][marks::BUILD_SCRIPT] = builder::SCRIPT.into();
+        }
         self.object(self.key(Kind::Environment, name), None, body)
     }
 
@@ -52,7 +50,7 @@ impl Renderer {
         let spec = match &package.build {
             Some(build) => {
                 let environment = self.reference(build.environment.name.as_str());
-                json!({ "environment": environment, "source": AS_PACKED, "buildcmd": build.command })
+                json!({ "environment": environment, "source": AS_PACKED, "buildcmd": builder::command(&build.command) })
             }
             None => json!({ "environment": self.reference(NO_BUILDER), "deployment": AS_PACKED }),
         };
@@ -111,7 +109,7 @@ impl Renderer {
                 container["ports"] = json!([{ "name": "http-env", "containerPort": port, "protocol": "TCP" }]);
                 // Without it, a pod counts as ready before the program listens.
                 container["readinessProbe"] = json!({ "tcpSocket": { "port": port }, "periodSeconds": 1 });
-                let mut pod_spec = self.pod_spec(pod);
+                let mut pod_spec = self.pod_spec(name.as_str(), pod);
                 pod_spec["containers"] = json!([container]);
                 pod_spec["imagePullSecrets"] = json!(pod.pull_secret.as_ref().map(|name| [json!({ "name": name })]));
                 pod_spec["terminationGracePeriodSeconds"] = GRACE_SECONDS.into();

@@ -25,6 +25,8 @@ pub const APPLIED: &str = "fission-gitops.io/applied";
 pub const COMMIT: &str = "fission-gitops.io/commit";
 /// On a Package: the SHA-256 of the archive that was packed.
 pub const ARCHIVE: &str = "fission-gitops.io/archive";
+/// On an Environment that builds, and so on its pods: the script that wraps each build.
+pub const BUILD_SCRIPT: &str = "fission-gitops.io/build-script";
 /// On a Namespace that we made, as opposed to one that we adopted.
 pub const CREATED: &str = "fission-gitops.io/created";
 

@@ -1,10 +1,12 @@
 //! From releases and plans to Kubernetes objects and archives. Pure.
 
 pub mod archive;
+mod builder;
 pub mod essence;
 mod fission;
 pub mod guardrails;
 mod kind;
+pub mod loader;
 pub mod marks;
 mod network;
 mod object;
@@ -20,6 +22,7 @@ use parking_lot::Mutex;
 
 use self::marks::{Owner, Part};
 use crate::{
+    capabilities::Precedence,
     digest::Digest,
     names::{DataName, FunctionName, Namespace, ObjectId, ObjectName},
     platform::Target,
@@ -35,13 +38,21 @@ pub struct Rendered {
     pub package: Option<Object>,
     pub environment: Option<Object>,
     pub function: Object,
+    /// The triggers that shield the runtime's [`loader`]. They come before the others, and go after them.
+    pub guards: Vec<Object>,
     pub triggers: Vec<Object>,
 }
 
 impl Rendered {
     /// In the order in which they can be created.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.builder.iter().chain(&self.package).chain(&self.environment).chain([&self.function]).chain(&self.triggers)
+        self.builder
+            .iter()
+            .chain(&self.package)
+            .chain(&self.environment)
+            .chain([&self.function])
+            .chain(&self.guards)
+            .chain(&self.triggers)
     }
 }
 
@@ -51,6 +62,7 @@ pub struct Renderer {
     /// Our own namespace, which names the installation.
     pub installation: Namespace,
     pub target: Target,
+    pub precedence: Precedence,
     memory: Mutex<Memory>,
 }
 
@@ -63,8 +75,8 @@ struct Memory {
 }
 
 impl Renderer {
-    pub fn new(installation: Namespace, target: Target) -> Self {
-        Self { installation, target, memory: Mutex::default() }
+    pub fn new(installation: Namespace, target: Target, precedence: Precedence) -> Self {
+        Self { installation, target, precedence, memory: Mutex::default() }
     }
 
     pub fn version(&self, version: &Version) -> Arc<Rendered> {
@@ -81,6 +93,7 @@ impl Renderer {
                 package: package.map(|package| self.package(package)),
                 environment: version.environment().map(&mut environment),
                 function: self.function(version),
+                guards: self.guards(version),
                 triggers: self.triggers(version),
             })
         };

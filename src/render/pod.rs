@@ -45,8 +45,8 @@ impl Renderer {
         json!({ "name": name, "env": listed(env.chain(node_preload(pod))), "volumeMounts": listed(mounts) })
     }
 
-    /// The pod's own settings, if it has any.
-    pub(super) fn pod_spec(&self, pod: &Pod) -> Value {
+    /// The pod's own settings, if it has any. Fission makes no pod unless they list the Environment's `container`.
+    pub(super) fn pod_spec(&self, container: &str, pod: &Pod) -> Value {
         let volumes = listed(volumes(pod).map(|(folder, name)| {
             let (volume, object) = (format!("{folder}-{name}"), name.in_slot(self.target.slot));
             match folder {
@@ -57,7 +57,7 @@ impl Renderer {
         if volumes.is_none() && pod.runtime_class.is_none() {
             return Value::Null;
         }
-        json!({ "containers": [], "volumes": volumes, "runtimeClassName": pod.runtime_class })
+        json!({ "containers": [{ "name": container }], "volumes": volumes, "runtimeClassName": pod.runtime_class })
     }
 }
 

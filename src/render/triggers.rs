@@ -5,19 +5,25 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Kind, Object, Renderer};
+use super::{Kind, Object, Renderer, loader, marks};
 use crate::{
+    capabilities::Precedence,
     digest::Digest,
     manifest::Queue,
     names::ObjectName,
     release::{Matching, Route, Version},
+    values::Method,
 };
 
 impl Renderer {
     pub(super) fn triggers(&self, version: &Version) -> Vec<Object> {
         let triggers = &version.triggers;
-        let routes =
-            triggers.routes.iter().map(|route| (Kind::HTTPTrigger, Digest::of(&route.identity()), self.route(route)));
+        let routes = triggers.routes.iter().flat_map(|route| {
+            let identity = Digest::of(&route.identity());
+            self.safe_parts(version, route)
+                .into_iter()
+                .map(move |part| (Kind::HTTPTrigger, identity, self.route(&part)))
+        });
         let schedules = triggers.schedules.iter().map(|cron| {
             (Kind::TimeTrigger, Digest::of(&()), json!({ "cron": cron, "method": "POST", "subpath": "/" }))
         });
@@ -32,6 +38,37 @@ impl Renderer {
             self.object(self.key(kind, &name), Some(&version.function), json!({ "spec": spec }))
         };
         routes.chain(schedules).chain(queues).map(trigger).collect()
+    }
+
+    /// For each route that exposes the [`loader`], an exact route that takes the loader's paths from it.
+    pub(super) fn guards(&self, version: &Version) -> Vec<Object> {
+        let is_guarded =
+            |route: &&Route| self.precedence == Precedence::ExactFirst && loader::is_exposed(version, route);
+        let guard = |route: &Route| {
+            let below = self.target.prefix.join(&route.path);
+            let spec = json!({
+                "host": self.target.prefix.host,
+                "relativeurl": format!("{}/{}", below.trim_end_matches('/'), loader::pattern()),
+                "methods": [Method::Post],
+                "functionref": { "type": "name", "name": version.release.name },
+            });
+            let name = self.trigger_name(version, &(loader::GUARD, route.identity()));
+            let body = json!({ "metadata": { "labels": { marks::PART: loader::GUARD } }, "spec": spec });
+            self.object(self.key(Kind::HTTPTrigger, &name), Some(&version.function), body)
+        };
+        version.triggers.routes.iter().filter(is_guarded).map(guard).collect()
+    }
+
+    /// Where a guard cannot be relied on, POST becomes a route of its own that keeps the prefix.
+    fn safe_parts(&self, version: &Version, route: &Route) -> Vec<Route> {
+        if self.precedence == Precedence::ExactFirst || !loader::is_exposed(version, route) {
+            return vec![route.clone()];
+        }
+        let mut others = route.clone();
+        others.methods.retain(|method| *method != Method::Post);
+        let post = Route { matching: Matching::KeepPrefix, methods: vec![Method::Post], ..route.clone() };
+        let post = Some(post).filter(|_| !loader::is_below(&self.target.prefix, route));
+        Some(others).filter(|others| !others.methods.is_empty()).into_iter().chain(post).collect()
     }
 
     /// The same for every release, and unique in the cluster: the router keeps all Ingresses in one namespace.

@@ -163,7 +163,7 @@ impl Engine {
     /// Deletes the stored archives of a Package that has been deleted, in the background.
     pub(super) fn discard_archives(&self, package: &Live) {
         let (Some(namespace), Some(_)) = (&package.key.namespace, &package.function) else { return };
-        let is_as_written = package.applied == Some(package.fingerprint);
+        let is_as_written = package.has_own_archive();
         for url in package.archive_urls().iter().filter(|_| is_as_written) {
             let (services, namespace, url) = (self.services(), namespace.clone(), url.clone());
             self.passes.spawn(async move {

@@ -60,9 +60,14 @@ impl TargetState {
             return kept.clone();
         }
         let target = tenant.target(self.slot);
+        let precedence = capabilities.precedence();
         let guardrails = Guardrails::new(engine.home(), tenant, &target.namespace, &capabilities, manages_fission);
-        let renderer = self.rendering.take().map(|kept| kept.renderer.clone()).filter(|kept| kept.target == target);
-        let renderer = renderer.unwrap_or_else(|| Arc::new(Renderer::new(engine.home().clone(), target)));
+        let renderer = self
+            .rendering
+            .take()
+            .map(|kept| kept.renderer.clone())
+            .filter(|kept| kept.target == target && kept.precedence == precedence);
+        let renderer = renderer.unwrap_or_else(|| Arc::new(Renderer::new(engine.home().clone(), target, precedence)));
         self.rendering
             .insert(Arc::new(Rendering { tenant: tenant.clone(), capabilities, renderer, guardrails }))
             .clone()

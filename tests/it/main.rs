@@ -20,6 +20,7 @@ mod monitoring;
 mod offline;
 mod on_fission;
 mod onboarding;
+mod outages;
 mod production;
 mod queues;
 mod requests;

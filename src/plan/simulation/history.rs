@@ -62,7 +62,7 @@ impl Stage {
             guardrails.objects().for_each(|it| prepared.model.put(it.key.kind, it.body(), &home, prepared.now));
             scanners.push(Scanner::new(Context { target: target.clone(), ..fixture::context(slot) }));
             controllers.push(Controller {
-                renderer: Arc::new(Renderer::new(home.clone(), target)),
+                renderer: Arc::new(Renderer::new(home.clone(), target, capabilities.precedence())),
                 guardrails: Arc::new(guardrails),
                 repo: Repo::default(),
                 tip: None,

@@ -12,6 +12,7 @@ use std::{
 
 use fastrand::Rng;
 use fission_gitops::{
+    capabilities::Precedence,
     forge::webhook,
     import,
     names::{ObjectId, RepoPath, Slot},
@@ -156,7 +157,7 @@ fn manifest(input: &[u8], context: &Context) -> bool {
     let root = Arc::new(Dir::new(any_id(), [("a", Entry::Dir(Arc::new(Dir::new(any_id(), files))))]));
     let source =
         Scanner::new(context.clone()).scan(&root, &SecretSource::Branch(root.clone()), &Everywhere(input)).unwrap();
-    let renderer = Renderer::new(context.fission_namespace.clone(), context.target.clone());
+    let renderer = Renderer::new(context.fission_namespace.clone(), context.target.clone(), Precedence::ExactFirst);
     let definitions = source.functions.values().flat_map(|it| &it.definition);
     !Vec::from_iter(definitions.map(|it| renderer.version(&it.version))).is_empty()
 }
