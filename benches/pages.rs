@@ -12,11 +12,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use fission_gitops::{
-    digest::Digest,
-    plan::Event,
-    store::{EventFilter, Store},
-};
+use fission_gitops::store::{EventFilter, Store};
+use model::digest::Digest;
+use planner::Event;
 use reqwest::Method;
 use support::{
     block_on,

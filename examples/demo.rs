@@ -8,7 +8,8 @@ mod support;
 
 use std::{fs, io::IsTerminal, path::Path, process::Command, time::Instant};
 
-use fission_gitops::{render::Kind, sync::TargetView};
+use fission_gitops::sync::TargetView;
+use planner::render::Kind;
 use support::{
     cluster::{Cluster, name},
     eventually,

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    names::{FunctionName, Slot, TenantName},
+use model::{
+    names::{FunctionName, TargetId, TenantName},
     values::Day,
 };
 
@@ -41,7 +41,7 @@ pub struct ReleaseId {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Callee {
     pub tenant: TenantName,
-    pub slot: Slot,
+    pub target_id: TargetId,
     pub function: FunctionName,
 }
 
@@ -76,7 +76,8 @@ impl Counters {
 #[serde(rename_all = "camelCase")]
 pub struct Row {
     pub tenant: TenantName,
-    pub slot: Option<Slot>,
+    #[serde(rename = "slot")]
+    pub target_id: Option<TargetId>,
     pub function: Option<FunctionName>,
     pub day: Option<Day>,
     #[serde(flatten)]

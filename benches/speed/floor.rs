@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use fission_gitops::{cluster::collection_path, render::Kind};
+use fission_gitops::cluster::collection_path;
 use futures::StreamExt;
+use planner::render::Kind;
 use serde_json::Value;
 
 use crate::{rig::Rig, samples::time, support::block_on};

@@ -3,10 +3,8 @@
 use std::{collections::HashMap, path::Path, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::{
-    cluster::object_path,
-    render::{Key, Kind},
-};
+use fission_gitops::cluster::object_path;
+use planner::render::{Key, Kind};
 use serde_json::{Value, json};
 
 use crate::{

@@ -7,7 +7,7 @@ use super::{
     local::Folder,
     output::{self, Format, Output},
 };
-use crate::{names::TenantName, text::count};
+use model::{names::TenantName, text::count};
 
 #[derive(clap::Args)]
 pub struct Args {

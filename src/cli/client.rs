@@ -7,13 +7,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use super::{Error, Exit};
-use crate::{
+use crate::server::{
+    Refusal,
+    api::{self, Page, Paging},
+};
+use model::{
     checked::Invalid,
     names::{FunctionName, TenantName},
-    server::{
-        Refusal,
-        api::{self, Page, Paging},
-    },
     text::{causes, printable},
 };
 

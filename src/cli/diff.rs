@@ -10,11 +10,9 @@ use super::{
     setup::{Home, Scope, State},
     sync::{exit_of, until_all},
 };
-use crate::{
-    names::{FunctionName, Slot, TenantName},
-    plan::{ObjectChange, Verb},
-    sync::{Mode, Report, TargetView},
-};
+use crate::sync::{Mode, Report, TargetView};
+use model::names::{FunctionName, TargetId, TenantName};
+use planner::{ObjectChange, Verb};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,9 +55,11 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
 
     let (mut diff, mut exit) = (Diff::default(), Exit::Fine);
     for (name, tenant) in &platform.tenants {
-        let Some((report, state)) = engine.report(name, Slot::Main).zip(engine.tenant(name)) else { continue };
+        let Some((report, state)) = engine.report(name, TargetId::PRODUCTION).zip(engine.tenant(name)) else {
+            continue;
+        };
         let mut forecast = Default::default();
-        if let Some(snapshot) = &report.reading.snapshot {
+        if let Some(snapshot) = &report.source_state.snapshot {
             forecast = engine
                 .forecast(&state, tenant, snapshot)
                 .await
@@ -70,9 +70,10 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             function,
             change,
         }));
-        let (target, reading, suspension) = (report.target.clone(), report.reading.clone(), report.suspension.clone());
+        let (target, source_state, suspension) =
+            (report.target.clone(), report.source_state.clone(), report.suspension.clone());
         let (states, blocked) = (forecast.states, forecast.blocked.map(|cause| (cause, None)));
-        let after = Report { target, reading, suspension, states, blocked, is_busy: false, ..*report };
+        let after = Report { target, source_state, suspension, states, blocked, is_busy: false, ..*report };
         exit = exit.max(exit_of(&after));
         diff.tenants.push(TargetView::of(&after, platform.router_url.as_ref()));
     }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Read, Write};
 
 use super::{Error, Exit, output};
-use crate::{
+use model::{
     limits,
     manifest::DataKey,
     sops::{self, PublicKey, Values},

@@ -6,6 +6,8 @@ use super::output;
 use crate::{
     cluster, forge, git, store,
     sync::{ConfigError, StartError},
+};
+use model::{
     text::{causes, printable},
     yaml::Diagnostic,
 };

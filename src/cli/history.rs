@@ -9,13 +9,12 @@ use super::{
 };
 use crate::{
     ledger::Past,
-    names::CommitId,
     server::api::{
         history::{Entry, Filter},
         past,
     },
-    text::printable,
 };
+use model::{names::CommitId, text::printable};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +44,7 @@ async fn served_at(client: &Client, subject: Subject, at: Timestamp, output: Out
         let serving = &served.serving;
         [
             served.function.to_string(),
-            served.slot.to_string(),
+            served.target_id.to_string(),
             serving.release.to_string(),
             serving.commit.as_ref().map_or("-", CommitId::short).to_owned(),
             format!("{:.0}", serving.since),
@@ -67,7 +66,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let rows = entries.iter().map(|entry| {
         [
             format!("{:.0}", entry.at),
-            entry.slot.to_string(),
+            entry.target_id.to_string(),
             entry.commit.as_ref().map_or("-", CommitId::short).to_owned(),
             entry.function.as_ref().map_or("-".to_owned(), ToString::to_string),
             entry.told.message.clone(),

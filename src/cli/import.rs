@@ -19,6 +19,8 @@ use crate::{
     cluster::Api,
     fission::{self, Services},
     import::{self, Import, Inventory, Note, Report},
+};
+use model::{
     names::Namespace,
     platform::Platform,
     text::{causes, count},

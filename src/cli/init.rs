@@ -3,7 +3,8 @@
 use std::{fs, io::Write, path::PathBuf};
 
 use super::{Error, Exit, output};
-use crate::{git::Worktree, manifest, names::FunctionName, text::suggest};
+use crate::git::Worktree;
+use model::{manifest, names::FunctionName, text::suggest};
 
 /// A runtime, what its `function.yaml` needs besides its name, and its files.
 type Starter = (&'static str, &'static str, &'static [(&'static str, &'static str)]);

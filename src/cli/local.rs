@@ -6,16 +6,16 @@ use std::{
 };
 
 use super::{Error, Exit, setup};
-use crate::{
-    capabilities::Capabilities,
-    git::Worktree,
+use crate::git::Worktree;
+use model::{
     manifest::{self, QueueKind},
-    names::{RepoPath, Slot, TenantName},
+    names::{RepoPath, TargetId, TenantName},
     platform::{Plan, Platform, QueueRule, Tenant},
     source::{Context, Opener, Reader, Scanner, SecretSource, Source},
     values::{Cpu, Memory},
     yaml::Diagnostic,
 };
+use planner::capabilities::Capabilities;
 
 #[derive(clap::Args)]
 pub struct Folder {
@@ -85,7 +85,7 @@ impl Folder {
         let mut ancestors =
             std::iter::successors(Some(within.clone()), |it| (!it.is_root()).then(|| it.parent())).skip(1);
         let context = Context {
-            target: tenant.target(Slot::Main),
+            target: tenant.target(TargetId::PRODUCTION),
             runtimes: platform.runtimes.clone(),
             path: match root.join(tenant.path.as_str()).is_dir() && !tenant.path.is_root() {
                 true => tenant.path.clone(),

@@ -12,13 +12,11 @@ use super::{
     client::{Remote, Subject, answer},
     output::{self, Format, Output},
 };
-use crate::{
-    server::api::{
-        logs::{Logs, Selection},
-        status::Filter,
-    },
-    text::{count, json},
+use crate::server::api::{
+    logs::{Logs, Selection},
+    status::Filter,
 };
+use model::text::{count, json};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

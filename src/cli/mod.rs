@@ -12,13 +12,13 @@ mod init;
 mod local;
 mod logs;
 mod offboard;
+mod operations;
 mod output;
 mod render;
 mod serve;
 mod setup;
 mod shell;
 mod status;
-mod steer;
 mod sync;
 mod token;
 mod usage;
@@ -67,17 +67,17 @@ enum Command {
     /// Show why a release did not build or start, and what the running one prints
     Logs(logs::Args),
     /// Go back to an earlier release, until a commit changes the function
-    Rollback(steer::Rollback),
+    Rollback(operations::Rollback),
     /// Stop deploying and repairing; what serves goes on serving
-    Suspend(steer::Suspend),
+    Suspend(operations::Suspend),
     /// End a suspension
-    Resume(steer::Args),
+    Resume(operations::Args),
     /// Let through what is held
-    Approve(steer::Args),
+    Approve(operations::Args),
     /// Build and start again what has failed
-    Retry(steer::Args),
+    Retry(operations::Args),
     /// Bring back a function that has expired, without a build
-    Revive(steer::Args),
+    Revive(operations::Args),
     /// Delete a tenant that has left the platform file, after showing what would go
     Offboard(offboard::Args),
     /// Create, list and revoke tokens
@@ -123,12 +123,12 @@ pub fn main() -> ExitCode {
         Command::Usage(args) => block_on(usage::run(args)),
         Command::History(args) => block_on(history::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
-        Command::Rollback(args) => block_on(steer::rollback(args)),
-        Command::Suspend(args) => block_on(steer::suspend(args)),
-        Command::Resume(args) => block_on(steer::run("resume", args)),
-        Command::Approve(args) => block_on(steer::run("approve", args)),
-        Command::Revive(args) => block_on(steer::run("revive", args)),
-        Command::Retry(args) => block_on(steer::run("retry", args)),
+        Command::Rollback(args) => block_on(operations::rollback(args)),
+        Command::Suspend(args) => block_on(operations::suspend(args)),
+        Command::Resume(args) => block_on(operations::run("resume", args)),
+        Command::Approve(args) => block_on(operations::run("approve", args)),
+        Command::Revive(args) => block_on(operations::run("revive", args)),
+        Command::Retry(args) => block_on(operations::run("retry", args)),
         Command::Offboard(args) => block_on(offboard::run(args)),
         Command::Token(args) => block_on(token::run(args)),
         Command::Completions(args) => shell::completions(args),

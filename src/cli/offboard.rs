@@ -12,12 +12,9 @@ use super::{
     client::{Remote, answer},
     output::{self, Output},
 };
-use crate::{
-    names::TenantName,
-    render::Kind,
-    server::api::offboard::{Belongings, Offboarding},
-    text::count,
-};
+use crate::server::api::offboard::{Belongings, Offboarding};
+use model::{names::TenantName, text::count};
+use planner::render::Kind;
 
 /// Fission's finalizers are waited for, and a tenant can have thousands of objects.
 const DEADLINE: Duration = Duration::from_mins(15);

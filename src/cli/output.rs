@@ -9,7 +9,9 @@ use std::{
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use crate::{plan::State, sync::TargetView, yaml::Diagnostic};
+use crate::sync::TargetView;
+use model::yaml::Diagnostic;
+use planner::State;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -112,7 +114,7 @@ pub fn troubles(target: &TargetView) {
     {
         note(format!("warning: {}/{name} {expiry}", target.tenant));
     }
-    let is_in_problems = |cause: &&crate::plan::Cause| {
+    let is_in_problems = |cause: &&planner::Cause| {
         target.problems.iter().any(|it| Some(&it.file) == cause.file.as_ref() && it.is_error())
     };
     let mut told = std::collections::HashSet::new();

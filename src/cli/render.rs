@@ -10,17 +10,19 @@ use super::{
     output::{self, Output},
     setup::Home,
 };
-use crate::{
-    capabilities::Precedence,
+use model::{
     digest::sha256_hex,
-    names::{Slot, TenantName},
+    names::{TargetId, TenantName},
+    source::{DataKind, Reader},
+    text::causes,
+};
+use planner::{
+    capabilities::Precedence,
     render::{
         Key, Renderer,
         archive::{self, Archive},
         guardrails::Guardrails,
     },
-    source::{DataKind, Reader},
-    text::causes,
 };
 
 #[derive(clap::Args)]
@@ -44,7 +46,7 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     }
     output::problems(problems);
     let guardrails = Guardrails::new(home, tenant, &tenant.namespace, &local.capabilities, false);
-    let renderer = Renderer::new(home.clone(), tenant.target(Slot::Main), Precedence::ExactFirst);
+    let renderer = Renderer::new(home.clone(), tenant.target(TargetId::PRODUCTION), Precedence::ExactFirst);
     let mut objects: BTreeMap<Key, Value> =
         guardrails.objects().map(|object| (object.key.clone(), object.body())).collect();
     for definition in local.source.functions.values().flat_map(|function| &function.definition) {
@@ -84,7 +86,7 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     args.output.print(&list, |out| {
         // Unlike serde_yaml, this quotes the `on` and `no` that kubectl would take for booleans.
         let yaml = |object| serde_saphyr::to_string(object).map_err(std::io::Error::other);
-        crate::json::items(&list["items"]).try_for_each(|object| write!(out, "---\n{}", yaml(object)?))
+        planner::json::items(&list["items"]).try_for_each(|object| write!(out, "---\n{}", yaml(object)?))
     })?;
     Ok(Exit::Fine)
 }

@@ -8,10 +8,12 @@ use super::{Error, Exit, output};
 use crate::{
     cluster::Api,
     git::{Access, Mirror, Token},
-    names::{Namespace, RepoPath, TenantName},
-    platform::{Branch, Platform, RepoUrl, Ssh, Tenant},
     store::Store,
     sync::{ConfigSource, Mode, Options, Running, StateDir},
+};
+use model::{
+    names::{Namespace, RepoPath, TenantName},
+    platform::{Branch, Platform, RepoUrl, Ssh, Tenant},
     text::suggest,
 };
 

@@ -8,7 +8,6 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    names::Slot,
     server::{
         Health,
         api::status::{Filter, TenantStatus, TenantSummary},
@@ -55,7 +54,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
 }
 
 fn write_target(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {
-    if let Slot::Preview(number) = target.slot {
+    if let Some(number) = target.target_id.pull_request() {
         write!(out, "\npull request {number}: ")?;
     }
     match &target.commit {

@@ -10,9 +10,9 @@ use super::{
     output::{self, Output},
     setup::{self, Home, Scope, State},
 };
-use crate::{
-    names::{Slot, TenantName},
-    sync::{Engine, Mode, Outcome, Report, TargetView},
+use crate::sync::{Engine, Mode, Outcome, Report, TargetView};
+use model::{
+    names::{TargetId, TenantName},
     text::count,
     values::Span,
 };
@@ -58,7 +58,8 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         error = cut_short => Some(error),
     };
     let platform = engine.platform();
-    let reports: Vec<_> = platform.tenants.keys().filter_map(|tenant| engine.report(tenant, Slot::Main)).collect();
+    let reports: Vec<_> =
+        platform.tenants.keys().filter_map(|tenant| engine.report(tenant, TargetId::PRODUCTION)).collect();
     running.stop().await;
     drop(spinner);
 
@@ -81,7 +82,7 @@ pub fn exit_of(report: &Report) -> Exit {
 /// Waits until `is_done` holds for the latest report of every tenant's production.
 pub async fn until_all(engine: &Engine, spinner: &indicatif::ProgressBar, is_done: fn(&Report) -> bool) {
     let (mut reports, platform) = (engine.subscribe(), engine.platform());
-    let open = |tenant: &TenantName| engine.report(tenant, Slot::Main).is_none_or(|report| !is_done(&report));
+    let open = |tenant: &TenantName| engine.report(tenant, TargetId::PRODUCTION).is_none_or(|report| !is_done(&report));
     let all_open =
         || platform.tenants.keys().filter(|tenant| open(tenant)).map(|tenant| (tenant.clone(), None)).collect();
     let mut waiting: BTreeMap<TenantName, Option<Arc<Report>>> = all_open();
@@ -94,7 +95,7 @@ pub async fn until_all(engine: &Engine, spinner: &indicatif::ProgressBar, is_don
             doing.unwrap_or_else(|| format!("{tenant}: reading its repo"))
         ));
         match reports.recv().await {
-            Ok(report) if report.target.slot != Slot::Main => {}
+            Ok(report) if report.target.id != TargetId::PRODUCTION => {}
             Ok(report) if is_done(&report) => drop(waiting.remove(&report.target.tenant)),
             Ok(report) => drop(waiting.insert(report.target.tenant.clone(), Some(report))),
             Err(RecvError::Lagged(_)) => waiting = all_open(),

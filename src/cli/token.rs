@@ -8,10 +8,10 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    names::TenantName,
     server::api::tokens::{CreatedToken, ID_LENGTH, NewToken},
     store::Token,
 };
+use model::names::TenantName;
 
 #[derive(clap::Args)]
 pub struct Args {

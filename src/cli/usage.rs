@@ -10,8 +10,8 @@ use super::{
 use crate::{
     server::api::usage::{Filter, Usage},
     usage::{Grouping, Row},
-    values::Day,
 };
+use model::values::Day;
 
 const COLUMNS: [&str; 7] = ["tenant", "function", "slot", "day", "calls", "errors", "last_call"];
 
@@ -53,7 +53,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     output.print(&usage, |out| if args.output == Format::Csv { csv(out, &usage) } else { table(out, &usage) })?;
     if args.output == Format::Text {
         let calls: u64 = usage.rows.iter().map(|row| row.count.calls).sum();
-        output::note(format!("{} from {} to {}", crate::text::count(calls as usize, "call"), usage.from, usage.to));
+        output::note(format!("{} from {} to {}", model::text::count(calls as usize, "call"), usage.from, usage.to));
     }
     Ok(Exit::Fine)
 }
@@ -62,7 +62,7 @@ fn cells(row: &Row) -> [Option<String>; 7] {
     [
         Some(row.tenant.to_string()),
         row.function.as_ref().map(ToString::to_string),
-        row.slot.map(|slot| slot.to_string()),
+        row.target_id.map(|target_id| target_id.to_string()),
         row.day.map(|day| day.to_string()),
         Some(row.count.calls.to_string()),
         Some(row.count.errors.to_string()),

@@ -8,10 +8,8 @@ use super::{
     output::Output,
     setup::{self, Config},
 };
-use crate::{
-    forge::{self, Forges, Registration},
-    names::TenantName,
-};
+use crate::forge::{self, Forges, Registration};
+use model::names::TenantName;
 
 #[derive(clap::Args)]
 #[command(mut_arg("config", |config| config.required(true)))]

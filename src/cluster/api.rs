@@ -6,11 +6,8 @@ use http::{Method, Request, header::CONTENT_TYPE};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use crate::{
-    names::Namespace,
-    render::{Key, Kind, marks},
-    text::causes,
-};
+use model::{names::Namespace, text::causes};
+use planner::render::{Key, Kind, labels};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// More gains nothing, and each request in flight holds a connection.
@@ -92,7 +89,7 @@ impl Api {
     }
 
     async fn write(&self, method: Method, path: &str, content_type: &str, body: String) -> Result<Value, Error> {
-        self.json(method, &format!("{path}?fieldManager={}", marks::MANAGER), content_type, body).await
+        self.json(method, &format!("{path}?fieldManager={}", labels::MANAGER), content_type, body).await
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Error> {

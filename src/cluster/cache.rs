@@ -8,11 +8,8 @@ use std::{
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::mpsc;
 
-use crate::{
-    names::{Namespace, TenantName},
-    plan::{Inventory, Live},
-    render::Key,
-};
+use model::names::{Namespace, TenantName};
+use planner::{Inventory, Observed, render::Key};
 
 /// Enough for the deletions that can be heard of while one answer is on its way.
 const REMEMBERED_DELETIONS: usize = 256;
@@ -61,7 +58,7 @@ impl Cache {
         self.contents.read()
     }
 
-    pub(super) fn observe(&self, mut live: Live, via: Via) {
+    pub(super) fn observe(&self, mut live: Observed, via: Via) {
         let mut contents = self.contents.write();
         // The answer to a write may come after the watch has told of the object's end, and nothing would correct it.
         if via == Via::Write && contents.deleted.iter().any(|(key, at)| *at > live.revision && *key == live.key) {
@@ -73,7 +70,7 @@ impl Cache {
             let is_as_accepted = is_same && (known.is_as_accepted || live.is_as_accepted);
             if via != Via::List && known.revision >= live.revision {
                 if is_as_accepted && !known.is_as_accepted {
-                    contents.inventory.insert(Arc::new(Live { is_as_accepted, ..Live::clone(known) }));
+                    contents.inventory.insert(Arc::new(Observed { is_as_accepted, ..Observed::clone(known) }));
                 }
                 return;
             }
@@ -102,15 +99,15 @@ impl Cache {
     }
 
     /// Our deletion was accepted. The watch says when the object is really gone.
-    pub(super) fn mark_terminating(&self, deleted: &Live) {
+    pub(super) fn mark_terminating(&self, deleted: &Observed) {
         let mut contents = self.contents.write();
         contents.vanished.remove(&deleted.key);
         if let Some(known) = contents.inventory.get(&deleted.key).filter(|known| known.uid == deleted.uid).cloned() {
-            contents.inventory.insert(Arc::new(Live { terminating: true, ..Live::clone(&known) }));
+            contents.inventory.insert(Arc::new(Observed { terminating: true, ..Observed::clone(&known) }));
         }
     }
 
-    fn touch(&self, live: &Live) {
+    fn touch(&self, live: &Observed) {
         let touched = match &live.owner {
             Some(owner) => Some(Touched::Tenant(owner.tenant.clone())),
             None if live.key.kind.is_cluster_wide() => live.key.name.parse().ok().map(Touched::Namespace),
@@ -126,14 +123,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::render::Kind;
+    use planner::render::Kind;
 
     #[test]
     fn a_late_answer_does_not_bring_back_what_has_been_deleted() {
         let (cache, _touched) = Cache::new("home".parse().unwrap());
         let at = |revision: &str| {
             let object = json!({ "metadata": { "namespace": "fn-a", "name": "a", "resourceVersion": revision } });
-            Live::parse(Kind::Function, &cache.installation, object)
+            Observed::parse(Kind::Function, &cache.installation, object)
         };
         cache.observe(at("5"), Via::Watch);
         cache.forget(&at("6").key, 6);

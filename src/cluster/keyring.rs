@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{WriteError, Writer};
-use crate::{
-    names::{Slot, TenantName},
-    plan::Detail,
-    render::{Key, Kind, Object, marks::Owner},
+use model::{
+    names::{TargetId, TenantName},
     sops::{PrivateKey, PublicKey},
+};
+use planner::{
+    Detail,
+    render::{DesiredObject, Key, Kind, labels::Owner},
 };
 
 const PRODUCTION: &str = "production";
@@ -48,8 +50,8 @@ impl Keys {
         Self { production: PrivateKey::generate(), preview: PrivateKey::generate() }
     }
 
-    pub fn of(&self, slot: Slot) -> &PrivateKey {
-        if slot == Slot::Main { &self.production } else { &self.preview }
+    pub fn of(&self, target_id: TargetId) -> &PrivateKey {
+        if target_id == TargetId::PRODUCTION { &self.production } else { &self.preview }
     }
 
     pub fn public(&self) -> PublicKeys {
@@ -79,7 +81,7 @@ impl Writer {
         let (name, owner) = (self.keyring(tenant), Owner::state_of(tenant));
         let encode = |key: &PrivateKey| BASE64_STANDARD.encode(key.encode().expose_secret());
         let data = BTreeMap::from([(PRODUCTION, encode(&keys.production)), (PREVIEW, encode(&keys.preview))]);
-        let secret = Object::new(name.clone(), &self.cache.installation, &owner, None, json!({ "data": data }));
+        let secret = DesiredObject::new(name.clone(), &self.cache.installation, &owner, None, json!({ "data": data }));
         self.create(&name, secret.json().to_owned()).await.map(drop).map_err(|error| KeyringError::Write(name, error))
     }
 }

@@ -11,7 +11,8 @@ use tokio::{
 };
 
 use super::{Api, Error};
-use crate::{names::Namespace, render::marks};
+use model::names::Namespace;
+use planner::render::labels;
 
 const DURATION: Duration = Duration::from_secs(15);
 /// The holder stops writing well before anyone else may start.
@@ -122,7 +123,7 @@ impl Lease {
     }
 
     fn path(&self) -> String {
-        format!("{}/{}", self.collection, marks::MANAGER)
+        format!("{}/{}", self.collection, labels::MANAGER)
     }
 
     /// Takes or renews the Lease, unless it is another's.
@@ -144,7 +145,7 @@ impl Lease {
                 self.api
                     .create(
                         &self.collection,
-                        json!({ "metadata": { "name": marks::MANAGER }, "spec": spec }).to_string(),
+                        json!({ "metadata": { "name": labels::MANAGER }, "spec": spec }).to_string(),
                     )
                     .await
             }

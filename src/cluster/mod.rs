@@ -4,7 +4,7 @@ mod api;
 mod cache;
 mod keyring;
 mod lease;
-mod shelf;
+mod record_store;
 mod watch;
 mod write;
 
@@ -12,6 +12,6 @@ pub use api::{Api, Error, collection_path, object_path};
 pub use cache::{Cache, Touched};
 pub use keyring::{KeyringError, Keys, PublicKeys};
 pub use lease::{Lease, LeaseError};
-pub use shelf::{Shelf, ShelfError};
+pub use record_store::{RecordStore, RecordStoreError};
 pub use watch::{RawObject, changes};
 pub use write::{WriteError, Writer};

@@ -14,9 +14,9 @@ use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Api, Cache, Error, cache::Via};
-use crate::{
-    plan::Live,
-    render::{Kind, marks},
+use planner::{
+    Observed,
+    render::{Kind, labels},
 };
 
 /// Any object, as plain JSON, so that none can fail to decode.
@@ -77,7 +77,7 @@ impl Cache {
         let mut config = watcher::Config::default();
         // What others made of these kinds can stand in a tenant's way.
         if !kind.is_cluster_wide() && kind != Kind::HTTPTrigger {
-            config = config.labels(&format!("{}={}", marks::INSTALLATION, self.installation));
+            config = config.labels(&format!("{}={}", labels::INSTALLATION, self.installation));
         }
         if kind == Kind::Package {
             // Each may hold a 256 KiB archive.
@@ -97,7 +97,7 @@ impl Cache {
         listed: oneshot::Sender<Result<(), Error>>,
     ) {
         let (mut events, mut listed) = (std::pin::pin!(events), Some(listed));
-        let parse = |object: RawObject| Live::parse(kind, &self.installation, object.json);
+        let parse = |object: RawObject| Observed::parse(kind, &self.installation, object.json);
         // What was known before a list began, and has not turned up in it. Only a whole list removes these.
         let mut unseen = HashMap::new();
         while let Some(event) = events.next().await {

@@ -5,10 +5,10 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{Api, Cache, Error, cache::Via, collection_path, object_path};
-use crate::{
-    names::Namespace,
-    plan::{Live, RejectionKind, pointed_at},
-    render::{Key, Kind, Object, essence, marks},
+use model::names::Namespace;
+use planner::{
+    Observed, RejectionKind, pointed_at,
+    render::{DesiredObject, Key, Kind, labels, owned_fields},
 };
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -44,8 +44,8 @@ impl Writer {
         self.cache.observe(self.parse(kind, answer), Via::Write);
     }
 
-    fn parse(&self, kind: Kind, answer: Value) -> Live {
-        Live::parse(kind, &self.cache.installation, answer)
+    fn parse(&self, kind: Kind, answer: Value) -> Observed {
+        Observed::parse(kind, &self.cache.installation, answer)
     }
 
     /// False if the object turned out to be there already, in which case the cache now has it.
@@ -54,17 +54,17 @@ impl Writer {
         let config = (key.kind == Kind::ConfigMap).then(|| body.clone());
         match self.api.create(&collection_path(key.kind, key.namespace.as_ref()), body).await {
             Ok(created) => {
-                self.cache.observe(Live { is_as_accepted: true, ..self.parse(key.kind, created) }, Via::Write)
+                self.cache.observe(Observed { is_as_accepted: true, ..self.parse(key.kind, created) }, Via::Write)
             }
             // To a filtered watch, an object that lost its labels looks deleted.
             Err(error) if error.code() == Some(409) => {
                 let existing = self.api.get(&object_path(key)).await?;
                 let has_common_name = matches!(key.kind, Kind::Secret | Kind::ConfigMap | Kind::ServiceAccount);
-                let is_anothers = existing["metadata"]["labels"][marks::INSTALLATION]
+                let is_anothers = existing["metadata"]["labels"][labels::INSTALLATION]
                     .as_str()
                     .is_some_and(|it| it != self.cache.installation.as_str());
                 if !key.kind.is_cluster_wide()
-                    && (is_anothers || (has_common_name && existing["metadata"]["annotations"][marks::MARK].is_null()))
+                    && (is_anothers || (has_common_name && existing["metadata"]["annotations"][labels::MARK].is_null()))
                 {
                     let wanted = config.and_then(|body| serde_json::from_str::<Value>(&body).ok());
                     let is_twin = wanted.is_some_and(|wanted| wanted["data"] == existing["data"]);
@@ -79,9 +79,9 @@ impl Writer {
     }
 
     /// False if nothing changed.
-    pub async fn update(&self, object: &Object, live: &Live) -> Result<bool, WriteError> {
+    pub async fn update(&self, object: &DesiredObject, live: &Observed) -> Result<bool, WriteError> {
         let mut patch = object.body();
-        essence::add_removals(&mut patch, &live.essence());
+        owned_fields::add_removals(&mut patch, &live.owned_fields());
         patch["metadata"]["uid"] = json!(live.uid);
         if let (Kind::Package, Some(fields)) = (object.key.kind, patch.as_object_mut()) {
             fields.remove("spec");
@@ -92,26 +92,26 @@ impl Writer {
         };
         // Only a patch that changed nothing proves that the difference is the API server's own doing.
         let is_as_accepted = updated.fingerprint == live.fingerprint;
-        self.cache.observe(Live { is_as_accepted, ..updated }, Via::Write);
+        self.cache.observe(Observed { is_as_accepted, ..updated }, Via::Write);
         Ok(!is_as_accepted)
     }
 
     /// For an object that no watch shows, since it does not have our labels.
-    pub async fn take_over(&self, object: &Object) -> Result<bool, WriteError> {
+    pub async fn take_over(&self, object: &DesiredObject) -> Result<bool, WriteError> {
         let existing = self.api.get(&object_path(&object.key)).await?;
         self.update(object, &self.parse(object.key.kind, existing)).await
     }
 
     /// Deletes that very object, and not another that has taken its name.
-    pub async fn delete(&self, live: &Live) -> Result<(), WriteError> {
+    pub async fn delete(&self, live: &Observed) -> Result<(), WriteError> {
         self.cache_deletion(live, self.api.delete(&object_path(&live.key), &json!({ "uid": live.uid })).await)
     }
 
-    pub(super) fn cache_deletion(&self, live: &Live, answer: Result<(), Error>) -> Result<(), WriteError> {
+    pub(super) fn cache_deletion(&self, live: &Observed, answer: Result<(), Error>) -> Result<(), WriteError> {
         answer.map(|()| self.cache.mark_terminating(live)).or_else(|error| self.unless_gone(live, error))
     }
 
-    fn unless_gone(&self, live: &Live, error: Error) -> Result<(), WriteError> {
+    fn unless_gone(&self, live: &Observed, error: Error) -> Result<(), WriteError> {
         if error.code() != Some(404) {
             return Err(error.into());
         }

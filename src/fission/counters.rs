@@ -19,7 +19,7 @@ pub(super) struct Page {
 impl Page {
     /// A line of ours that cannot be read fails the page, since the calls on it would pass for silence.
     pub fn add(&mut self, line: &str) -> Result<(), String> {
-        let unreadable = || format!("cannot read the line `{}`", crate::text::one_line(line, 120));
+        let unreadable = || format!("cannot read the line `{}`", model::text::one_line(line, 120));
         if let Some(seconds) = line.strip_prefix(STARTED) {
             let since_epoch = number(seconds).and_then(|it| SignedDuration::try_from_secs_f64(it).ok());
             self.started = Some(since_epoch.and_then(|it| Timestamp::from_duration(it).ok()).ok_or_else(unreadable)?);
@@ -103,7 +103,7 @@ process_start_time_seconds 1.7989056e+09"#,
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
         fn no_path_changes_whose_call_it_is(path in r#"(\\|"|,|\}|function_name="b"| 7|é)*"#) {

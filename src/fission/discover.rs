@@ -7,11 +7,11 @@ use futures::{Stream, StreamExt};
 use kube::runtime::watcher;
 use serde_json::Value;
 
-use crate::{
+use crate::cluster::{self, Api, Error, collection_path, object_path};
+use model::names::Namespace;
+use planner::{
     capabilities::{Auth, Capabilities, Grant, Installation, Tenancy},
-    cluster::{self, Api, Error, collection_path, object_path},
     json::{items, string},
-    names::Namespace,
     render::{Key, Kind},
 };
 

@@ -6,11 +6,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Scraper, discover, routers::router_pods};
-use crate::{
+use crate::cluster::{Api, Error, collection_path};
+use model::{names::Namespace, platform::Platform};
+use planner::{
     capabilities::{Capabilities, Installation, Tenancy},
-    cluster::{Api, Error, collection_path},
-    names::Namespace,
-    platform::Platform,
     render::Kind,
 };
 
@@ -75,7 +74,7 @@ pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result
 async fn crds(api: &Api) -> Result<Finding, Error> {
     let served = api.find("/apis/fission.io/v1").await?.unwrap_or_default();
     let is_served =
-        |kind: Kind| crate::json::items(&served["resources"]).any(|resource| resource["name"] == kind.plural());
+        |kind: Kind| planner::json::items(&served["resources"]).any(|resource| resource["name"] == kind.plural());
     let needed = Kind::ALL.iter().filter(|kind| kind.is_fission() && **kind != Kind::FissionTenant);
     let missing: Vec<_> = needed.filter(|kind| !is_served(**kind)).map(|kind| kind.name()).collect();
     Ok(match &missing[..] {
@@ -113,7 +112,7 @@ fn version(fission: &Installation, namespace: &Namespace) -> Finding {
 }
 
 async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: &Platform) -> Result<Finding, Error> {
-    let mode = crate::text::json(&fission.tenancy).replace('"', "");
+    let mode = model::text::json(&fission.tenancy).replace('"', "");
     let mut served = fission.listed.clone();
     if fission.tenancy != Tenancy::Static {
         let tenants = api.list(&collection_path(Kind::FissionTenant, None), "").await?;
@@ -132,7 +131,7 @@ async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: 
     if missing.is_empty() || is_ours_to_add {
         return Ok(Finding::ok(
             "tenancy",
-            format!("{mode} mode, with {} still to add", crate::text::count(missing.len(), "namespace")),
+            format!("{mode} mode, with {} still to add", model::text::count(missing.len(), "namespace")),
         ));
     }
     let names = |names: &BTreeSet<Namespace>, separator| {

@@ -9,11 +9,9 @@ use tokio::{
 };
 
 use super::discover::{Component, NAMESPACE_LIST, components};
-use crate::{
-    cluster::{Api, Error},
-    json::items,
-    names::Namespace,
-};
+use crate::cluster::{Api, Error};
+use model::names::Namespace;
+use planner::json::items;
 
 /// A batch closes when it has been quiet this long, or at the latest after [`LONGEST_BATCH`].
 const QUIET: Duration = Duration::from_millis(500);

@@ -10,9 +10,9 @@ use super::{
     Pods,
     pods::{self, name},
 };
-use crate::{
+use crate::cluster::Error;
+use model::{
     checked::{Invalid, text_form},
-    cluster::Error,
     limits,
 };
 

@@ -3,12 +3,11 @@
 use http::Method;
 use serde_json::Value;
 
-use crate::{
-    cluster::{Api, Error},
+use crate::cluster::{Api, Error};
+use model::{limits, names::Namespace};
+use planner::{
+    Cause, CauseKind, diagnose,
     json::{items, string},
-    limits,
-    names::Namespace,
-    plan::{Cause, CauseKind, diagnose},
 };
 
 #[derive(Clone, Copy)]

@@ -2,22 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    cluster::{Api, Error, object_path},
-    names::{Namespace, Slot},
-    plan::Live,
-    release::Version,
-    render::{Key, Kind, marks::Part},
+use crate::cluster::{Api, Error, object_path};
+use model::{
+    names::{Namespace, TargetId},
+    release::Revision,
     sops::Redactor,
+};
+use planner::{
+    Observed,
+    render::{Key, Kind, labels::Part},
 };
 
 /// Reads the Secrets from the cluster and not from git, so that those an admin made are covered too. If this fails,
 /// the function's output must not be read.
-pub async fn redactor(api: &Api, namespace: &Namespace, function: &Live, version: &Version) -> Result<Redactor, Error> {
-    let slot = if let Some(Part::Slot(slot)) = function.owner.as_ref().map(|it| it.part) { slot } else { Slot::Main };
+pub async fn redactor(
+    api: &Api,
+    namespace: &Namespace,
+    function: &Observed,
+    version: &Revision,
+) -> Result<Redactor, Error> {
+    let target_id = if let Some(Part::Target(target_id)) = function.owner.as_ref().map(|it| it.part) {
+        target_id
+    } else {
+        TargetId::PRODUCTION
+    };
     let mut redactor = Redactor::default();
     for name in version.secrets().collect::<BTreeSet<_>>() {
-        let key = Key::new(Kind::Secret, namespace, name.in_slot(slot).as_str());
+        let key = Key::new(Kind::Secret, namespace, name.in_target(target_id).as_str());
         redactor.add_secret(&api.find(&object_path(&key)).await?.unwrap_or_default());
     }
     Ok(redactor)

@@ -24,12 +24,10 @@ use super::{
 };
 use crate::{
     cluster::{self, Api},
-    json::{items, string},
-    names::Namespace,
-    read::Read,
-    text::causes,
     usage::Counters,
 };
+use model::{names::Namespace, read::Read, text::causes};
+use planner::json::{items, string};
 
 const SELECTOR: &str = "svc=router";
 const DEFAULT_METRICS_PORT: u16 = 8080;

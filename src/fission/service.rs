@@ -15,13 +15,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pods::{Pods, is_ready, name};
-use crate::{
-    capabilities::{Capabilities, Tenancy},
-    cluster::Api,
-    digest::sha256_hex,
-    names::Namespace,
-    text::causes,
-};
+use crate::cluster::Api;
+use model::{digest::sha256_hex, names::Namespace, text::causes};
+use planner::capabilities::{Capabilities, Tenancy};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 

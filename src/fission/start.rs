@@ -12,13 +12,13 @@ use super::{
     redact::redactor,
     service::{Call, Service, Services},
 };
-use crate::{
-    cluster::object_path,
+use crate::cluster::object_path;
+use model::{
     names::Namespace,
-    plan::{Cause, CauseKind, Fault, Live, diagnose},
-    release::{Version, Workload},
+    release::{Revision, Workload},
     sops::Redactor,
 };
+use planner::{Cause, CauseKind, Fault, Observed, diagnose};
 
 const EXECUTOR: Service = Service { name: "executor", pod_port: 8888 };
 /// Long enough to pull a large image.
@@ -72,7 +72,7 @@ impl<'a> Lookout<'a> {
     }
 }
 
-pub async fn await_builder(services: &Services, namespace: &Namespace, environment: &Live) -> Result<(), Fault> {
+pub async fn await_builder(services: &Services, namespace: &Namespace, environment: &Observed) -> Result<(), Fault> {
     // Builders are given no secrets.
     let redactor = Redactor::default();
     let mut lookout = Lookout::new(Pods { api: &services.api, namespace }, &redactor);
@@ -87,8 +87,8 @@ pub async fn await_builder(services: &Services, namespace: &Namespace, environme
 pub async fn start(
     services: &Services,
     namespace: &Namespace,
-    function: &Live,
-    version: &Version,
+    function: &Observed,
+    version: &Revision,
 ) -> Result<(), Fault> {
     let pods = Pods { api: &services.api, namespace };
     let redactor = redactor(&services.api, namespace, function, version).await.map_err(Fault::infrastructure)?;
@@ -108,8 +108,8 @@ struct Starter<'a> {
     services: &'a Services,
     pods: Pods<'a>,
     redactor: Redactor,
-    function: &'a Live,
-    version: &'a Version,
+    function: &'a Observed,
+    version: &'a Revision,
     /// Selects the function's own pods.
     selector: String,
 }

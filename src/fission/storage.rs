@@ -15,7 +15,8 @@ use tokio::io::AsyncReadExt;
 use url::Url;
 
 use super::service::{Call, Error, Service, Services};
-use crate::{limits, names::Namespace, render::archive::Archive, text::one_line};
+use model::{limits, names::Namespace, text::one_line};
+use planner::render::archive::Archive;
 
 const STORAGE: Service = Service { name: "storagesvc", pod_port: 8000 };
 const PATH: &str = "/v1/archive";

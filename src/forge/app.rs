@@ -13,7 +13,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{Error, FullName, Repo, credentials::read_secret};
-use crate::platform::GithubApp;
+use model::platform::GithubApp;
 
 const RENEW_EARLY: SignedDuration = SignedDuration::from_mins(5);
 

@@ -6,7 +6,7 @@
 use serde::Deserialize;
 
 use super::{Error, PullRequest, Repo, comment::User, error::found};
-use crate::{names::CommitId, platform::ForgeKind};
+use model::{names::CommitId, platform::ForgeKind};
 
 const COMMAND: &str = "/preview";
 /// Bounds the requests that one pull request's commenters can cause. The newest approvals are the ones looked at.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Error, Repo, error::found};
-use crate::platform::ForgeKind;
+use model::platform::ForgeKind;
 
 /// What a comment's text should stay under. GitHub refuses more than 65,536 characters.
 pub const MAX_COMMENT_BYTES: usize = 60_000;

@@ -5,10 +5,8 @@ use std::path::Path;
 use secrecy::SecretString;
 
 use super::{Error, Forges, Repo};
-use crate::{
-    git::Token,
-    platform::{self, RepoUrl},
-};
+use crate::git::Token;
+use model::platform::{self, RepoUrl};
 
 impl Forges {
     /// What git logs in with at `url`, which must lie under `forge`. Only an App may have to ask the forge for it.

@@ -1,8 +1,8 @@
 //! What is wrong with the forges' set-up, and the fix.
 
 use super::{Forges, credentials::webhook_secret};
-use crate::{
-    fission::doctor::Finding,
+use crate::fission::doctor::Finding;
+use model::{
     names::ForgeName,
     platform::{Forge, Platform},
     text::causes,

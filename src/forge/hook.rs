@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Error, Repo, credentials::webhook_secret, webhook::GITLAB_SIGNING_PREFIX};
-use crate::platform::ForgeKind;
+use model::platform::ForgeKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -17,7 +17,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{Error, Repo, quote, rate_limit::Limit};
-use crate::platform::{self, ForgeKind};
+use model::platform::{self, ForgeKind};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const MAX_ANSWER_BYTES: usize = 16 << 20;

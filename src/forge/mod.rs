@@ -31,7 +31,7 @@ pub use self::{
     pulls::{Origin, PullRequest},
     status::{Annotation, State, Status},
 };
-use crate::platform::{self, ForgeKind, RepoUrl};
+use model::platform::{self, ForgeKind, RepoUrl};
 
 /// The connections, tokens and rate limits of every forge, which outlive a reload of the platform file.
 #[derive(Default)]

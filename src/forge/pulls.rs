@@ -3,7 +3,7 @@
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Error, Repo, error::found};
-use crate::{names::CommitId, platform::ForgeKind};
+use model::{names::CommitId, platform::ForgeKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PullRequest {

@@ -4,7 +4,7 @@
 //! with a slash as a command, with our rights. Its search for code blocks has had gaps, so a fence is not
 //! trusted alone: no quoted line starts with the tenant's own character.
 
-use crate::text::{one_line, printable, tail};
+use model::text::{one_line, printable, tail};
 
 /// One line of at most `max_chars`, for a field that is shown as plain text.
 ///
@@ -60,7 +60,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(model::testing::seeded())]
 
         #[test]
         fn nothing_leaves_a_block_or_starts_a_line(text in AWKWARD, max in 1..60usize) {

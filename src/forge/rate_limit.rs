@@ -42,7 +42,7 @@ impl Limits {
 
 impl Forges {
     /// How many more requests the tightest of a forge's limits allows.
-    pub fn remaining(&self, forge: &crate::platform::Forge) -> Option<i64> {
+    pub fn remaining(&self, forge: &model::platform::Forge) -> Option<i64> {
         let session = self.sessions.lock().get(&forge.url)?.clone();
         session.limits.0.lock().values().filter_map(|limit| limit.pause.lock().remaining).min()
     }
@@ -105,7 +105,7 @@ impl Limit {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::platform::ForgeKind;
+    use model::platform::ForgeKind;
 
     const NOW: Timestamp = Timestamp::constant(1000, 0);
 

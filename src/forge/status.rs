@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{Error, Repo, quote};
-use crate::{names::CommitId, platform::ForgeKind};
+use model::{names::CommitId, platform::ForgeKind};
 
 /// GitHub's limit, which is the lowest.
 const MAX_DESCRIPTION_CHARS: usize = 140;

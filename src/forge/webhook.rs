@@ -9,7 +9,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
 use super::{Error, FullName, approval::approved_commit, credentials::webhook_secret};
-use crate::{
+use model::{
     names::CommitId,
     platform::{self, ForgeKind},
 };

@@ -5,7 +5,7 @@ use ring::hmac;
 use secrecy::{ExposeSecret, SecretString};
 use ssh_key::known_hosts::{Entry, HostPatterns, KnownHosts};
 
-use crate::platform::{RepoUrl, Ssh};
+use model::platform::{RepoUrl, Ssh};
 
 pub(super) const REFUSED: &str = "the server refused our credentials";
 

@@ -22,7 +22,8 @@ use reqwest::{
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{FETCH_DEADLINE, SILENCE, access::REFUSED};
-use crate::{limits, text::causes, tls};
+use crate::tls;
+use model::{limits, text::causes};
 
 const PUSH_DEADLINE: Duration = Duration::from_secs(600);
 

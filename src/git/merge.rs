@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use git2::{ErrorCode, MergeOptions, Signature, Time, Tree};
 
 use super::{Error, Objects};
-use crate::names::{CommitId, ObjectId};
+use model::names::CommitId;
 
 impl Objects<'_> {
     /// Writes the merge of `head` into `base` to the mirror, under no ref. `None` if they conflict.
@@ -34,7 +34,7 @@ impl Objects<'_> {
 
     /// libgit2 expands all three trees, and loads each file that both sides changed.
     fn refuse_if_costly(&self, trees: &[Tree<'_>; 3]) -> Result<(), Error> {
-        trees.iter().try_for_each(|tree| self.root(ObjectId(tree.id())).map(drop))?;
+        trees.iter().try_for_each(|tree| self.root(super::object_id(tree.id())).map(drop))?;
         let [ancestor, sides @ ..] = trees;
         let mut changed = HashMap::new();
         for side in sides {

@@ -9,7 +9,7 @@ use git2::{
 use parking_lot::Mutex;
 
 use super::{Access, Error, FETCH_DEADLINE, Objects, objects::Folders, weigh};
-use crate::{
+use model::{
     limits,
     names::CommitId,
     platform::{Branch, RepoUrl},

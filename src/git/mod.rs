@@ -9,6 +9,7 @@ mod signature;
 mod weigh;
 mod worktree;
 
+use model::names::ObjectId;
 use std::{sync::Once, time::Duration};
 
 pub use access::{Access, Token};
@@ -41,8 +42,8 @@ impl From<git2::Error> for Error {
     }
 }
 
-impl From<crate::source::Unreadable> for Error {
-    fn from(error: crate::source::Unreadable) -> Self {
+impl From<model::source::Unreadable> for Error {
+    fn from(error: model::source::Unreadable) -> Self {
         Self::Damaged(error.0)
     }
 }
@@ -65,7 +66,7 @@ pub(crate) fn configure() {
                 // git2 has no wrapper for this option, which takes one `size_t`.
                 match libgit2_sys::git_libgit2_opts(
                     libgit2_sys::GIT_OPT_SET_PACK_MAX_OBJECT_SIZE as _,
-                    crate::limits::OBJECT_BYTES as usize,
+                    model::limits::OBJECT_BYTES as usize,
                 ) {
                     0 => Ok(()),
                     code => Err(git2::Error::last_error(code)),
@@ -76,4 +77,13 @@ pub(crate) fn configure() {
             tracing::warn!(%error, "cannot configure libgit2");
         }
     });
+}
+
+#[expect(clippy::expect_used, reason = "libgit2 has no hash but git's two")]
+fn object_id(oid: git2::Oid) -> ObjectId {
+    ObjectId::from_bytes(oid.as_bytes()).expect("a SHA-1 or a SHA-256")
+}
+
+fn oid(id: ObjectId) -> Result<git2::Oid, git2::Error> {
+    git2::Oid::from_bytes(id.as_bytes())
 }

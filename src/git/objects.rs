@@ -7,13 +7,14 @@ use git2::{Oid, Repository};
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::{
+use super::{object_id, oid};
+use model::{
     limits,
     names::{CommitId, ObjectId},
-    plan::Commit,
     source::{Blobs, Dir, Entry, Unreadable},
     text::one_line,
 };
+use planner::Commit;
 
 const MAX_OBJECT_BYTES: u64 = 16 * limits::MIB;
 
@@ -47,7 +48,7 @@ impl<'a> Objects<'a> {
             confirms_deletion: confirms_deletion(&commit) || merged.as_ref().is_some_and(confirms_deletion),
             signature: None,
         };
-        Ok((described, ObjectId(commit.tree_id())))
+        Ok((described, object_id(commit.tree_id())))
     }
 
     /// Whether `earlier` is `tip` or leads up to it. A mirror has all of a branch's history, so a missing one does not.
@@ -64,7 +65,7 @@ impl<'a> Objects<'a> {
             folders.loaded.retain(|_, dir| dir.strong_count() > 0);
             folders.in_use = folders.loaded.len();
         }
-        self.load(tree.0, &mut folders.loaded, 0, &mut 0)
+        self.load(oid(tree)?, &mut folders.loaded, 0, &mut 0)
     }
 
     pub fn has(&self, commit: &CommitId) -> bool {
@@ -113,16 +114,16 @@ impl<'a> Objects<'a> {
         within_limits(*seen, depth)?;
         let mut entries = Vec::with_capacity(tree.len());
         for item in &tree {
-            let id = ObjectId(item.id());
+            let id = object_id(item.id());
             let entry = match item.filemode() {
-                0o040_000 => Entry::Dir(self.load(id.0, loaded, depth + 1, seen)?),
+                0o040_000 => Entry::Dir(self.load(item.id(), loaded, depth + 1, seen)?),
                 0o120_000 => Entry::Link(id),
                 0o160_000 => Entry::Submodule,
                 mode => Entry::File { id, executable: mode == 0o100_755 },
             };
             entries.push((item.name_bytes().to_vec(), entry));
         }
-        let dir = Arc::new(Dir::new(ObjectId(id), entries));
+        let dir = Arc::new(Dir::new(object_id(id), entries));
         within_limits(dir.weight, dir.depth)?;
         loaded.insert(id, Arc::downgrade(&dir));
         Ok(dir)
@@ -138,18 +139,18 @@ fn confirms_deletion(commit: &git2::Commit<'_>) -> bool {
     String::from_utf8_lossy(commit.message_bytes()).lines().any(is_trailer)
 }
 
-impl From<git2::Error> for Unreadable {
-    fn from(error: git2::Error) -> Self {
-        Self(error.message().to_owned())
-    }
+fn unreadable(error: git2::Error) -> Unreadable {
+    Unreadable(error.message().to_owned())
 }
 
 impl Blobs for Objects<'_> {
     fn size(&self, id: ObjectId) -> Result<u64, Unreadable> {
-        Ok(self.repo.odb()?.read_header(id.0)?.0 as u64)
+        let header = oid(id).and_then(|id| self.repo.odb()?.read_header(id));
+        Ok(header.map_err(unreadable)?.0 as u64)
     }
 
     fn read(&self, id: ObjectId) -> Result<Vec<u8>, Unreadable> {
-        Ok(self.repo.find_blob(id.0)?.content().to_vec())
+        let blob = oid(id).and_then(|id| self.repo.find_blob(id));
+        Ok(blob.map_err(unreadable)?.content().to_vec())
     }
 }

@@ -4,7 +4,8 @@ use git2::{ErrorCode, ObjectFormat, Oid};
 use ssh_key::{HashAlg, SshSig};
 
 use super::{Error, Objects};
-use crate::{names::CommitId, plan::Signature, platform::SigningKey};
+use model::{names::CommitId, platform::SigningKey};
+use planner::Signature;
 
 /// Keeps a signature that was made for a file or a login from passing as a commit's.
 const PURPOSE: &str = "git";

@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path};
 
 use git2::{ObjectType, Repository};
 
-use crate::limits;
+use model::limits;
 
 /// Whether `refs` of the repo at `path` lead to an object that `mirror` lacks and that is past the limit.
 pub(super) fn has_huge_object(path: &Path, refs: &[String], mirror: &Repository) -> Result<bool, git2::Error> {

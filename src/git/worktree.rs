@@ -12,7 +12,7 @@ use std::{
 use git2::{ObjectType, Oid};
 use ignore::{Walk, WalkBuilder};
 
-use crate::{
+use model::{
     limits,
     names::{ObjectId, RepoPath},
     source::{Blobs, Dir, Entry, Unreadable},
@@ -54,7 +54,7 @@ impl Worktree {
 
 /// Takes from `walk` the entries at `depth`, with everything below them.
 fn read_folder(walk: &mut Peekable<Walk>, depth: usize, blobs: &mut HashMap<ObjectId, Blob>) -> io::Result<Arc<Dir>> {
-    let hash = |bytes: &[u8]| Oid::hash_object(ObjectType::Blob, bytes).map(ObjectId).map_err(io::Error::other);
+    let hash = |bytes: &[u8]| Oid::hash_object(ObjectType::Blob, bytes).map(super::object_id).map_err(io::Error::other);
     let (mut entries, mut listing) = (Vec::new(), Vec::new());
     while let Some(item) = walk.next_if(|item| item.as_ref().map_or(true, |item| item.depth() == depth)) {
         let item = item.map_err(io::Error::other)?;
@@ -76,14 +76,14 @@ fn read_folder(walk: &mut Peekable<Walk>, depth: usize, blobs: &mut HashMap<Obje
             // A file too large to pack is never read, so any id will do.
             let id = match metadata.len() {
                 size if size > limits::SOURCE_BYTES => hash(format!("\0{size}").as_bytes())?,
-                _ => Oid::hash_file(ObjectType::Blob, path).map(ObjectId).map_err(io::Error::other)?,
+                _ => Oid::hash_file(ObjectType::Blob, path).map(super::object_id).map_err(io::Error::other)?,
             };
             blobs.insert(id, Blob::File(path.to_owned(), metadata.len()));
             (id, Entry::File { id, executable: metadata.permissions().mode() & 0o100 != 0 })
         } else {
             continue;
         };
-        listing.extend([item.file_name().as_bytes(), id.0.as_bytes()].concat());
+        listing.extend([item.file_name().as_bytes(), id.as_bytes()].concat());
         entries.push((item.file_name().as_bytes().to_vec(), entry));
     }
     Ok(Arc::new(Dir::new(hash(&listing)?, entries)))

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 
-use crate::limits::{MIB, SOURCE_BYTES, SOURCE_FILES};
+use model::limits::{MIB, SOURCE_BYTES, SOURCE_FILES};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct File {

@@ -14,7 +14,7 @@ use super::{
     pod::looks_like_a_credential,
     triggers,
 };
-use crate::{names::FunctionName, platform::Catalogue, release::EnvValue};
+use model::{names::FunctionName, platform::Catalogue, release::EnvValue};
 
 pub struct Import {
     pub files: Files,

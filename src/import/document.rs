@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_yaml::Value;
 
-use crate::{
+use model::{
     manifest::{Cors, Image, Queue, Resources, Scale, Variable},
     names::{DataName, FunctionName, RuntimeName},
     release::EnvValue,
@@ -26,7 +26,7 @@ pub struct Document {
     pub schedule: Vec<Cron>,
     pub queues: Vec<Queue>,
     pub scale: Option<Scale>,
-    #[serde(skip_serializing_if = "crate::release::is_default")]
+    #[serde(skip_serializing_if = "model::release::is_default")]
     pub resources: Resources,
     pub requests_per_pod: Option<u16>,
     pub timeout: Option<String>,

@@ -8,7 +8,7 @@ use super::{
     pod::{resources, variables},
     report::NewRuntime,
 };
-use crate::{
+use model::{
     manifest::{Resources, Variable},
     names::{FunctionName, RuntimeName},
     platform::{Catalogue, Conventions, Platform},

@@ -19,12 +19,12 @@ impl Fields {
     /// Removes the value at a dotted path, in which a number picks a list's item. Like Fission, this
     /// ignores letter case and takes a zero value for an absent one.
     pub fn take(&mut self, path: &str) -> Option<Value> {
-        self.slot(path).map(Value::take).filter(|value| !is_zero(value))
+        self.target_id(path).map(Value::take).filter(|value| !is_zero(value))
     }
 
     /// Removes the value only if `read` can use it. One of the wrong type stays, and is reported.
     fn take_as<T>(&mut self, path: &str, read: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
-        let read = read(self.slot(path)?)?;
+        let read = read(self.target_id(path)?)?;
         self.take(path).map(|_| read)
     }
 
@@ -80,7 +80,7 @@ impl Fields {
         paths
     }
 
-    fn slot(&mut self, path: &str) -> Option<&mut Value> {
+    fn target_id(&mut self, path: &str) -> Option<&mut Value> {
         let (pointer, _) = self.find(path)?;
         self.0.pointer_mut(&pointer)
     }

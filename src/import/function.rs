@@ -10,7 +10,7 @@ use super::{
     inventory::Object,
     pod::{resources, variables},
 };
-use crate::{
+use model::{
     manifest::{Resources, Scale},
     names::DataName,
 };

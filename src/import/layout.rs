@@ -10,7 +10,7 @@ use super::{
     code::{File, Files},
     document::{Document, to_yaml},
 };
-use crate::{manifest::FILE_NAMES, names::FunctionName};
+use model::{manifest::FILE_NAMES, names::FunctionName};
 
 pub struct Converted {
     pub name: FunctionName,

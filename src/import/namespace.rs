@@ -10,9 +10,11 @@ use super::{
 use crate::{
     cluster::{Error, object_path},
     fission::{self, Services},
+};
+use model::names::Namespace;
+use planner::{
     json::{items, string},
-    names::Namespace,
-    render::{Key, Kind, marks},
+    render::{Key, Kind, labels},
 };
 
 /// Every namespaced kind of Fission's, so that those we cannot carry over are named too.
@@ -29,7 +31,7 @@ const KINDS: [(&str, &str); 8] = [
 
 /// Leaves out what already comes from git.
 pub async fn read(services: &Services, namespace: &Namespace) -> Result<Inventory, Error> {
-    let (api, by_hand) = (&services.api, format!("{}!={}", marks::MANAGED_BY, marks::MANAGER));
+    let (api, by_hand) = (&services.api, format!("{}!={}", labels::MANAGED_BY, labels::MANAGER));
     let mut found = Vec::new();
     for (kind, plural) in KINDS {
         match api.list(&format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}"), &by_hand).await {
@@ -57,7 +59,7 @@ pub async fn read(services: &Services, namespace: &Namespace) -> Result<Inventor
     Ok(inventory)
 }
 
-fn config_names(objects: &[Value]) -> std::collections::BTreeSet<crate::names::DataName> {
+fn config_names(objects: &[Value]) -> std::collections::BTreeSet<model::names::DataName> {
     let references = objects.iter().flat_map(|object| items(&object["spec"]["configmaps"]));
     references.filter_map(|reference| string(&reference["name"]).parse().ok()).collect()
 }

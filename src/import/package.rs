@@ -11,7 +11,7 @@ use super::{
     fields::Fields,
     inventory::Object,
 };
-use crate::{manifest::is_manifest, names::RuntimeName, platform::Entrypoint};
+use model::{manifest::is_manifest, names::RuntimeName, platform::Entrypoint};
 
 /// What Fission's builder images put on the PATH.
 const DEFAULT_BUILD: &str = "build";

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Report, fields::Fields};
-use crate::{
+use model::{
     manifest::{Resources, SecretKey, Variable},
     release::EnvValue,
 };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
+use model::{
     manifest::{Queue, QueueKind, Reach},
     names::{FunctionName, RuntimeName},
     text::one_line,

@@ -14,8 +14,8 @@ use super::{
     code::{Code, CodeError, Collector},
     inventory::{Inventory, Object},
 };
-use crate::{
-    git::Worktree,
+use crate::git::Worktree;
+use model::{
     text::causes,
     yaml::{self, Diagnostic, Node, ScalarKind, Value},
 };

@@ -9,7 +9,7 @@ use super::{
     inventory::Object,
     pod::looks_like_a_credential,
 };
-use crate::{
+use model::{
     manifest::{Cors, Queue},
     values::{Method, RoutePath},
 };

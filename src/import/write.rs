@@ -11,7 +11,8 @@ use super::{
     Report,
     code::{File, Files},
 };
-use crate::{git::Worktree, names::RepoPath};
+use crate::git::Worktree;
+use model::names::RepoPath;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {

@@ -5,12 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::file::{File, Note, Serving, function_path};
-use crate::{
-    names::Slot,
-    plan::{Event, Happening, ManualStep, ObjectChange, Verb},
-    render::Kind,
-    text::one_line,
-};
+use planner::{Event, Happening, ManualStep, ObjectChange, Verb, render::Kind};
 
 /// Of one event. The database has them all.
 const MAX_DETAILS: usize = 50;
@@ -57,7 +52,7 @@ impl Fact {
             (Happening::Removed, Happening::Removed) => true,
             _ => false,
         };
-        let [a, b] = [this, next].map(|it| (&it.tenant, it.slot, it.at, &it.commit, &it.origin));
+        let [a, b] = [this, next].map(|it| (&it.tenant, it.target_id, it.at, &it.commit, &it.origin));
         is_alike && a == b
     }
 
@@ -102,11 +97,11 @@ impl<'a> Account<'a> {
             Happening::Deployed { version, replaced, checked, rollback, prefix } => {
                 details.extend(replaced.iter().map(|replaced| format!("replaces {replaced}")));
                 details.extend((!checked).then(|| "applied while no Fission was running".to_owned()));
-                let change = match event.slot {
+                let change = match event.target_id.pull_request() {
                     _ if *rollback => "rollback",
                     _ if credit.actor.is_some() => "revival",
-                    Slot::Main => "deploy",
-                    Slot::Preview(_) => "preview",
+                    None => "deploy",
+                    Some(_) => "preview",
                 };
                 let serving = Serving::new(event, version, prefix, credit.clone());
                 (change, format!("{} serves", version.release.name), Effect::Serve(Box::new(serving)))
@@ -150,7 +145,7 @@ impl<'a> Account<'a> {
         };
         let tenant = &event.tenant;
         let path = match (&event.function, &event.what, &effect) {
-            (Some(function), ..) => function_path(tenant, event.slot, function),
+            (Some(function), ..) => function_path(tenant, event.target_id, function),
             (None, _, Effect::Delete) => tenant.to_string(),
             (None, Happening::Steered { .. } | Happening::ForcePushed { .. }, _) => format!("{tenant}/tenant.yaml"),
             (None, ..) => format!("{tenant}/guardrails.yaml"),

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Credit;
-use crate::{
-    names::{CommitId, DataName, FunctionName, ObjectName, RepoPath, Slot, TenantName},
-    plan::Event,
-    release::{Matching, Route, Version, is_default},
+use model::{
+    names::{CommitId, DataName, FunctionName, ObjectName, RepoPath, TargetId, TenantName},
+    release::{Matching, Revision, Route, is_default},
 };
+use planner::Event;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -59,7 +59,7 @@ pub struct Serving {
 }
 
 impl Serving {
-    pub(super) fn new(event: &Event, version: &Version, prefix: &str, credit: Credit) -> Self {
+    pub(super) fn new(event: &Event, version: &Revision, prefix: &str, credit: Credit) -> Self {
         let lines = |route: &Route| {
             let (path, ending) = (route.path.as_str(), if route.matching == Matching::Exact { "" } else { "/*" });
             let path = if path == "/" || !ending.is_empty() { path.trim_end_matches('/') } else { path };
@@ -81,15 +81,15 @@ impl Serving {
     }
 }
 
-pub(super) fn function_path(tenant: &TenantName, slot: Slot, function: &FunctionName) -> String {
-    match slot {
-        Slot::Main => format!("{tenant}/functions/{function}.yaml"),
-        Slot::Preview(_) => format!("{tenant}/{slot}/{function}.yaml"),
+pub(super) fn function_path(tenant: &TenantName, target_id: TargetId, function: &FunctionName) -> String {
+    match target_id.pull_request() {
+        None => format!("{tenant}/functions/{function}.yaml"),
+        Some(_) => format!("{tenant}/{target_id}/{function}.yaml"),
     }
 }
 
 /// The reverse of [`function_path`], for the part below the tenant's folder.
-pub(super) fn function_at(path: &str) -> Option<(Slot, FunctionName)> {
+pub(super) fn function_at(path: &str) -> Option<(TargetId, FunctionName)> {
     let (folder, name) = path.strip_suffix(".yaml")?.split_once('/')?;
-    Some((if folder == "functions" { Slot::Main } else { folder.parse().ok()? }, name.parse().ok()?))
+    Some((if folder == "functions" { TargetId::PRODUCTION } else { folder.parse().ok()? }, name.parse().ok()?))
 }

@@ -4,23 +4,22 @@ use git2::{Commit, Signature, Time};
 use jiff::Timestamp;
 
 use super::account::Account;
-use crate::{
+use model::{
     digest::Digest,
-    names::Slot,
-    plan::Happening,
-    render::marks::MANAGER,
+    names::TargetId,
     text::{count, one_line},
 };
+use planner::{Happening, render::labels::MANAGER};
 
 /// `accounts` are alike but for their functions, and start with `first`.
 pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>]) -> String {
     let (event, credit) = (first.event, &first.credit);
-    let slot = (event.slot != Slot::Main).then(|| event.slot.to_string());
+    let target_id = (event.target_id != TargetId::PRODUCTION).then(|| event.target_id.to_string());
     let (function, what) = match accounts {
         [only] => (event.function.as_ref().map(ToString::to_string), only.note.what.clone()),
         many => (None, count(many.len(), "function")),
     };
-    let subject: Vec<_> = [Some(event.tenant.to_string()), slot.clone(), function].into_iter().flatten().collect();
+    let subject: Vec<_> = [Some(event.tenant.to_string()), target_id.clone(), function].into_iter().flatten().collect();
     let subject = one_line(&format!("{} {}: {what}", first.change, subject.join("/")), 200);
     let body: String = match accounts {
         [only] => only.note.details.iter().map(|detail| format!("- {detail}\n")).collect(),
@@ -31,7 +30,7 @@ pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>]) -> String {
         ("Change", Some(first.change.to_owned())),
         ("Time", Some(event.at.to_string())),
         ("Tenant", Some(event.tenant.to_string())),
-        ("Preview", slot),
+        ("Preview", target_id),
         ("Source-Commit", event.commit.as_ref().map(ToString::to_string)),
         ("Source-Author", credit.author.clone()),
         ("Pusher", credit.pusher.clone()),

@@ -22,7 +22,7 @@ pub use remote::Remote;
 pub use repo::Ledger;
 
 use self::{account::Account, file::File};
-use crate::{digest::Digest, platform::RepoUrl, text::one_line};
+use model::{digest::Digest, platform::RepoUrl, text::one_line};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Ledger, Serving, file, message};
-use crate::names::{FunctionName, Slot, TenantName};
+use model::names::{FunctionName, TargetId, TenantName};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +18,8 @@ pub struct Past {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ServedThen {
-    pub slot: Slot,
+    #[serde(rename = "slot")]
+    pub target_id: TargetId,
     pub function: FunctionName,
     #[serde(flatten)]
     pub serving: Serving,
@@ -47,8 +48,8 @@ impl Ledger {
             TreeWalkResult::Ok
         })?;
         let mut served = Vec::new();
-        for (path, (slot, function)) in paths.iter().filter_map(|path| Some((path, file::function_at(path)?))) {
-            served.extend(self.read(&folder, path)?.serving.map(|serving| ServedThen { slot, function, serving }));
+        for (path, (target_id, function)) in paths.iter().filter_map(|path| Some((path, file::function_at(path)?))) {
+            served.extend(self.read(&folder, path)?.serving.map(|serving| ServedThen { target_id, function, serving }));
         }
         Ok(served)
     }

@@ -8,7 +8,8 @@ use std::{
 use git2::{AutotagOption, Delta, FetchOptions, Oid, PushOptions, RemoteCallbacks, Sort};
 
 use super::{Error, Ledger, message, repo::BRANCH};
-use crate::{digest::Digest, git::Access, platform::RepoUrl};
+use crate::git::Access;
+use model::{digest::Digest, platform::RepoUrl};
 
 const DEADLINE: Duration = Duration::from_secs(600);
 const FETCHED: &str = "refs/fetched";

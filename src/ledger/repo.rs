@@ -8,7 +8,7 @@ use std::{
 use git2::{Commit, ErrorCode, FileMode, Oid, Repository, RepositoryInitOptions, Signature, build::TreeUpdateBuilder};
 
 use super::Error;
-use crate::names::ObjectId;
+use model::names::ObjectId;
 
 pub(super) const BRANCH: &str = "refs/heads/main";
 /// Each commit has its own copy of the list of tenants until it is packed, where only the difference is kept.
@@ -111,7 +111,9 @@ impl Ledger {
             // A crash can leave an object empty, and then there is nothing to keep.
             for file in entries(folder)?.iter().filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)) {
                 let id: String = file.strip_prefix(&objects).unwrap_or(file).to_string_lossy().replace('/', "");
-                id.parse::<ObjectId>().into_iter().try_for_each(|id| pack.insert_object(id.0, None))?;
+                id.parse::<ObjectId>()
+                    .into_iter()
+                    .try_for_each(|id| pack.insert_object(Oid::from_bytes(id.as_bytes())?, None))?;
             }
         }
         pack.write(&objects.join("pack"), 0)?;

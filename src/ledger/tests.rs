@@ -4,13 +4,11 @@ use jiff::{SignedDuration, Timestamp};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{
-    git::Access,
-    names::Slot,
-    plan::{Event, Happening, Manual, ManualStep, ObjectChange, Verb},
-    platform::Tenant,
-    render::{Key, Kind, essence::FieldChange},
-    source::fixture,
+use crate::git::Access;
+use model::{names::TargetId, platform::Tenant, source::fixture};
+use planner::{
+    Event, Happening, Manual, ManualStep, ObjectChange, Verb,
+    render::{Key, Kind, owned_fields::FieldChange},
 };
 
 fn second(number: i64) -> Timestamp {
@@ -18,7 +16,7 @@ fn second(number: i64) -> Timestamp {
 }
 
 fn fact(tenant: &str, function: Option<&str>, what: Happening, at: i64) -> Fact {
-    let target = Tenant::alone(tenant.parse().unwrap()).unwrap().target(Slot::Main);
+    let target = Tenant::alone(tenant.parse().unwrap()).unwrap().target(TargetId::PRODUCTION);
     let function = function.map(|name| name.parse().unwrap());
     Fact { event: Event::new(&target, function.as_ref(), what, &at, second(at)), pusher: None }
 }

@@ -10,14 +10,16 @@ use jiff::Timestamp;
 
 use super::{App, Refusal};
 use crate::{
-    names::{FunctionName, Slot, TenantName},
-    plan::{Manual, Status},
-    platform::Tenant,
     store::{EventFilter, Hashed, Stored},
     sync::{Engine, Report},
+};
+use model::{
+    names::{FunctionName, TargetId, TenantName},
+    platform::Tenant,
     text::{one_line, suggest},
     values::Day,
 };
+use planner::{Manual, Status};
 
 const MAX_REASON: usize = 300;
 
@@ -122,11 +124,11 @@ impl Access {
         Ok(events)
     }
 
-    pub fn report(&self, slot: Slot) -> Result<Arc<Report>, Refusal> {
+    pub fn report(&self, target_id: TargetId) -> Result<Arc<Report>, Refusal> {
         self.listed()?;
-        self.engine().report(&self.tenant, slot).ok_or_else(|| match slot {
-            Slot::Main => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the tenant is still being read"),
-            Slot::Preview(number) => Refusal::not_found(format!("pull request {number} has no preview")),
+        self.engine().report(&self.tenant, target_id).ok_or_else(|| match target_id.pull_request() {
+            None => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the tenant is still being read"),
+            Some(number) => Refusal::not_found(format!("pull request {number} has no preview")),
         })
     }
 }

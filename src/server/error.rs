@@ -11,7 +11,9 @@ use axum::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{cluster, plan::steer::Declined, store, text::causes};
+use crate::{cluster, store};
+use model::text::causes;
+use planner::operation::Declined;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
@@ -64,8 +66,8 @@ impl From<cluster::Error> for Refusal {
     }
 }
 
-impl From<cluster::ShelfError> for Refusal {
-    fn from(error: cluster::ShelfError) -> Self {
+impl From<cluster::RecordStoreError> for Refusal {
+    fn from(error: cluster::RecordStoreError) -> Self {
         Self::unavailable("the records", &error)
     }
 }

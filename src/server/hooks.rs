@@ -16,8 +16,8 @@ use crate::{
         webhook::{self, Change, MAX_BODY_BYTES, Rejection},
     },
     sync::Engine,
-    text::causes,
 };
+use model::text::causes;
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 /// A body must be held before its signature can be checked. This many bytes are, over all senders.

@@ -6,11 +6,11 @@ use serde_json::json;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::api::history::{EntryKind, Told};
-use crate::{
-    plan::Event,
-    render::{Key, Kind, marks},
-    sync::Engine,
-    text::one_line,
+use crate::sync::Engine;
+use model::text::one_line;
+use planner::{
+    Event,
+    render::{Key, Kind, labels},
 };
 
 const MAX_MESSAGE: usize = 500;
@@ -31,7 +31,7 @@ pub async fn publish(engine: Arc<Engine>) {
 }
 
 async fn send(engine: &Engine, event: &Event) -> Result<(), crate::cluster::Error> {
-    let namespace = engine.platform().tenants.get(&event.tenant).map(|tenant| tenant.target(event.slot).namespace);
+    let namespace = engine.platform().tenants.get(&event.tenant).map(|tenant| tenant.target(event.target_id).namespace);
     let Some(namespace) = namespace else { return Ok(()) };
     let key = Key::new(Kind::Namespace, &namespace, namespace.as_str());
     let uid = engine.writer.cache.read().inventory.get(&key).filter(|it| it.is_ours).map(|it| it.uid.clone());
@@ -39,7 +39,7 @@ async fn send(engine: &Engine, event: &Event) -> Result<(), crate::cluster::Erro
 
     let Told { kind, message, cause, .. } = Told::of(&event.what);
     let subject = [
-        event.slot.preview().map(|number| format!("pull request {number}: ")),
+        event.target_id.pull_request().map(|number| format!("pull request {number}: ")),
         event.function.as_ref().map(|function| format!("{function}: ")),
         event.commit.as_ref().filter(|_| event.function.is_none()).map(|commit| format!("{}: ", commit.short())),
     ];
@@ -48,13 +48,13 @@ async fn send(engine: &Engine, event: &Event) -> Result<(), crate::cluster::Erro
     let is_warning = matches!(kind, EntryKind::Failed | EntryKind::CommitFailed | EntryKind::Repaired);
     let at = format!("{:.0}", event.at);
     let body = json!({
-        "metadata": { "name": format!("{}.{}", marks::MANAGER, event.id) },
+        "metadata": { "name": format!("{}.{}", labels::MANAGER, event.id) },
         // A Namespace has no namespace, but without one here the Event could be kept only in `default`.
         "involvedObject": { "apiVersion": "v1", "kind": "Namespace", "name": namespace, "namespace": namespace, "uid": uid },
         "type": if is_warning { "Warning" } else { "Normal" },
         "reason": format!("{kind:?}"),
         "message": one_line(&message, MAX_MESSAGE),
-        "source": { "component": marks::MANAGER },
+        "source": { "component": labels::MANAGER },
         "firstTimestamp": at,
         "lastTimestamp": at,
         "count": 1,

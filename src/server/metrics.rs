@@ -16,10 +16,8 @@ use prometheus_client::{
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{App, Refusal};
-use crate::{
-    plan::{Cause, CauseKind, Happening},
-    text::word,
-};
+use model::text::word;
+use planner::{Cause, CauseKind, Happening};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -79,7 +77,8 @@ fn gauges(label: &'static str, values: impl IntoIterator<Item = (impl ToString, 
 pub async fn show(State(app): State<Arc<App>>) -> Result<impl IntoResponse, Refusal> {
     let (engine, counted, mut registry) = (&app.engine, &app.metrics, Registry::with_prefix("fission_gitops"));
     let flag = |is_set: bool| ConstGauge::new(i64::from(is_set));
-    let tenants = gauges("health", app.board.counts().into_iter().map(|(health, number)| (health, number as i64)));
+    let tenants =
+        gauges("health", app.health_index.counts().into_iter().map(|(health, number)| (health, number as i64)));
     let (depth, allowances) = (engine.workload.queue_depth() as i64, gauges("forge", engine.forge_allowances()));
     registry.register(
         "push_to_live_seconds",

@@ -2,8 +2,8 @@
 
 pub mod api;
 pub mod auth;
-mod board;
 mod error;
+mod health_index;
 mod hooks;
 mod kube_events;
 mod metrics;
@@ -19,8 +19,8 @@ use axum::{
     http::StatusCode,
     routing::{get, post},
 };
-pub use board::Health;
 pub use error::Refusal;
+pub use health_index::Health;
 
 use crate::{
     store::Hashed,
@@ -32,7 +32,7 @@ pub struct App {
     engine: Arc<Engine>,
     /// The token that the server was started with.
     admin_token: Option<Hashed>,
-    board: board::Board,
+    health_index: health_index::HealthIndex,
     metrics: metrics::Metrics,
     rates: rate::Rates,
 }
@@ -43,7 +43,7 @@ impl App {
         let app = Arc::new(Self {
             engine: running.engine.clone(),
             admin_token,
-            board: board::Board::default(),
+            health_index: health_index::HealthIndex::default(),
             metrics: metrics::Metrics::default(),
             rates: rate::Rates::default(),
         });

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Refusal;
-use crate::names::TenantName;
+use model::names::TenantName;
 
 const PER_SECOND: u32 = 20;
 /// How far ahead of that rate a tenant may get.

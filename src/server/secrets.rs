@@ -3,18 +3,20 @@
 use secrecy::ExposeSecret;
 
 use super::{Refusal, auth::Access};
-use crate::{cluster::collection_path, names::Slot, render::Kind, sops::Redactor, source::DataKind};
+use crate::cluster::collection_path;
+use model::{names::TargetId, sops::Redactor, source::DataKind};
+use planner::render::Kind;
 
 impl Access {
     /// Knows the secrets in git, and those in the cluster, which an admin may have made. If they cannot be read,
     /// there is no redactor and so nothing is shown.
-    pub(super) async fn redactor(&self, slot: Slot) -> Result<Redactor, Refusal> {
+    pub(super) async fn redactor(&self, target_id: TargetId) -> Result<Redactor, Refusal> {
         let (engine, mut redactor) = (self.engine(), Redactor::default());
-        let namespace = self.listed()?.target(slot).namespace;
+        let namespace = self.listed()?.target(target_id).namespace;
         for secret in engine.writer.api.list(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm").await? {
             redactor.add_secret(&secret);
         }
-        let snapshot = engine.report(&self.tenant, slot).and_then(|report| report.reading.snapshot.clone());
+        let snapshot = engine.report(&self.tenant, target_id).and_then(|report| report.source_state.snapshot.clone());
         let definitions = snapshot.iter().flat_map(|it| it.source.functions.values()).flat_map(|it| &it.definition);
         let in_git: std::collections::BTreeMap<_, _> = definitions
             .flat_map(|definition| &definition.data)
@@ -26,9 +28,9 @@ impl Access {
     }
 
     /// Takes secrets out of the lines that `problems` quote, or else takes the lines out.
-    pub(super) async fn redact_quotes(&self, slot: Slot, problems: &mut [crate::yaml::Diagnostic]) {
+    pub(super) async fn redact_quotes(&self, target_id: TargetId, problems: &mut [model::yaml::Diagnostic]) {
         if problems.iter().any(|problem| problem.source_line.is_some()) {
-            let redactor = self.redactor(slot).await.ok();
+            let redactor = self.redactor(target_id).await.ok();
             for problem in problems {
                 let line = problem.source_line.as_ref().zip(redactor.as_ref());
                 problem.source_line = line.map(|(line, redactor)| redactor.redact(line).into());

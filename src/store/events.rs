@@ -1,12 +1,12 @@
 //! The history: what happened, in order.
 
 use super::{Error, Store};
-use crate::{
+use model::{
     digest::Digest,
     names::{CommitId, FunctionName, TenantName},
-    plan::{Event, Happening},
     text,
 };
+use planner::{Event, Happening};
 
 #[derive(Debug, Clone)]
 pub struct Stored {
@@ -39,7 +39,7 @@ impl Store {
             .bind(event.id.to_string())
             .bind(event.at.as_microsecond())
             .bind(event.tenant.as_str())
-            .bind(event.slot.to_string())
+            .bind(event.target_id.to_string())
             .bind(event.function.as_ref().map_or("", FunctionName::as_str))
             .bind(event.commit.as_ref().map_or("", CommitId::as_str))
             .bind(text::json(event))

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use super::{Error, Store, Stored, parsed};
-use crate::{
+use model::{
     digest::Digest,
     names::{CommitId, TenantName},
 };

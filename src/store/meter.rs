@@ -8,12 +8,9 @@ use std::{
 use jiff::Timestamp;
 
 use super::{Error, Store, parsed, time};
-use crate::{
-    names::Slot,
-    plan::Activity,
-    usage::{Callee, Count, Counters, ReleaseId},
-    values::Day,
-};
+use crate::usage::{Callee, Count, Counters, ReleaseId};
+use model::{names::TargetId, values::Day};
+use planner::Activity;
 
 /// Older stretches are not read back, which can only make an idle clock slower.
 const MAX_STRETCHES: i64 = 10_000;
@@ -119,7 +116,7 @@ impl Store {
                  DO UPDATE SET calls = usage.calls + $5, errors = usage.errors + $6, last_call = $7",
             )
             .bind(callee.tenant.as_str())
-            .bind(callee.slot.to_string())
+            .bind(callee.target_id.to_string())
             .bind(callee.function.as_str())
             .bind(Day::of(update.at).start().as_microsecond())
             .bind(count.calls as i64)
@@ -127,7 +124,7 @@ impl Store {
             .bind(at)
             .execute(&mut *transaction)
             .await?;
-            if callee.slot == Slot::Main {
+            if callee.target_id == TargetId::PRODUCTION {
                 sqlx::query(
                     "INSERT INTO last_calls (tenant, function_name, at) VALUES ($1, $2, $3)
                      ON CONFLICT (tenant, function_name) DO UPDATE SET at = $3",

@@ -4,9 +4,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Store, time};
-use crate::{
-    forge::{CommentId, State, Status},
-    names::{Slot, TenantName},
+use crate::forge::{CommentId, State, Status};
+use model::{
+    names::{TargetId, TenantName},
     text,
 };
 
@@ -50,7 +50,7 @@ impl Notice {
 impl Store {
     /// Queues `notice` unless it says what was last said. A commit that has its verdict can get another verdict,
     /// but does not go back to pending whenever a restart or a repair makes its target busy.
-    pub async fn queue_notice(&self, tenant: &TenantName, slot: Slot, notice: &Notice) -> Result<(), Error> {
+    pub async fn queue_notice(&self, tenant: &TenantName, target_id: TargetId, notice: &Notice) -> Result<(), Error> {
         sqlx::query(
             "INSERT INTO notices (tenant, subject, slot, body, stage, queued_at, due_at, attempts)
              VALUES ($1, $2, $3, $4, $5, $6, $6, 0)
@@ -60,7 +60,7 @@ impl Store {
         )
         .bind(tenant.as_str())
         .bind(notice.subject())
-        .bind(text::json(&slot))
+        .bind(text::json(&target_id))
         .bind(text::json(notice))
         .bind(notice.stage())
         .bind(Timestamp::now().as_microsecond())
@@ -70,10 +70,12 @@ impl Store {
     }
 
     /// Pending statuses, and comments that are still being kept up to date.
-    pub async fn open_notices(&self, tenant: &TenantName) -> Result<Vec<(Slot, Notice)>, Error> {
+    pub async fn open_notices(&self, tenant: &TenantName) -> Result<Vec<(TargetId, Notice)>, Error> {
         let query = sqlx::query_as("SELECT slot, body FROM notices WHERE tenant = $1 AND stage = 'open'");
         let rows: Vec<(String, String)> = query.bind(tenant.as_str()).fetch_all(&self.pool).await?;
-        rows.iter().map(|(slot, body)| Ok((serde_json::from_str(slot)?, serde_json::from_str(body)?))).collect()
+        rows.iter()
+            .map(|(target_id, body)| Ok((serde_json::from_str(target_id)?, serde_json::from_str(body)?)))
+            .collect()
     }
 
     /// The notice that is due first. Of those that are due now, statuses go before comments, which outsiders can cause.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{Error, Store, time};
-use crate::names::TenantName;
+use model::names::TenantName;
 
 impl Store {
     /// The history and the usage stay, for admins.

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use jiff::Timestamp;
 
 use super::{Error, Store};
-use crate::{forge::PullRequest, names::TenantName};
+use crate::forge::PullRequest;
+use model::names::TenantName;
 
 impl Store {
     /// When each of `open` was first seen with its present head. Every other pull request is forgotten.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Store};
-use crate::{digest::sha256_hex, names::TenantName, text};
+use model::{digest::sha256_hex, names::TenantName, text};
 
 /// A secret's SHA-256. The secrets are long and random, so a slow hash would add nothing.
 #[derive(Clone, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use super::{Error, Store, parsed, time};
-use crate::{
-    names::{FunctionName, Slot, TenantName},
-    usage::{Count, Grouping, Row},
+use crate::usage::{Count, Grouping, Row};
+use model::{
+    names::{FunctionName, TargetId, TenantName},
     values::Day,
 };
 
@@ -50,12 +50,12 @@ impl Store {
             .bind(i64::from(limit))
             .fetch_all(&self.pool)
             .await?;
-        let row = |(tenant, function, slot, calls, errors, last_call)| {
+        let row = |(tenant, function, target_id, calls, errors, last_call)| {
             let unless_summed = |text: String| (grouping != Grouping::Tenant).then_some(text);
             Ok(Row {
                 tenant: parsed(tenant)?,
                 function: unless_summed(function).map(parsed).transpose()?,
-                slot: unless_summed(slot).map(parsed).transpose()?,
+                target_id: unless_summed(target_id).map(parsed).transpose()?,
                 day: (grouping == Grouping::Day).then(|| Day::of(time(last_call))),
                 count: Count { calls: calls as u64, errors: errors as u64 },
                 last_call: time(last_call),
@@ -68,7 +68,7 @@ impl Store {
     pub async fn daily_usage(
         &self,
         tenant: &TenantName,
-        slot: Slot,
+        target_id: TargetId,
         function: Option<&FunctionName>,
         first: Day,
     ) -> Result<BTreeMap<Day, Count>, Error> {
@@ -78,7 +78,7 @@ impl Store {
         )
         .bind(tenant.as_str())
         .bind(first.start().as_microsecond())
-        .bind(slot.to_string())
+        .bind(target_id.to_string())
         .bind(function.map_or("", FunctionName::as_str))
         .fetch_all(&self.pool)
         .await?;

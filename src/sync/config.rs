@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Engine, feed::jittered, watch_files::Changes};
-use crate::{
-    git::{self, Access, Mirror},
+use super::{Engine, source_watcher::jittered, watch_files::Changes};
+use crate::git::{self, Access, Mirror};
+use model::{
     limits,
     names::RepoPath,
     platform::{Branch, Platform, RepoUrl},
@@ -76,7 +76,7 @@ impl Engine {
         loop {
             let loading = source.clone();
             let Ok(loaded) = tokio::task::spawn_blocking(move || loading.load()).await else { return };
-            let error = loaded.as_ref().err().map(|error| crate::text::causes(error));
+            let error = loaded.as_ref().err().map(|error| model::text::causes(error));
             if let Some(error) = error.as_ref().filter(|_| error != *self.config_error.lock()) {
                 tracing::error!(error, "the platform file cannot be used; the last good one stays in force");
             }

@@ -12,16 +12,21 @@ use jiff::Timestamp;
 use super::{Engine, TenantState};
 use crate::{
     cluster::{self, WriteError},
-    fission, limits,
-    plan::{Action, Live, Purpose, Rejection, RejectionKind, Step},
+    fission,
+};
+use model::{
+    limits,
     release::Recipe,
-    render::{
-        Key, Kind, Object,
-        archive::{self, Archive},
-    },
     source::Reader,
     text::{causes, one_line},
     values::Span,
+};
+use planner::{
+    Action, Observed, Purpose, Rejection, RejectionKind, Step,
+    render::{
+        DesiredObject, Key, Kind,
+        archive::{self, Archive},
+    },
 };
 
 /// Of one tenant, so that a huge push leaves room for the others.
@@ -53,7 +58,7 @@ impl TenantState {
     /// The Packages of `steps` with their archives inside, from one opening of the mirror. Blocks.
     fn pack_all(&self, steps: &[Step]) -> HashMap<Key, Result<String, String>> {
         let objects = self.mirror.open().map_err(|error| causes(&error));
-        let fill = |object: &Object, recipe| {
+        let fill = |object: &DesiredObject, recipe| {
             let packed = pack(objects.as_ref()?, recipe, Cursor::new(Vec::new()))?;
             Ok(archive::fill(object, Archive::Literal(packed.into_inner())).to_string())
         };
@@ -161,7 +166,7 @@ impl Engine {
     }
 
     /// Deletes the stored archives of a Package that has been deleted, in the background.
-    pub(super) fn discard_archives(&self, package: &Live) {
+    pub(super) fn discard_archives(&self, package: &Observed) {
         let (Some(namespace), Some(_)) = (&package.key.namespace, &package.function) else { return };
         let is_as_written = package.has_own_archive();
         for url in package.archive_urls().iter().filter(|_| is_as_written) {

@@ -5,11 +5,9 @@ use std::{collections::VecDeque, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast};
 
-use crate::{
-    plan::{Event, Happening},
-    store::Store,
-    text::causes,
-};
+use crate::store::Store;
+use model::text::causes;
+use planner::{Event, Happening};
 
 /// How long a pass, or a program that is stopping, waits for the database.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
@@ -87,7 +85,7 @@ impl History {
 }
 
 fn log(event: &Event) {
-    let _span = tracing::info_span!("event", tenant = %event.tenant, slot = %event.slot).entered();
+    let _span = tracing::info_span!("event", tenant = %event.tenant, slot = %event.target_id).entered();
     let function = event.function.as_ref().map(tracing::field::display);
     match &event.what {
         Happening::Deployed { version, .. } => tracing::info!(function, release = %version.release.name, "deployed"),

@@ -6,13 +6,11 @@ use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Engine, TenantState};
-use crate::{
-    fission::{self, Pods},
-    names::Namespace,
-    plan::{Cause, CauseKind, Fault, Job, JobKey, JobState},
-    release::Package,
-    render::{Object, archive},
-    text::count,
+use crate::fission::{self, Pods};
+use model::{names::Namespace, release::Package, text::count};
+use planner::{
+    Cause, CauseKind, Fault, Job, JobKey, JobState,
+    render::{DesiredObject, archive},
 };
 
 /// A job that failed and is still asked for is run again after this long.
@@ -108,7 +106,7 @@ impl Engine {
 
     async fn upload(
         &self,
-        object: &Object,
+        object: &DesiredObject,
         package: Arc<Package>,
         tenant: Arc<TenantState>,
         namespace: &Namespace,

@@ -1,9 +1,9 @@
 //! Gives each tenant its keys when it is first seen.
 
 use super::{Engine, Mode, TenantState};
-use crate::{
-    cluster::{KeyringError, Keys},
-    names::{Slot, TenantName},
+use crate::cluster::{KeyringError, Keys};
+use model::{
+    names::{TargetId, TenantName},
     source::Opener,
 };
 
@@ -12,18 +12,18 @@ impl Engine {
     pub(super) async fn keep_keys(&self, tenant: &TenantState) -> Result<(), KeyringError> {
         let mut stored = self.writer.keys(&tenant.name)?;
         if stored.is_none() && self.mode != Mode::Look {
-            let keys = tenant.feed.lock().keys.clone().map_or_else(Keys::generate, |(keys, _)| keys);
+            let keys = tenant.source_watcher.lock().keys.clone().map_or_else(Keys::generate, |(keys, _)| keys);
             self.writer.store_keys(&tenant.name, &keys).await?;
             stored = self.writer.keys(&tenant.name)?;
         }
-        let known = &mut tenant.feed.lock().keys;
+        let known = &mut tenant.source_watcher.lock().keys;
         if let Some(keys) = stored.filter(|keys| known.as_ref().is_none_or(|(known, _)| known != keys)) {
             *known = Some((keys.clone(), keys.public()));
         }
         Ok(())
     }
 
-    pub(super) fn opener(&self, tenant: &TenantName, slot: Slot) -> Opener {
-        self.writer.keys(tenant).ok().flatten().map_or(Opener::NoKeyYet, |keys| Opener::Key(keys.of(slot).clone()))
+    pub(super) fn opener(&self, tenant: &TenantName, target_id: TargetId) -> Opener {
+        self.writer.keys(tenant).ok().flatten().map_or(Opener::NoKeyYet, |keys| Opener::Key(keys.of(target_id).clone()))
     }
 }

@@ -8,13 +8,13 @@ use tokio::sync::watch;
 use super::Engine;
 use crate::{
     fission::{self, RouterPods, Scrape, Scraper},
-    names::Slot,
-    plan::{Activity, Event, Happening, Rule},
-    read::Read,
-    render::{Kind, marks::Part},
     store::{self, MeterState, MeterUpdate},
-    text::causes,
     usage::{Callee, Counters, ReleaseId},
+};
+use model::{names::TargetId, read::Read, text::causes};
+use planner::{
+    Activity, Event, Happening, Rule,
+    render::{Kind, labels::Part},
 };
 
 /// Readings further apart than the interval and this are not taken to have seen all that lay between them.
@@ -58,10 +58,10 @@ impl Engine {
         let functions = cache.inventory.all().filter(|live| live.key.kind == Kind::Function && live.is_ours);
         let callees = functions.filter_map(|live| {
             let owner = live.owner.as_ref()?;
-            let Part::Slot(slot) = owner.part else { return None };
+            let Part::Target(target_id) = owner.part else { return None };
             let release =
                 ReleaseId { namespace: live.key.namespace.as_ref()?.to_string(), name: live.key.name.to_string() };
-            Some((release, Callee { tenant: owner.tenant.clone(), slot, function: live.function.clone()? }))
+            Some((release, Callee { tenant: owner.tenant.clone(), target_id, function: live.function.clone()? }))
         });
         callees.collect()
     }
@@ -116,18 +116,20 @@ impl Meter {
     }
 
     /// A release can come and go between two readings.
-    fn note_release(&mut self, Event { tenant, slot, what, .. }: Event) {
+    fn note_release(&mut self, Event { tenant, target_id, what, .. }: Event) {
         if let (Happening::Deployed { version, .. }, Some(known)) = (what, self.engine.platform().tenants.get(&tenant))
         {
-            let (namespace, name) = (known.target(slot).namespace.to_string(), version.release.name.to_string());
-            self.callees
-                .insert(ReleaseId { namespace, name }, Callee { tenant, slot, function: version.function.clone() });
+            let (namespace, name) = (known.target(target_id).namespace.to_string(), version.release.name.to_string());
+            self.callees.insert(
+                ReleaseId { namespace, name },
+                Callee { tenant, target_id, function: version.function.clone() },
+            );
         }
     }
 
-    fn is_recent(&self, reading: Timestamp, now: Timestamp) -> bool {
+    fn is_recent(&self, source_state: Timestamp, now: Timestamp) -> bool {
         let longest = self.engine.platform().scrape.duration() + LATENESS;
-        Duration::try_from(now.duration_since(reading)).is_ok_and(|gap| gap <= longest)
+        Duration::try_from(now.duration_since(source_state)).is_ok_and(|gap| gap <= longest)
     }
 
     async fn follow_leader(&mut self) -> Result<Activity, store::Error> {
@@ -174,7 +176,9 @@ impl Meter {
             }
             state.read_at = update.at;
         }
-        for Callee { tenant, function, .. } in update.calls.into_keys().filter(|callee| callee.slot == Slot::Main) {
+        for Callee { tenant, function, .. } in
+            update.calls.into_keys().filter(|callee| callee.target_id == TargetId::PRODUCTION)
+        {
             activity.last_calls.entry(tenant).or_default().insert(function, update.at);
         }
         if gap.is_none() {

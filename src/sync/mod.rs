@@ -1,23 +1,23 @@
 //! The loop: wake, observe, decide, execute, record, report. `sync`, `diff` and `serve` all run this one engine.
 
-mod announce;
 mod config;
+mod debouncer;
 mod execute;
-mod feed;
 mod follow;
 mod history;
 mod jobs;
 mod keys;
+mod ledger_writer;
 mod meter;
-mod nudge;
+mod notify;
 mod offboard;
-mod pass;
 mod pulls;
+mod reconcile;
 mod replicas;
 mod report;
 mod rollout;
 mod run;
-mod scribe;
+mod source_watcher;
 mod state_dir;
 mod target;
 mod turn;
@@ -33,27 +33,28 @@ use std::{
 };
 
 pub use config::{ConfigError, ConfigSource};
-pub use feed::{CommitReader, Feed, Reading, SourceError};
+pub use ledger_writer::LedgerError;
 pub use offboard::OffboardError;
 use parking_lot::{Mutex, RwLock};
 pub use report::{Outcome, Report};
 pub use run::{Mode, Options, Running, StartError};
-pub use scribe::LedgerError;
+pub use source_watcher::{CommitReader, SourceError, SourceState, SourceWatcher};
 pub use state_dir::StateDir;
 use tokio::sync::{Semaphore, broadcast, mpsc, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use view::{FunctionView, TargetView};
 
 use crate::{
-    capabilities::Capabilities,
-    cluster::{Lease, Shelf, ShelfError, Writer},
+    cluster::{Lease, RecordStore, RecordStoreError, Writer},
     fission::{Enroller, Services},
     forge::Forges,
     git::Mirror,
-    names::{ForgeName, Namespace, Slot, TenantName},
-    plan::{Activity, Changes, Records},
+};
+use model::{
+    names::{ForgeName, Namespace, TargetId, TenantName},
     platform::Platform,
 };
+use planner::{Activity, Changes, Records, capabilities::Capabilities};
 
 pub struct Engine {
     pub writer: Writer,
@@ -69,13 +70,13 @@ pub struct Engine {
     mode: Mode,
     lease: Lease,
     tenants: RwLock<HashMap<TenantName, Arc<TenantState>>>,
-    reports: RwLock<BTreeMap<(TenantName, Slot), Arc<Report>>>,
+    reports: RwLock<BTreeMap<(TenantName, TargetId), Arc<Report>>>,
     reported: broadcast::Sender<Arc<Report>>,
     wakes: mpsc::UnboundedSender<TenantName>,
     /// Passes, which are allowed to finish the step in hand before the Lease is given up.
     passes: TaskTracker,
     activity: RwLock<Arc<Activity>>,
-    scribe: scribe::Scribe,
+    ledger_writer: ledger_writer::LedgerWriter,
     enroller: Enroller,
     forges: Forges,
     rollouts: rollout::Rollouts,
@@ -90,14 +91,14 @@ pub struct Engine {
 pub struct TenantState {
     pub name: TenantName,
     pub mirror: Mirror,
-    pub feed: Mutex<Feed>,
-    refresh: nudge::Nudge,
+    pub source_watcher: Mutex<SourceWatcher>,
+    refresh: debouncer::Debouncer,
     pulls: pulls::Pulls,
     hints: replicas::Hints,
-    announcer: announce::Announcer,
+    notifier: notify::Notifier,
     /// Cancelled when the tenant leaves the platform file.
     pub left: CancellationToken,
-    targets: tokio::sync::Mutex<BTreeMap<Slot, Box<target::TargetState>>>,
+    targets: tokio::sync::Mutex<BTreeMap<TargetId, Box<target::TargetState>>>,
 }
 
 impl Engine {
@@ -151,12 +152,12 @@ impl Engine {
 
     /// The latest report of each of a tenant's targets, production first.
     pub fn reports(&self, tenant: &TenantName) -> Vec<Arc<Report>> {
-        let range = (tenant.clone(), Slot::Main)..=(tenant.clone(), Slot::Preview(u32::MAX));
+        let range = (tenant.clone(), TargetId::PRODUCTION)..=(tenant.clone(), TargetId::preview(u32::MAX));
         self.reports.read().range(range).map(|(_, report)| report.clone()).collect()
     }
 
-    pub fn report(&self, tenant: &TenantName, slot: Slot) -> Option<Arc<Report>> {
-        self.reports.read().get(&(tenant.clone(), slot)).cloned()
+    pub fn report(&self, tenant: &TenantName, target_id: TargetId) -> Option<Arc<Report>> {
+        self.reports.read().get(&(tenant.clone(), target_id)).cloned()
     }
 
     /// Every report from now on. A receiver that lags can catch up through [`Self::reports`].
@@ -165,18 +166,18 @@ impl Engine {
     }
 
     /// Changes a target's records for a manual step. `decide` is asked again if another write came first.
-    pub async fn amend<E: From<ShelfError>>(
+    pub async fn amend<E: From<RecordStoreError>>(
         &self,
         tenant: &TenantName,
-        slot: Slot,
+        target_id: TargetId,
         mut decide: impl FnMut(&Records) -> Result<Changes, E>,
     ) -> Result<(), E> {
-        let mut shelf = Shelf::new(tenant, slot);
+        let mut record_store = RecordStore::new(tenant, target_id);
         let mut pauses = [20, 100, 500, 2000].into_iter().map(std::time::Duration::from_millis);
         loop {
-            shelf.refresh(&self.writer.cache.read().inventory, self.home())?;
-            let changes = decide(&shelf.records)?;
-            match (shelf.write(&self.writer, &changes).await, pauses.next()) {
+            record_store.refresh(&self.writer.cache.read().inventory, self.home())?;
+            let changes = decide(&record_store.records)?;
+            match (record_store.write(&self.writer, &changes).await, pauses.next()) {
                 (Err(error), Some(pause)) if error.is_conflict() => tokio::time::sleep(pause).await,
                 (written, _) => {
                     self.wake(tenant);

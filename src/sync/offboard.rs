@@ -8,16 +8,18 @@ use tokio::time::{Instant, sleep};
 
 use super::Engine;
 use crate::{
-    capabilities::Tenancy,
     cluster::{WriteError, collection_path, object_path},
     fission,
     git::Mirror,
+};
+use model::names::{Namespace, TenantName};
+use planner::{
+    Detail, Observed,
+    capabilities::Tenancy,
     json::items,
-    names::{Namespace, TenantName},
-    plan::{Detail, Live},
     render::{
         Kind,
-        marks::{self, Part},
+        labels::{self, Part},
     },
 };
 
@@ -38,11 +40,11 @@ pub enum OffboardError {
 
 impl Engine {
     /// What [`Self::offboard`] would delete, in order. A namespace that was adopted is not among it.
-    pub fn belongings(&self, tenant: &TenantName) -> Result<Vec<Arc<Live>>, OffboardError> {
+    pub fn belongings(&self, tenant: &TenantName) -> Result<Vec<Arc<Observed>>, OffboardError> {
         if self.platform().tenants.contains_key(tenant) {
             return Err(OffboardError::StillListed(tenant.clone()));
         }
-        let is_doomed = |live: &&Arc<Live>| {
+        let is_doomed = |live: &&Arc<Observed>| {
             let is_marked =
                 |part| live.is_ours || (part == Part::State && live.key.namespace.as_ref() == Some(self.home()));
             live.owner.as_ref().is_some_and(|owner| owner.tenant == *tenant && is_marked(owner.part))
@@ -68,7 +70,8 @@ impl Engine {
             if stage == Stage::Tenancy && self.platform().fission.manage_namespaces {
                 self.withdraw(&objects).await?;
             }
-            let delete = async |live: Arc<Live>| self.writer.delete(&live).await.map(|()| self.discard_archives(&live));
+            let delete =
+                async |live: Arc<Observed>| self.writer.delete(&live).await.map(|()| self.discard_archives(&live));
             futures::stream::iter(objects_now.clone())
                 .map(delete)
                 .buffer_unordered(16)
@@ -84,7 +87,7 @@ impl Engine {
     }
 
     /// A component that is told to watch a namespace in which it has no roles crashes.
-    async fn withdraw(&self, objects: &[Arc<Live>]) -> Result<(), WriteError> {
+    async fn withdraw(&self, objects: &[Arc<Observed>]) -> Result<(), WriteError> {
         let capabilities = self.capabilities();
         let Some(fission) = capabilities.running.as_ref().filter(|fission| fission.tenancy == Tenancy::Static) else {
             return Ok(());
@@ -106,15 +109,15 @@ impl Engine {
 
     /// If so, Fission served the namespace before we adopted it, and goes on serving what is left there.
     async fn has_fissions_own_roles(&self, namespace: &Namespace, fission: &Namespace) -> Result<bool, WriteError> {
-        let not_ours = format!("{}!={}", marks::MANAGED_BY, marks::MANAGER);
+        let not_ours = format!("{}!={}", labels::MANAGED_BY, labels::MANAGER);
         let bindings = self.writer.api.list(&collection_path(Kind::RoleBinding, Some(namespace)), &not_ours).await?;
         let mut subjects = bindings.iter().flat_map(|binding| items(&binding["subjects"]));
         Ok(subjects.any(|subject| subject["name"] == "fission-executor" && subject["namespace"] == fission.as_str()))
     }
 
     /// Only a Fission that still serves the namespace releases its finalizers. If it does not, we do.
-    async fn outwait_finalizers(&self, deleted: &[Arc<Live>]) -> Result<(), WriteError> {
-        let is_left = |live: &&Arc<Live>| {
+    async fn outwait_finalizers(&self, deleted: &[Arc<Observed>]) -> Result<(), WriteError> {
+        let is_left = |live: &&Arc<Observed>| {
             self.writer.cache.read().inventory.get(&live.key).is_some_and(|now| now.uid == live.uid)
         };
         let started = Instant::now();
@@ -135,7 +138,7 @@ impl Engine {
     }
 }
 
-fn namespaces(objects: &[Arc<Live>]) -> impl Iterator<Item = Namespace> {
+fn namespaces(objects: &[Arc<Observed>]) -> impl Iterator<Item = Namespace> {
     objects.iter().filter(|live| live.key.kind == Kind::Namespace).filter_map(|live| live.key.name.parse().ok())
 }
 
@@ -150,7 +153,7 @@ enum Stage {
 }
 
 impl Stage {
-    fn of(live: &Live) -> Self {
+    fn of(live: &Observed) -> Self {
         match (live.owner.as_ref().map(|owner| owner.part), live.key.kind) {
             (Some(Part::State), _) => Self::Records,
             (_, Kind::FissionTenant) => Self::Tenancy,

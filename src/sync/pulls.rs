@@ -10,21 +10,23 @@ use jiff::Timestamp;
 
 use super::{
     CommitReader, Engine, SourceError, TenantState,
-    feed::{FIRST_RETRY, LONG_REST, jittered},
-    nudge::Nudge,
+    debouncer::Debouncer,
+    source_watcher::{FIRST_RETRY, LONG_REST, jittered},
 };
 use crate::{
     forge::{self, Origin, PullRequest, Repo},
     git::{self, Access},
-    names::{CommitId, Slot, TenantName},
-    plan::{
-        Snapshot,
-        previews::{self, Candidate, Verdict},
-    },
+    store,
+};
+use model::{
+    names::{CommitId, TargetId, TenantName},
     platform::{Platform, Tenant},
     source::SecretSource,
-    store,
     text::causes,
+};
+use planner::{
+    Snapshot,
+    previews::{self, Candidate, Verdict},
 };
 
 /// Bounds the requests and comments that a flood of pull requests can cause.
@@ -32,7 +34,7 @@ const MAX_FOLLOWED: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Pulls {
-    pub relist: Nudge,
+    pub relist: Debouncer,
     /// By number. `None` until a listing has been complete.
     pub open: parking_lot::Mutex<Option<Arc<BTreeMap<u32, Pull>>>>,
 }
@@ -124,32 +126,34 @@ impl Engine {
         let is_wanted = |number: &u32| open.get(number).is_some_and(|pull| pull.verdict == Verdict::Deploy);
         readers.retain(|number, _| is_wanted(number));
         *state.pulls.open.lock() = Some(open.clone());
-        let has_previews = self.slots(state).len() > 1;
+        let has_previews = self.target_ids(state).len() > 1;
         {
-            let mut feed = state.feed.lock();
-            feed.readings.retain(|slot, _| slot.preview().is_none_or(|number| is_wanted(&number)));
+            let mut source_watcher = state.source_watcher.lock();
+            source_watcher
+                .source_states
+                .retain(|target_id, _| target_id.pull_request().is_none_or(|number| is_wanted(&number)));
             // An empty reading keeps a preview from counting as ended while its commit is being fetched.
             for number in open.keys().filter(|number| is_wanted(number)) {
-                feed.readings.entry(Slot::Preview(*number)).or_default();
+                source_watcher.source_states.entry(TargetId::preview(*number)).or_default();
             }
-            feed.knows_previews = true;
+            source_watcher.knows_previews = true;
         }
         if has_previews {
             self.wake(&state.name);
         }
         let Some(repo) = repo else { return Ok(true) };
-        state.announcer.comments.notify_one();
+        state.notifier.comments.notify_one();
 
         let mut is_complete = true;
         for pull in open.values().filter(|pull| pull.verdict == Verdict::Deploy).map(|pull| &pull.request) {
             let reader = readers.entry(pull.number).or_default();
             let read = self.read_pull(platform, tenant, state, &repo, pull, reader).await;
             is_complete &= !matches!(read, Err(SourceError::Unreachable(_)));
-            let mut feed = state.feed.lock();
-            let reading = feed.readings.entry(Slot::Preview(pull.number)).or_default();
-            let before = reading.clone();
-            reading.update(read);
-            if reading.differs_from(&before) {
+            let mut source_watcher = state.source_watcher.lock();
+            let source_state = source_watcher.source_states.entry(TargetId::preview(pull.number)).or_default();
+            let before = source_state.clone();
+            source_state.update(read);
+            if source_state.differs_from(&before) {
                 self.wake(&state.name);
             }
         }
@@ -202,10 +206,10 @@ impl Engine {
     /// Those that were last wanted, or after a start those that the cluster has.
     fn running_previews(&self, state: &TenantState) -> Vec<u32> {
         let wanted = {
-            let feed = state.feed.lock();
-            feed.knows_previews.then(|| feed.readings.keys().copied().collect())
+            let source_watcher = state.source_watcher.lock();
+            source_watcher.knows_previews.then(|| source_watcher.source_states.keys().copied().collect())
         };
-        wanted.unwrap_or_else(|| self.slots(state)).into_iter().filter_map(Slot::preview).collect()
+        wanted.unwrap_or_else(|| self.target_ids(state)).into_iter().filter_map(TargetId::pull_request).collect()
     }
 
     /// Reads the head that was listed, and so approved, wherever the pull request's ref has moved since.
@@ -226,7 +230,7 @@ impl Engine {
             Origin::Outside => None,
         };
         let access = self.access(platform, &tenant.repo).await?;
-        let context = self.context(tenant, Slot::Preview(pull.number));
+        let context = self.context(tenant, TargetId::preview(pull.number));
         let (tenant, state, head) = (tenant.clone(), state.clone(), pull.head.clone());
         let reference = repo.pull_request_ref(pull.number);
         let read = reader
@@ -249,8 +253,9 @@ impl Engine {
 
 /// The last usable commit of the tracked branch. `None` if the branch has had none.
 pub(super) fn tracked_commit(state: &TenantState) -> Result<Option<CommitId>, SourceError> {
-    let reading = state.feed.lock().readings.get(&Slot::Main).cloned().unwrap_or_default();
-    match (reading.snapshot, reading.error) {
+    let source_state =
+        state.source_watcher.lock().source_states.get(&TargetId::PRODUCTION).cloned().unwrap_or_default();
+    match (source_state.snapshot, source_state.error) {
         (Some(snapshot), _) => match snapshot.commit.distrust() {
             Some(cause) => Err(SourceError::Refused { commit: None, cause: format!("on the tracked branch, {cause}") }),
             None => Ok(Some(snapshot.commit.id.clone())),

@@ -16,12 +16,10 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::{sync::Notify, time::sleep};
 
-use super::{Engine, Feed, Mode, TenantState};
-use crate::{
-    cluster::{self, collection_path, object_path},
-    names::TenantName,
-    render::{Key, Kind, marks::Owner},
-};
+use super::{Engine, Mode, SourceWatcher, TenantState};
+use crate::cluster::{self, collection_path, object_path};
+use model::names::TenantName;
+use planner::render::{Key, Kind, labels::Owner};
 
 /// However many webhooks come, a tenant's hints are this far apart.
 const BETWEEN_HINTS: Duration = Duration::from_millis(500);
@@ -50,8 +48,12 @@ impl Engine {
         state.hints.heard.store(self.newest_word(&state.name), Ordering::Relaxed);
         loop {
             {
-                let mut feed = state.feed.lock();
-                *feed = Feed { term: *terms.borrow_and_update(), keys: feed.keys.take(), ..Feed::default() };
+                let mut source_watcher = state.source_watcher.lock();
+                *source_watcher = SourceWatcher {
+                    term: *terms.borrow_and_update(),
+                    keys: source_watcher.keys.take(),
+                    ..SourceWatcher::default()
+                };
             }
             *state.pulls.open.lock() = None;
             let forge = async {

@@ -6,21 +6,15 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Reading, SourceError};
-use crate::{
-    digest::Digest,
-    names::FunctionName,
-    plan::{Cause, CauseKind, Commit, State, Status, Suspension},
-    platform::Target,
-    text::count,
-    yaml::Diagnostic,
-};
+use super::{SourceError, SourceState};
+use model::{digest::Digest, names::FunctionName, platform::TargetSpec, text::count, yaml::Diagnostic};
+use planner::{Cause, CauseKind, Commit, State, Status, Suspension};
 
 #[derive(Debug)]
 pub struct Report {
-    pub target: Target,
+    pub target: TargetSpec,
     pub at: Timestamp,
-    pub reading: Reading,
+    pub source_state: SourceState,
     /// In order of name.
     pub states: Vec<(FunctionName, Status)>,
     /// What stands in the way of the whole target, and the approval that would clear it.
@@ -45,9 +39,9 @@ pub enum Outcome {
 impl Report {
     /// The commit that this report is about.
     pub fn commit(&self) -> Option<&Commit> {
-        match &self.reading.error {
+        match &self.source_state.error {
             Some(SourceError::Refused { commit: Some(commit), .. }) => Some(commit),
-            _ => self.reading.snapshot.as_ref().map(|snapshot| &snapshot.commit),
+            _ => self.source_state.snapshot.as_ref().map(|snapshot| &snapshot.commit),
         }
     }
 
@@ -57,12 +51,12 @@ impl Report {
 
     /// Every error and warning in the commit's files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
-        self.reading.snapshot.iter().flat_map(|snapshot| snapshot.source.problems()).collect()
+        self.source_state.snapshot.iter().flat_map(|snapshot| snapshot.source.problems()).collect()
     }
 
     /// Whether nothing more will change by itself.
     pub fn is_settled(&self) -> bool {
-        let is_read = self.reading.snapshot.is_some() || self.reading.error.is_some();
+        let is_read = self.source_state.snapshot.is_some() || self.source_state.error.is_some();
         is_read && !self.is_busy && self.states.iter().all(|(_, status)| status.state.is_settled())
     }
 
@@ -72,13 +66,13 @@ impl Report {
 
     /// The first thing that someone has to act on, in one line.
     pub fn trouble(&self) -> Option<String> {
-        let refusal = self.reading.error.as_ref().filter(|_| self.reading.is_refused());
+        let refusal = self.source_state.error.as_ref().filter(|_| self.source_state.is_refused());
         refusal.map(ToString::to_string).or_else(|| self.trouble_of_commit())
     }
 
     /// Leaves out a fetch that was refused, which is not the doing of the commit before it.
     pub fn trouble_of_commit(&self) -> Option<String> {
-        if let Some(error @ SourceError::Refused { commit: Some(_), .. }) = &self.reading.error {
+        if let Some(error @ SourceError::Refused { commit: Some(_), .. }) = &self.source_state.error {
             return Some(error.to_string());
         }
         let in_function = || {
@@ -86,14 +80,14 @@ impl Report {
             Some(if cause.file.is_some() { cause.to_string() } else { format!("{name}: {cause}") })
         };
         let in_file = || {
-            let source = &self.reading.snapshot.as_ref()?.source;
+            let source = &self.source_state.snapshot.as_ref()?.source;
             Some(source.unreadable.values().flatten().chain(&source.exposed).next()?.to_string())
         };
         self.blocked.as_ref().map(|(cause, _)| cause.to_string()).or_else(in_function).or_else(in_file)
     }
 
     pub fn outcome(&self) -> Outcome {
-        match &self.reading.error {
+        match &self.source_state.error {
             Some(SourceError::Unreachable(_)) => Outcome::Unknown,
             _ if !self.is_settled() => Outcome::Pending,
             _ if self.trouble().is_some() => Outcome::Failure,

@@ -4,18 +4,16 @@ use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 
-use crate::{
-    names::{Slot, TenantName},
-    plan::{Rollout, RolloutProgress},
-};
+use model::names::{TargetId, TenantName};
+use planner::{Rollout, RolloutProgress};
 
 const TARGETS_AT_ONCE: usize = 3;
 const FAILURES_THAT_STOP: usize = 3;
 
-type TargetId = (TenantName, Slot);
+type TargetKey = (TenantName, TargetId);
 
 #[derive(Default)]
-pub struct Rollouts(Mutex<BTreeMap<TargetId, Entry>>);
+pub struct Rollouts(Mutex<BTreeMap<TargetKey, Entry>>);
 
 #[derive(Default)]
 struct Entry {
@@ -24,8 +22,10 @@ struct Entry {
 }
 
 /// One tenant's failures stop that tenant alone, since its own code may be to blame.
-fn is_stopped(entries: &BTreeMap<TargetId, Entry>) -> bool {
-    let failed = || entries.iter().filter(|((_, slot), entry)| *slot == Slot::Main && entry.progress.failed > 0);
+fn is_stopped(entries: &BTreeMap<TargetKey, Entry>) -> bool {
+    let failed = || {
+        entries.iter().filter(|((_, target_id), entry)| *target_id == TargetId::PRODUCTION && entry.progress.failed > 0)
+    };
     failed().count() > 1 && failed().map(|(_, entry)| entry.progress.failed).sum::<usize>() >= FAILURES_THAT_STOP
 }
 
@@ -40,7 +40,7 @@ impl Entry {
 }
 
 impl Rollouts {
-    pub fn turn(&self, target: &TargetId) -> Rollout {
+    pub fn turn(&self, target: &TargetKey) -> Rollout {
         let entries = self.0.lock();
         match entries.get(target) {
             _ if is_stopped(&entries) => Rollout::Stopped,
@@ -51,7 +51,7 @@ impl Rollouts {
     }
 
     /// Notes how far a target is, and returns the tenants whose turn has changed by it.
-    pub fn note(&self, target: &TargetId, progress: RolloutProgress) -> Vec<TenantName> {
+    pub fn note(&self, target: &TargetKey, progress: RolloutProgress) -> Vec<TenantName> {
         let mut entries = self.0.lock();
         if entries.get(target).map(|entry| entry.progress).unwrap_or_default() == progress {
             return Vec::new();
@@ -82,7 +82,7 @@ mod tests {
     #[test]
     fn a_few_go_at_a_time_until_failures_stop_the_rest() {
         let rollouts = Rollouts::default();
-        let targets = ["a", "b", "c", "d", "e"].map(|name| (name.parse().unwrap(), Slot::Main));
+        let targets = ["a", "b", "c", "d", "e"].map(|name| (name.parse().unwrap(), TargetId::PRODUCTION));
         targets.iter().for_each(|target| drop(rollouts.note(target, RolloutProgress { pending: 3, failed: 0 })));
         assert_eq!(targets.each_ref().map(|it| rollouts.turn(it) == Rollout::Go), [true, true, true, false, false]);
         assert_eq!(rollouts.note(&targets[0], RolloutProgress::default()), [targets[3].0.clone()]);

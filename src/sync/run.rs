@@ -23,14 +23,18 @@ use super::{
     watch_files::FileWatcher,
 };
 use crate::{
-    capabilities::{Capabilities, Tenancy},
     cluster::{self, Api, Cache, Lease, LeaseError, Touched, Writer},
     fission::{self, Enroller},
     git::Mirror,
+    store::Store,
+};
+use model::{
     names::{Namespace, TenantName},
     platform::Platform,
+};
+use planner::{
+    capabilities::{Capabilities, Tenancy},
     render::Kind,
-    store::Store,
 };
 
 const FETCHES_AT_ONCE: usize = 4;
@@ -103,7 +107,7 @@ impl Running {
             passes: Default::default(),
             rollouts: Default::default(),
             activity: Default::default(),
-            scribe: Default::default(),
+            ledger_writer: Default::default(),
             forges: Default::default(),
             state_dir,
             mode,
@@ -273,7 +277,7 @@ impl Engine {
         let left: Vec<_> = self.tenants.write().extract_if(|name, _| !platform.tenants.contains_key(name)).collect();
         for (name, state) in left {
             state.left.cancel();
-            self.reports(&name).iter().for_each(|report| self.forget_target(&name, report.target.slot));
+            self.reports(&name).iter().for_each(|report| self.forget_target(&name, report.target.id));
             tracing::info!(tenant = %name, "left the platform file; its objects stay until `offboard`");
         }
         let concerns_all = (&before.runtimes, &before.forges, &before.ssh, before.poll, &before.fission)
@@ -289,7 +293,7 @@ impl Engine {
                 Some(_) => {
                     self.refresh(name);
                     self.refresh_pulls(name);
-                    self.tenant(name).iter().for_each(|state| state.announcer.queued.notify_one());
+                    self.tenant(name).iter().for_each(|state| state.notifier.queued.notify_one());
                 }
                 None => self.add_tenant(name),
             }
@@ -301,11 +305,11 @@ impl Engine {
             name: name.clone(),
             mirror: Mirror::new(self.state_dir.mirror(name.as_str())),
             left: self.stopping.child_token(),
-            feed: Default::default(),
+            source_watcher: Default::default(),
             refresh: Default::default(),
             pulls: Default::default(),
             hints: Default::default(),
-            announcer: Default::default(),
+            notifier: Default::default(),
             targets: Default::default(),
         });
         self.tenants.write().insert(name.clone(), state.clone());

@@ -35,7 +35,7 @@ impl StateDir {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "fission-gitops".to_owned());
         let path = path.canonicalize()?;
         let identity =
-            format!("{host}-{:.12}", crate::digest::Digest::of(&(path.to_string_lossy(), token)).to_string());
+            format!("{host}-{:.12}", model::digest::Digest::of(&(path.to_string_lossy(), token)).to_string());
         Ok(Self { path, identity, lock: Mutex::new(lock) })
     }
 

@@ -5,12 +5,14 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{Engine, jobs::Jobs};
-use crate::{
-    capabilities::Capabilities,
-    cluster::{Shelf, ShelfError},
-    names::{Slot, TenantName},
-    plan::{Observed, Rejection, Rollout, Snapshot},
+use crate::cluster::{RecordStore, RecordStoreError};
+use model::{
+    names::{TargetId, TenantName},
     platform::Tenant,
+};
+use planner::{
+    Inputs, Rejection, Rollout, Snapshot,
+    capabilities::Capabilities,
     render::{Key, Renderer, guardrails::Guardrails},
 };
 
@@ -19,8 +21,8 @@ use crate::{
 pub(super) const QUICK_TO_RENDER: usize = 32;
 
 pub(super) struct TargetState {
-    pub slot: Slot,
-    pub shelf: Shelf,
+    pub target_id: TargetId,
+    pub record_store: RecordStore,
     pub jobs: Jobs,
     pub rejections: HashMap<Key, Rejection>,
     pub unsettled_since: Option<Timestamp>,
@@ -37,10 +39,10 @@ pub(super) struct Rendering {
 }
 
 impl TargetState {
-    pub fn new(tenant: &TenantName, slot: Slot) -> Self {
+    pub fn new(tenant: &TenantName, target_id: TargetId) -> Self {
         Self {
-            slot,
-            shelf: Shelf::new(tenant, slot),
+            target_id,
+            record_store: RecordStore::new(tenant, target_id),
             jobs: Jobs::default(),
             rejections: HashMap::new(),
             unsettled_since: None,
@@ -59,7 +61,7 @@ impl TargetState {
         {
             return kept.clone();
         }
-        let target = tenant.target(self.slot);
+        let target = tenant.target(self.target_id);
         let precedence = capabilities.precedence();
         let guardrails = Guardrails::new(engine.home(), tenant, &target.namespace, &capabilities, manages_fission);
         let renderer = self
@@ -79,7 +81,7 @@ impl TargetState {
     }
 
     pub fn functions(&self) -> usize {
-        self.shelf.records.functions.len().max(self.planned.as_ref().map_or(0, |it| it.source.functions.len()))
+        self.record_store.records.functions.len().max(self.planned.as_ref().map_or(0, |it| it.source.functions.len()))
     }
 
     /// Gives `decide` everything that is observed, with the cache held still.
@@ -88,20 +90,20 @@ impl TargetState {
         engine: &Engine,
         rendering: &Rendering,
         rollout: Rollout,
-        decide: impl FnOnce(&Observed<'_>) -> T,
-    ) -> Result<T, ShelfError> {
+        decide: impl FnOnce(&Inputs<'_>) -> T,
+    ) -> Result<T, RecordStoreError> {
         self.jobs.collect();
         let (platform, activity) = (engine.platform(), engine.activity());
         let cache = engine.writer.cache.read();
-        self.shelf.refresh(&cache.inventory, engine.home())?;
-        self.planned.iter().for_each(|snapshot| self.shelf.records.share_versions(&snapshot.source));
-        Ok(decide(&Observed {
+        self.record_store.refresh(&cache.inventory, engine.home())?;
+        self.planned.iter().for_each(|snapshot| self.record_store.records.share_versions(&snapshot.source));
+        Ok(decide(&Inputs {
             renderer: &rendering.renderer,
             guardrails: &rendering.guardrails,
             capabilities: &rendering.capabilities,
             inventory: &cache.inventory,
             vanished: &cache.vanished,
-            records: &self.shelf.records,
+            records: &self.record_store.records,
             jobs: &self.jobs.states,
             rejections: &self.rejections,
             rollout,

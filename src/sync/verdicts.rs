@@ -3,12 +3,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{Engine, Outcome, Report, SourceError, follow::Follower};
-use crate::{
+use crate::store::EventFilter;
+use model::{
     digest::Digest,
-    names::{FunctionName, ObjectName, Slot, TenantName},
-    plan::{Cause, CauseKind, Event, FunctionChange, Happening, Trouble, Verdict},
-    store::EventFilter,
+    names::{FunctionName, ObjectName, TargetId, TenantName},
 };
+use planner::{Cause, CauseKind, Event, FunctionChange, Happening, Trouble, Verdict};
 
 /// How many changes, troubles and problems a verdict keeps of each.
 const KEPT: usize = 200;
@@ -17,9 +17,9 @@ impl Report {
     /// How its commit stands. A report does not know of functions that are gone, so removals are not in it.
     pub fn verdict(&self) -> Option<Verdict> {
         let commit = self.commit()?.clone();
-        let seconds = self.at.duration_since(self.reading.seen_at).as_secs_f64().max(0.0);
+        let seconds = self.at.duration_since(self.source_state.seen_at).as_secs_f64().max(0.0);
         let of_commit = |cause| Trouble { function: None, cause };
-        if let Some(SourceError::Refused { commit: Some(_), cause }) = &self.reading.error {
+        if let Some(SourceError::Refused { commit: Some(_), cause }) = &self.source_state.error {
             let troubles = vec![of_commit(Cause::new(CauseKind::Manifest, cause, "what was deployed goes on serving"))];
             let (tally, changes, problems) = ("refused".to_owned(), Vec::new(), Vec::new());
             return Some(Verdict { commit, tally, seconds: 0.0, changes, troubles, problems });
@@ -53,9 +53,9 @@ struct Seen {
 impl Engine {
     pub(super) async fn record_verdicts(self: Arc<Self>) {
         let mut reports = Follower::new(&self);
-        let mut seen = HashMap::<(TenantName, Slot), Seen>::new();
+        let mut seen = HashMap::<(TenantName, TargetId), Seen>::new();
         while let Some(report) = reports.next().await {
-            let id = (report.target.tenant.clone(), report.target.slot);
+            let id = (report.target.tenant.clone(), report.target.id);
             if report.is_ending {
                 seen.remove(&id);
             } else if self.leads() && matches!(report.outcome(), Outcome::Success | Outcome::Failure) {
@@ -81,7 +81,7 @@ impl Engine {
         let horizon = self.history.store.horizon(&target.tenant).await.unwrap_or_default();
         let last = told.iter().flatten().filter(|stored| stored.event.at > horizon).find_map(|stored| {
             match &stored.event.what {
-                Happening::Concluded(verdict) if stored.event.slot == target.slot => Some(verdict),
+                Happening::Concluded(verdict) if stored.event.target_id == target.id => Some(verdict),
                 _ => None,
             }
         });

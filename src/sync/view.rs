@@ -5,19 +5,20 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Outcome, Report};
-use crate::{
-    cluster::PublicKeys,
-    names::{CommitId, FunctionName, Namespace, ObjectName, Slot, TenantName},
-    plan::{Cause, Commit, Expiry, Manual, State, Status},
-    platform::Target,
+use crate::cluster::PublicKeys;
+use model::{
+    names::{CommitId, FunctionName, Namespace, ObjectName, TargetId, TenantName},
+    platform::TargetSpec,
     yaml::Diagnostic,
 };
+use planner::{Cause, Commit, Expiry, Manual, State, Status};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TargetView {
     pub tenant: TenantName,
-    pub slot: Slot,
+    #[serde(rename = "slot")]
+    pub target_id: TargetId,
     pub namespace: Namespace,
     pub commit: Option<Commit>,
     pub outcome: Outcome,
@@ -54,11 +55,11 @@ impl TargetView {
         let target = &report.target;
         Self {
             tenant: target.tenant.clone(),
-            slot: target.slot,
+            target_id: target.id,
             namespace: target.namespace.clone(),
             commit: report.commit().cloned(),
             outcome: report.outcome(),
-            error: report.reading.error.as_ref().map(ToString::to_string),
+            error: report.source_state.error.as_ref().map(ToString::to_string),
             blocked: report.blocked.as_ref().map(|(cause, _)| cause.clone()),
             functions: report
                 .states
@@ -66,13 +67,13 @@ impl TargetView {
                 .map(|(name, status)| FunctionView::of(name, status, target, router))
                 .collect(),
             problems: report.problems().into_iter().cloned().collect(),
-            keys: report.reading.keys.clone(),
+            keys: report.source_state.keys.clone(),
         }
     }
 }
 
 impl FunctionView {
-    pub fn of(name: &FunctionName, status: &Status, target: &Target, router: Option<&Url>) -> Self {
+    pub fn of(name: &FunctionName, status: &Status, target: &TargetSpec, router: Option<&Url>) -> Self {
         let serving = status.serving();
         let routes = serving.iter().flat_map(|served| &served.version.triggers.routes);
         Self {

@@ -7,7 +7,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::names::TenantName;
+use model::names::TenantName;
 
 #[derive(Default)]
 pub struct Workload {

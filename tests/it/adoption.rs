@@ -1,10 +1,10 @@
 //! A namespace that was run by hand moves in, and keeps its URLs.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::{
+use fission_gitops::fission::{Enroller, withdraw};
+use model::platform::Tenant;
+use planner::{
     capabilities::Tenancy,
-    fission::{Enroller, withdraw},
-    platform::Tenant,
     render::{Kind, guardrails::Guardrails},
 };
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! A commit becomes objects, and only what it changed is touched.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::json;
 
 use crate::{
@@ -41,7 +41,7 @@ fn the_examples_deploy_inside_guardrails_that_came_first() {
         world.of("orders", Kind::Function)[0]["spec"]["InvokeStrategy"]["ExecutionStrategy"]["ExecutorType"],
         "newdeploy"
     );
-    assert_eq!(world.of("shorten", Kind::Package)[0]["spec"]["buildcmd"], "build");
+    assert_eq!(world.of("shorten", Kind::Package)[0]["spec"]["buildcmd"], "/bin/sh /fission-gitops/build.sh build");
 
     let before = world.revisions();
     world.sync().exits(0);
@@ -175,11 +175,11 @@ fn only_what_has_our_mark_is_pruned_and_not_while_any_trigger_needs_it() {
         let object = json!({ "apiVersion": "fission.io/v1", "kind": original["kind"], "metadata": metadata, "spec": original["spec"] });
         world.cluster.create(&path(kind, &world.namespace, ""), &object);
     };
-    let marks = &function["metadata"];
+    let labels = &function["metadata"];
     copy(
         Kind::Function,
         &function,
-        json!({ "name": "copy", "labels": marks["labels"], "annotations": marks["annotations"] }),
+        json!({ "name": "copy", "labels": labels["labels"], "annotations": labels["annotations"] }),
     );
     let by_hand =
         json!({ "kind": "TimeTrigger", "spec": { "cron": "@daily", "functionref": trigger["spec"]["functionref"] } });

@@ -1,6 +1,7 @@
 //! `serve` follows pushes and the platform file, and puts back what others change.
 
-use fission_gitops::{plan::Happening, render::Kind, store::EventFilter};
+use fission_gitops::store::EventFilter;
+use planner::{Happening, render::Kind};
 use serde_json::json;
 
 use crate::{

@@ -7,10 +7,8 @@ use axum::{
     response::{Html, Redirect},
     routing::get,
 };
-use fission_gitops::{
-    git::{Access, Mirror},
-    render::Kind,
-};
+use fission_gitops::git::{Access, Mirror};
+use planner::render::Kind;
 
 use crate::{
     support::{

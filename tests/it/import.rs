@@ -2,7 +2,7 @@
 
 use std::{fs, io::Write};
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{

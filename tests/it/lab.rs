@@ -10,13 +10,12 @@ use std::{
 };
 
 use fission_gitops::{
-    capabilities::Capabilities,
     fission,
-    platform::Platform,
-    render::Kind,
     store::Store,
     sync::{ConfigSource, Mode, Options, Running, StateDir},
 };
+use model::platform::Platform;
+use planner::{capabilities::Capabilities, render::Kind};
 
 use crate::{
     support::{block_on, cluster::Cluster, eventually},
@@ -40,7 +39,7 @@ pub fn get(url: &str) -> (u16, String) {
             reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(70)).build()?.get(url).send().await?;
         Ok::<_, reqwest::Error>((response.status().as_u16(), response.text().await?))
     });
-    answer.unwrap_or_else(|error| (0, fission_gitops::text::causes(&error)))
+    answer.unwrap_or_else(|error| (0, model::text::causes(&error)))
 }
 
 impl Lab {

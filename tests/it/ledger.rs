@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, fs, process::Command, time::Duration};
 
-use fission_gitops::render::Kind;
 use jiff::Timestamp;
+use planner::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{

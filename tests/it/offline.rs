@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use fission_gitops::{manifest::Manifest, platform::PlatformSpec};
+use model::{manifest::Manifest, platform::PlatformSpec};
 use serde_json::Value;
 
 use crate::{
@@ -45,7 +45,7 @@ fn the_examples_pass_as_a_whole_and_one_by_one() {
 #[test]
 fn every_starter_passes_check_and_init_overwrites_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    for runtime in fission_gitops::platform::Platform::default().runtimes.keys().map(|name| name.as_str()) {
+    for runtime in model::platform::Platform::default().runtimes.keys().map(|name| name.as_str()) {
         run(dir.path(), &["init", &format!("My_{runtime}"), "--runtime", runtime]).exits(0);
     }
     run(dir.path(), &["check"]).exits(0).says("10 functions");
@@ -109,11 +109,11 @@ fn render_prints_the_objects_that_a_sync_makes() {
     for object in &objects {
         let live =
             world.cluster.get(serde_json::from_value(object["kind"].clone()).unwrap(), &world.namespace, name(object));
-        let marks = |it: &Value| {
+        let labels = |it: &Value| {
             ["applied", "archive"]
                 .map(|mark| it["metadata"]["annotations"][format!("fission-gitops.io/{mark}")].clone())
         };
-        assert_eq!(marks(&live.unwrap()), marks(object), "{}", name(object));
+        assert_eq!(labels(&live.unwrap()), labels(object), "{}", name(object));
     }
     render("yaml").says("value: \"on\"");
 }

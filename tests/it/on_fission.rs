@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use fission_gitops::{fission::Pods, render::Kind};
+use fission_gitops::fission::Pods;
+use planner::render::Kind;
 use serde_json::Value;
 
 use crate::{

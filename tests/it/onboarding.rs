@@ -1,7 +1,7 @@
 //! Finding Fission and adding namespaces to it. The API server is real; Fission is only its Deployments and Roles,
 //! and the test plays the part of their controllers.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! What a plan lets a queue trigger reach.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 
 use crate::{
     secrets::{encrypt, onboard},

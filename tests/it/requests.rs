@@ -1,6 +1,6 @@
 //! Work follows change: counted in requests, not in time.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 
 use crate::{
     support::{cluster::Cluster, proxy::Proxy, wait_until},

@@ -3,7 +3,8 @@
 use std::{fs, process::Command};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::{render::Kind, sops::PrivateKey};
+use model::sops::PrivateKey;
+use planner::render::Kind;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -37,7 +38,7 @@ pub fn encrypt(public_key: &str, plain: &str) -> String {
 pub fn onboard(world: &World) -> [String; 2] {
     world.repo.commit("Start");
     let synced = world.run(&["sync", "--config", "platform.yaml", "-o", "json"]).exits(0).json();
-    ["production", "preview"].map(|slot| synced["tenants"][0]["keys"][slot].as_str().unwrap().to_owned())
+    ["production", "preview"].map(|target_id| synced["tenants"][0]["keys"][target_id].as_str().unwrap().to_owned())
 }
 
 fn deployed(world: &World, name: &str) -> Value {
@@ -101,7 +102,7 @@ fn sops_reads_and_edits_what_encrypt_writes() {
     assert_eq!(decrypt(&file).unwrap(), expected);
 
     let rotated = sops(&["rotate"], Some(&key), &file);
-    let opened = fission_gitops::sops::Sealed::parse("file", rotated.as_bytes()).unwrap().open(&key).unwrap();
+    let opened = model::sops::Sealed::parse("file", rotated.as_bytes()).unwrap().open(&key).unwrap();
     assert_eq!(opened.iter().map(|(key, value)| (key.as_str(), value.expose_secret())).collect::<Value>(), expected);
 
     let one = with_stdin(binary().args(["encrypt", "password", "--to", &public]), "a: b\r\n").exits(0);

@@ -1,6 +1,6 @@
 //! Secrets and configs as a running function sees them.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::json;
 
 use crate::{

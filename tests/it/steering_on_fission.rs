@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::json;
 
 use crate::{

@@ -8,7 +8,8 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use fission_gitops::{render::Kind, store::Store};
+use fission_gitops::store::Store;
+use planner::render::Kind;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -207,7 +208,7 @@ impl<'a> World<'a> {
 impl Drop for World<'_> {
     fn drop(&mut self) {
         if let (true, Ok(log)) = (std::thread::panicking(), fs::read_to_string(self.file("serve.log"))) {
-            eprintln!("the server's log:\n{}", fission_gitops::text::tail(&log, 6000));
+            eprintln!("the server's log:\n{}", model::text::tail(&log, 6000));
         }
     }
 }

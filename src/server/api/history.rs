@@ -7,15 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{Page, Paging, Query};
 use crate::{
-    names::{CommitId, FunctionName, ObjectName, Slot},
-    plan::{Cause, Event, Happening, ManualStep},
     server::{
         Refusal,
         auth::{Access, status_in},
     },
     store::{EventFilter, Stored},
+};
+use model::{
+    names::{CommitId, FunctionName, ObjectName, TargetId},
     text::count,
 };
+use planner::{Cause, Event, Happening, ManualStep};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
@@ -23,7 +25,8 @@ pub struct Entry {
     pub seq: i64,
     #[schemars(with = "String")]
     pub at: Timestamp,
-    pub slot: Slot,
+    #[serde(rename = "slot")]
+    pub target_id: TargetId,
     pub function: Option<FunctionName>,
     pub commit: Option<CommitId>,
     #[serde(flatten)]
@@ -89,7 +92,7 @@ impl Told {
             }
             Happening::Terms { terms } => told(
                 EntryKind::Terms,
-                format!("took up its terms, with the plan {}", crate::json::string(&terms["plan"])),
+                format!("took up its terms, with the plan {}", planner::json::string(&terms["plan"])),
             ),
             Happening::ForcePushed { replaced } => {
                 told(EntryKind::ForcePushed, format!("force-pushed over {}", replaced.short()))
@@ -117,8 +120,8 @@ impl Told {
 }
 
 impl From<Stored> for Entry {
-    fn from(Stored { seq, event: Event { at, slot, function, commit, what, .. } }: Stored) -> Self {
-        Self { seq, at, slot, function, commit, told: Told::of(&what) }
+    fn from(Stored { seq, event: Event { at, target_id, function, commit, what, .. } }: Stored) -> Self {
+        Self { seq, at, target_id, function, commit, told: Told::of(&what) }
     }
 }
 

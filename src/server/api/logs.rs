@@ -11,18 +11,22 @@ use super::{Query, status::Filter};
 use crate::{
     cluster::object_path,
     fission::{LogCursor, Pods},
-    json::string,
-    limits,
-    names::{CommitId, FunctionName, ObjectName, Slot},
-    plan::{Cause, Failure, Happening, Status},
-    render::{Key, Kind},
     server::{
         Refusal,
         auth::{Access, status_in},
     },
     store::{EventFilter, Stored},
     sync::Report,
+};
+use model::{
+    limits,
+    names::{CommitId, FunctionName, ObjectName, TargetId},
     text::{printable, tail},
+};
+use planner::{
+    Cause, Failure, Happening, Status,
+    json::string,
+    render::{Key, Kind},
 };
 
 /// Of pods, of failures and of builds, in one answer.
@@ -73,7 +77,7 @@ pub(super) async fn show(
     Query(filter): Query<Filter>,
     Query(selection): Query<Selection>,
 ) -> Result<Json<Logs>, Refusal> {
-    let report = access.report(filter.slot())?;
+    let report = access.report(filter.target_id())?;
     let functions: Vec<_> = match &filter.function {
         Some(name) => vec![(name, status_in(&report, name)?)],
         None => report.states.iter().map(|(name, status)| (name, status)).collect(),
@@ -84,7 +88,7 @@ pub(super) async fn show(
         if logs.releases.len() >= MAX_SOURCES {
             logs.omitted += usize::from(failure.is_some() || selection.build);
         } else if let Some(Failure { release, cause, .. }) = failure {
-            let log = access.failure_log(report.target.slot, name, cause, None).await?;
+            let log = access.failure_log(report.target.id, name, cause, None).await?;
             let (function, release) = (FunctionName::clone(name), release.clone());
             logs.releases.push(ReleaseLog { function, release, failure: Some(cause.to_string()), log });
         } else if selection.build {
@@ -95,7 +99,7 @@ pub(super) async fn show(
         read_pods(&access, &report, &functions, &selection.after.unwrap_or_default(), &mut logs).await?;
     }
     if !logs.releases.is_empty() || !logs.lines.is_empty() {
-        let redactor = access.redactor(report.target.slot).await?;
+        let redactor = access.redactor(report.target.id).await?;
         let of_releases = logs.releases.iter_mut().flat_map(|it| it.failure.iter_mut().chain([&mut it.log]));
         let texts = of_releases.chain(logs.lines.iter_mut().map(|line| &mut line.text));
         let redact = |text: &mut String| *text = printable(tail(&redactor.redact(text), limits::LOG_BYTES));
@@ -108,7 +112,7 @@ impl Access {
     /// The log in which `cause` was found, still to be redacted. It is empty if there was none, or it has gone.
     pub(in crate::server) async fn failure_log(
         &self,
-        slot: Slot,
+        target_id: TargetId,
         function: &FunctionName,
         cause: &Cause,
         commit: Option<&CommitId>,
@@ -118,7 +122,7 @@ impl Access {
         for filter in commit.map(EventFilter::Commit).into_iter().chain([EventFilter::Function(function)]) {
             for Stored { event, .. } in self.events(filter, None, RECENT_EVENTS).await? {
                 let is_it = matches!(&event.what, Happening::Failed { cause: its, .. } if its == cause);
-                if is_it && event.slot == slot && event.function.as_ref() == Some(function) {
+                if is_it && event.target_id == target_id && event.function.as_ref() == Some(function) {
                     return Ok(store.log(event.id).await?.unwrap_or_default());
                 }
             }

@@ -4,9 +4,9 @@ pub mod history;
 pub mod logs;
 pub mod offboard;
 mod openapi;
+pub mod operations;
 pub mod past;
 pub mod status;
-pub mod steer;
 pub mod tokens;
 pub mod usage;
 
@@ -36,12 +36,12 @@ fn routes() -> Routes {
         .get("/tenants/{tenant}", "Show a tenant's functions and previews", status::show)
         .get("/tenants/{tenant}/history", "List what happened, newest first", history::list)
         .get("/tenants/{tenant}/logs", "Read the logs of failures, builds and running functions", logs::show)
-        .post("/tenants/{tenant}/rollback", "Go back to an earlier release", steer::rollback)
-        .post("/tenants/{tenant}/suspend", "Stop deploying and repairing", steer::suspend)
-        .post("/tenants/{tenant}/resume", "End a suspension", steer::resume)
-        .post("/tenants/{tenant}/approve", "Let through what is held", steer::approve)
-        .post("/tenants/{tenant}/revive", "Bring back what has expired", steer::revive)
-        .post("/tenants/{tenant}/retry", "Build and start again what has failed", steer::retry)
+        .post("/tenants/{tenant}/rollback", "Go back to an earlier release", operations::rollback)
+        .post("/tenants/{tenant}/suspend", "Stop deploying and repairing", operations::suspend)
+        .post("/tenants/{tenant}/resume", "End a suspension", operations::resume)
+        .post("/tenants/{tenant}/approve", "Let through what is held", operations::approve)
+        .post("/tenants/{tenant}/revive", "Bring back what has expired", operations::revive)
+        .post("/tenants/{tenant}/retry", "Build and start again what has failed", operations::retry)
         .get("/tenants/{tenant}/offboard", "List what offboarding would delete", offboard::show)
         .post("/tenants/{tenant}/offboard", "Delete a tenant that has left the platform file", offboard::run)
         .get("/tenants/{tenant}/past", "Show what served at a moment, by the ledger", past::show)

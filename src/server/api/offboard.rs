@@ -4,15 +4,16 @@ use axum::{Json, extract::Path, http::StatusCode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, steer::to_the_end};
+use super::{Body, operations::to_the_end};
 use crate::{
-    digest::Digest,
-    names::{Slot, TenantName},
-    plan::{Event, ManualStep},
-    render::Key,
     server::{Refusal, auth::Admin},
     sync::{Engine, OffboardError},
 };
+use model::{
+    digest::Digest,
+    names::{TargetId, TenantName},
+};
+use planner::{Event, ManualStep, render::Key};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Belongings {
@@ -68,7 +69,7 @@ pub(super) async fn run(
     to_the_end(async move {
         engine.history.store.offboard(&tenant, manual.at).await?;
         // Recorded first, since one that is cut off has still deleted something.
-        engine.tell(vec![Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual)]).await;
+        engine.emit(vec![Event::steered(&tenant, TargetId::PRODUCTION, None, ManualStep::Offboard, &manual)]).await;
         engine.offboard(&tenant).await?;
         Ok(Json(belongings))
     })

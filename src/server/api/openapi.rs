@@ -114,10 +114,10 @@ impl<T: JsonSchema> Part for Query<T> {
     fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
         let query = T::json_schema(schemas).to_value();
         let fields = query["properties"].as_object().into_iter().flatten().map(|(name, schema)| {
-            let is_required = crate::json::items(&query["required"]).any(|required| required == name);
+            let is_required = planner::json::items(&query["required"]).any(|required| required == name);
             json!({ "name": name, "in": "query", "required": is_required, "schema": schema })
         });
-        operation["parameters"] = crate::json::items(&operation["parameters"]).cloned().chain(fields).collect();
+        operation["parameters"] = planner::json::items(&operation["parameters"]).cloned().chain(fields).collect();
     }
 }
 

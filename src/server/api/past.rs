@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Query;
 use crate::{
     ledger::Past,
-    names::FunctionName,
     server::{Refusal, auth::Access},
 };
+use model::names::FunctionName;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Filter {

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Page, Paging, Query};
 use crate::{
-    names::{FunctionName, Slot, TenantName},
-    plan::{Commit, State, Suspension},
     server::{
         Health, Refusal,
         auth::{Access, Caller, status_in},
     },
     sync::{Engine, Report, TargetView},
 };
+use model::names::{FunctionName, TargetId, TenantName};
+use planner::{Commit, State, Suspension};
 
 /// A tenant's production at a glance.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,15 +48,15 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn slot(&self) -> Slot {
-        self.preview.map_or(Slot::Main, Slot::Preview)
+    pub fn target_id(&self) -> TargetId {
+        self.preview.map_or(TargetId::PRODUCTION, TargetId::preview)
     }
 }
 
 impl TenantSummary {
     pub(in crate::server) fn of(engine: &Engine, name: &TenantName) -> Self {
         let reports = engine.reports(name);
-        let main = reports.first().map(|report| &**report).filter(|report| report.target.slot == Slot::Main);
+        let main = reports.first().map(|report| &**report).filter(|report| report.target.id == TargetId::PRODUCTION);
         let mut functions = BTreeMap::new();
         main.iter().flat_map(|it| &it.states).for_each(|(_, status)| *functions.entry(status.state).or_default() += 1);
         Self {
@@ -64,8 +64,9 @@ impl TenantSummary {
             health: Health::of(main),
             commit: main.and_then(Report::commit).cloned(),
             functions,
-            previews: reports.iter().filter(|report| report.target.slot != Slot::Main).count(),
-            trouble: main.and_then(|it| it.reading.error.as_ref().map(ToString::to_string).or_else(|| it.trouble())),
+            previews: reports.iter().filter(|report| report.target.id != TargetId::PRODUCTION).count(),
+            trouble: main
+                .and_then(|it| it.source_state.error.as_ref().map(ToString::to_string).or_else(|| it.trouble())),
         }
     }
 }
@@ -86,7 +87,7 @@ pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result
 }
 
 pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result<Json<TenantStatus>, Refusal> {
-    let (engine, report) = (access.engine(), access.report(filter.slot())?);
+    let (engine, report) = (access.engine(), access.report(filter.target_id())?);
     let declared = filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?.map(|it| &it.declared);
     let is_whole = filter.function.is_none() && filter.preview.is_none();
     let reports = if is_whole { engine.reports(&access.tenant) } else { vec![report.clone()] };
@@ -95,7 +96,7 @@ pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result
     for target in &mut targets {
         target.functions.retain(|function| filter.function.as_ref().is_none_or(|name| *name == function.name));
         target.problems.retain(|problem| declared.is_none_or(|it| it.iter().any(|it| it.problems.contains(problem))));
-        access.redact_quotes(target.slot, &mut target.problems).await;
+        access.redact_quotes(target.target_id, &mut target.problems).await;
     }
     let (health, suspension) = (Health::of(Some(&report)), report.suspension.clone());
     Ok(Json(TenantStatus { name: access.tenant, health, suspension, targets }))

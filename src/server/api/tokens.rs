@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Body, Page, Paging, Query};
 use crate::{
-    names::TenantName,
     server::{
         Refusal,
         auth::{Admin, new_secret},
     },
     store::{Hashed, Token},
-    text::one_line,
 };
+use model::{names::TenantName, text::one_line};
 
 /// Lets secret scanners know a token when they see one.
 const PREFIX: &str = "fgo_";

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Query;
 use crate::{
-    names::{FunctionName, Slot, TenantName},
     server::{
         Refusal,
         auth::{Access, Caller, status_in},
     },
     usage::{Grouping, RECENT_DAYS, Row},
+};
+use model::{
+    names::{FunctionName, TargetId, TenantName},
     values::Day,
 };
 
@@ -63,7 +65,7 @@ pub(super) async fn of_tenant(access: Access, Query(filter): Query<Filter>) -> R
     if usage.rows.is_empty() {
         access.listed()?;
         if let Some(function) = &filter.function {
-            status_in(&*access.report(Slot::Main)?, function)?;
+            status_in(&*access.report(TargetId::PRODUCTION)?, function)?;
         }
     }
     Ok(Json(usage))

@@ -13,14 +13,16 @@ use super::{
     shell::Page,
 };
 use crate::{
-    names::{CommitId, Slot},
-    plan::{Commit, FunctionChange, Happening, Verb, Verdict},
     server::{Refusal, auth::Access},
     store::EventFilter,
     sync::Report,
+};
+use model::{
+    names::{CommitId, TargetId},
     text::word,
     yaml::Diagnostic,
 };
+use planner::{Commit, FunctionChange, Happening, Verb, Verdict};
 
 const EVENTS: u32 = 50;
 
@@ -50,7 +52,7 @@ struct Deployment {
 /// The report knows how the commit stands now. The history knows how long it took, and what it removed.
 async fn deployment(
     access: &Access,
-    slot: Slot,
+    target_id: TargetId,
     report: Option<&Report>,
     told: Option<&Verdict>,
 ) -> Result<Option<(Commit, Deployment)>, Refusal> {
@@ -59,7 +61,8 @@ async fn deployment(
         verdict
     });
     let Some(verdict) = current.or_else(|| told.cloned()) else { return Ok(None) };
-    let explanations = explain(access, slot, Some(&verdict.commit.id), &verdict.troubles, &verdict.problems).await?;
+    let explanations =
+        explain(access, target_id, Some(&verdict.commit.id), &verdict.troubles, &verdict.problems).await?;
     let state = |change: &FunctionChange| match report.and_then(|report| report.status(&change.function)) {
         Some(status) => status.state.to_string(),
         None if verdict.troubles.iter().any(|it| it.function.as_ref().is_none_or(|it| *it == change.function))
@@ -71,7 +74,7 @@ async fn deployment(
     };
     let is_explained = |problem: &Diagnostic| verdict.troubles.iter().any(|it| it.cause == problem.into());
     let deployment = Deployment {
-        links: Links::new(access, slot.preview()),
+        links: Links::new(access, target_id.pull_request()),
         outcome: report.map_or(if verdict.is_success() { "succeeded" } else { "failed" }, parts::outcome),
         is_current: report.is_some(),
         seconds: told.filter(|told| told.is_success()).map(|told| told.seconds),
@@ -93,18 +96,18 @@ pub async fn show(Visit(access): Visit, path: Result<Path<(String, CommitId)>, P
     let (Path((_, id)), engine) = (path?, access.engine());
     let mut events = access.events(EventFilter::Commit(&id), None, EVENTS).await?;
     let reports = engine.reports(&access.tenant);
-    let mut slots = BTreeMap::<Slot, (Option<&Report>, Option<&Verdict>)>::new();
+    let mut target_ids = BTreeMap::<TargetId, (Option<&Report>, Option<&Verdict>)>::new();
     for report in reports.iter().filter(|report| report.commit().is_some_and(|commit| commit.id == id)) {
-        slots.entry(report.target.slot).or_default().0 = Some(report);
+        target_ids.entry(report.target.id).or_default().0 = Some(report);
     }
     for event in events.iter().map(|stored| &stored.event) {
         if let Happening::Concluded(verdict) = &event.what {
-            slots.entry(event.slot).or_default().1.get_or_insert(verdict);
+            target_ids.entry(event.target_id).or_default().1.get_or_insert(verdict);
         }
     }
     let mut found = Vec::new();
-    for (slot, (report, told)) in slots {
-        found.extend(deployment(&access, slot, report, told).await?);
+    for (target_id, (report, told)) in target_ids {
+        found.extend(deployment(&access, target_id, report, told).await?);
     }
     let (mut commits, deployments): (Vec<_>, Vec<_>) = found.into_iter().unzip();
     let commit = if commits.is_empty() { from_mirror(&access, &id).await } else { commits.pop() };

@@ -4,14 +4,17 @@ use askama::{Template, filters::HtmlSafe};
 
 use super::parts::Links;
 use crate::{
-    git, limits,
-    names::{CommitId, FunctionName, RepoPath, Slot},
-    plan::{Cause, CauseKind, Trouble},
+    git,
     server::{Refusal, auth::Access},
+};
+use model::{
+    limits,
+    names::{CommitId, FunctionName, RepoPath, TargetId},
     source::{Blobs, Entry},
     text::printable,
     yaml::Diagnostic,
 };
+use planner::{Cause, CauseKind, Trouble};
 
 /// Each of these costs a read of the mirror and the database. The rest get their cause alone.
 const IN_FULL: usize = 5;
@@ -41,12 +44,12 @@ impl Explanation {
 
 pub async fn explain(
     access: &Access,
-    slot: Slot,
+    target_id: TargetId,
     commit: Option<&CommitId>,
     troubles: &[Trouble],
     problems: &[Diagnostic],
 ) -> Result<Vec<Explanation>, Refusal> {
-    let (links, mut all) = (Links::new(access, slot.preview()), Vec::<Explanation>::new());
+    let (links, mut all) = (Links::new(access, target_id.pull_request()), Vec::<Explanation>::new());
     for Trouble { function, cause } in troubles {
         match all.iter_mut().find(|it| it.cause == *cause) {
             Some(same) => same.functions.extend(function.clone()),
@@ -64,7 +67,7 @@ pub async fn explain(
     }
     for it in all.iter_mut().take(IN_FULL) {
         if let Some(function) = it.functions.first() {
-            it.log = access.failure_log(slot, function, &it.cause, commit).await?;
+            it.log = access.failure_log(target_id, function, &it.cause, commit).await?;
         }
         if let Some(commit) = commit {
             it.source = source(access, commit, &it.cause, problems).await.unwrap_or_default();
@@ -74,7 +77,7 @@ pub async fn explain(
         return Ok(all);
     }
     // The cause is worth a page even while Kubernetes cannot say what the secrets are.
-    let redactor = access.redactor(slot).await.ok();
+    let redactor = access.redactor(target_id).await.ok();
     for it in &mut all {
         let Some(redactor) = &redactor else {
             (it.source, it.log) = Default::default();

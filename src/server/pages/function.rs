@@ -13,17 +13,19 @@ use super::{
     shell::Page,
 };
 use crate::{
-    names::FunctionName,
-    plan::{CauseKind, Record, Suspension, Trouble, steer::may_approve},
-    release::{Version, Workload},
     server::{
         Refusal,
         api::{Query, status::Filter},
         auth::Access,
     },
     sync::FunctionView,
+};
+use model::{
+    names::FunctionName,
+    release::{Revision, Workload},
     values::Span,
 };
+use planner::{CauseKind, Record, Suspension, Trouble, operation::may_approve};
 
 #[derive(Template)]
 #[template(path = "function.html")]
@@ -42,7 +44,7 @@ struct FunctionPage<'a> {
     plot: Plot,
 }
 
-fn facts(version: &Version) -> Vec<(&'static str, String)> {
+fn facts(version: &Revision) -> Vec<(&'static str, String)> {
     let (settings, triggers) = (&version.release.spec, &version.triggers);
     let list = |items: Vec<String>| items.join(", ");
     let (runtime, entrypoint) = match &settings.workload {
@@ -72,7 +74,7 @@ pub async fn show(
 ) -> Page {
     let (Path((_, name)), Query(filter)) = (path?, filter?);
     let timeline = Timeline::recent(&access, Some(&name)).await?;
-    let (report, platform) = (access.engine().report(&access.tenant, filter.slot()), access.engine().platform());
+    let (report, platform) = (access.engine().report(&access.tenant, filter.target_id()), access.engine().platform());
     let found = report.as_deref().and_then(|report| Some((report, report.status(&name)?)));
     let record = found.and_then(|(_, status)| status.record.clone()).unwrap_or_default();
     let mut page = FunctionPage {
@@ -86,7 +88,7 @@ pub async fn show(
         explanations: Vec::new(),
         facts: record.serving.as_ref().map(|served| facts(&served.version)).unwrap_or_default(),
         timeline,
-        plot: Plot::recent(&access, filter.slot(), Some(&name)).await?,
+        plot: Plot::recent(&access, filter.target_id(), Some(&name)).await?,
     };
     if let Some((report, status)) = found {
         page.view = Some(FunctionView::of(&name, status, &report.target, platform.router_url.as_ref()));
@@ -97,7 +99,7 @@ pub async fn show(
             let trouble = Trouble { function: Some(name.clone()), cause: cause.clone() };
             let problems: Vec<_> = report.problems().into_iter().cloned().collect();
             let commit = report.commit().map(|commit| &commit.id);
-            page.explanations = explain(&access, filter.slot(), commit, &[trouble], &problems).await?;
+            page.explanations = explain(&access, filter.target_id(), commit, &[trouble], &problems).await?;
         }
     }
     access.page(Some(name.as_str()), &page)

@@ -7,17 +7,15 @@ use super::{
     session::Visit,
     shell::Page,
 };
-use crate::{
-    names::FunctionName,
-    server::{
-        Refusal,
-        api::{
-            self, Paging, Query,
-            history::{Entry, EntryKind, Filter},
-        },
-        auth::Access,
+use crate::server::{
+    Refusal,
+    api::{
+        self, Paging, Query,
+        history::{Entry, EntryKind, Filter},
     },
+    auth::Access,
 };
+use model::names::FunctionName;
 
 const RECENT: u32 = 8;
 const PER_PAGE: u32 = 50;

@@ -6,7 +6,8 @@ use axum::response::{IntoResponse, Sse, sse::Event};
 use futures::{StreamExt, stream};
 
 use super::session::{Visit, Visitor};
-use crate::{names::TenantName, server::auth::Caller};
+use crate::server::auth::Caller;
+use model::names::TenantName;
 
 /// The browser then connects again, which checks its sign-in and brings the page's times up to date.
 const STREAM_LIFETIME: Duration = Duration::from_secs(30);
@@ -22,7 +23,7 @@ pub async fn of_tenant(Visit(access): Visit) -> impl IntoResponse {
 }
 
 fn changes(caller: &Caller, tenant: Option<TenantName>) -> impl IntoResponse + use<> {
-    let later = stream::unfold((caller.app.board.changes(), tenant), |(mut changes, tenant)| async move {
+    let later = stream::unfold((caller.app.health_index.changes(), tenant), |(mut changes, tenant)| async move {
         while changes.recv().await.is_ok_and(|changed| tenant.as_ref().is_some_and(|tenant| *tenant != changed)) {}
         tokio::time::sleep(PACE).await;
         Some(((), (changes.resubscribe(), tenant)))

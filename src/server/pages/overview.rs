@@ -5,13 +5,11 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
 use super::{Failure, session::Visitor};
-use crate::{
-    names::TenantName,
-    server::{
-        Health, Refusal,
-        api::{DEFAULT_PAGE, Query, status::TenantSummary},
-    },
+use crate::server::{
+    Health, Refusal,
+    api::{DEFAULT_PAGE, Query, status::TenantSummary},
 };
+use model::names::TenantName;
 
 #[derive(Deserialize)]
 pub struct Search {
@@ -41,15 +39,15 @@ pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusa
     if let Some(own) = &caller.tenant {
         return Ok(Redirect::to(&format!("/tenants/{own}")).into_response());
     }
-    let (Query(search), engine, board) = (search?, caller.engine(), &caller.app.board);
+    let (Query(search), engine, health_index) = (search?, caller.engine(), &caller.app.health_index);
     let (start, after) = (search.name.trim().to_lowercase(), search.after_health.zip(search.after.as_ref()));
-    let mut rows = board.page(search.health, &start, after, DEFAULT_PAGE as usize + 1);
+    let mut rows = health_index.page(search.health, &start, after, DEFAULT_PAGE as usize + 1);
     let next = rows.split_off(rows.len().min(DEFAULT_PAGE as usize)).first().and(rows.last()).map(|(health, name)| {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         query.extend_pairs([("name", &*start), ("after", name.as_str()), ("after_health", &health.to_string())]);
         query.extend_pairs(search.health.map(|health| ("health", health.to_string()))).finish()
     });
-    let counts = board.counts();
+    let counts = health_index.counts();
     let overview = Overview {
         search: &search,
         total: counts.iter().map(|(_, number)| number).sum(),

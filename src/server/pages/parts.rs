@@ -3,12 +3,14 @@
 use jiff::Timestamp;
 
 use crate::{
-    names::{CommitId, FunctionName, Slot},
-    plan::Suspension,
     server::auth::Access,
     sync::{Outcome, Report},
+};
+use model::{
+    names::{CommitId, FunctionName, TargetId},
     text::count,
 };
+use planner::Suspension;
 
 /// The paths of one target's pages.
 #[derive(Clone)]
@@ -22,8 +24,8 @@ impl Links {
         Self { home: access.home(), preview }
     }
 
-    pub fn in_slot(&self, slot: &Slot) -> Self {
-        Self { home: self.home.clone(), preview: slot.preview() }
+    pub fn in_target(&self, target_id: &TargetId) -> Self {
+        Self { home: self.home.clone(), preview: target_id.pull_request() }
     }
 
     pub fn function(&self, name: &FunctionName) -> String {
@@ -55,7 +57,7 @@ pub fn outcome(report: &Report) -> &'static str {
     match report.outcome() {
         Outcome::Pending => "deploying",
         Outcome::Success => "succeeded",
-        Outcome::Failure if report.states.iter().any(|(_, it)| it.state == crate::plan::State::Held) => "held",
+        Outcome::Failure if report.states.iter().any(|(_, it)| it.state == planner::State::Held) => "held",
         Outcome::Failure => "failed",
         Outcome::Unknown => "unreachable",
     }

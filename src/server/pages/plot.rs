@@ -4,10 +4,12 @@ use askama::{Template, filters::HtmlSafe};
 use jiff::{Timestamp, ToSpan};
 
 use crate::{
-    names::{FunctionName, Slot},
     server::{Refusal, auth::Access},
-    text::count,
     usage::{Count, RECENT_DAYS},
+};
+use model::{
+    names::{FunctionName, TargetId},
+    text::count,
     values::Day,
 };
 
@@ -26,12 +28,16 @@ pub struct Plot {
 impl HtmlSafe for Plot {}
 
 impl Plot {
-    pub async fn recent(access: &Access, slot: Slot, function: Option<&FunctionName>) -> Result<Self, Refusal> {
+    pub async fn recent(
+        access: &Access,
+        target_id: TargetId,
+        function: Option<&FunctionName>,
+    ) -> Result<Self, Refusal> {
         let (engine, range) = (access.engine(), Day::of(Timestamp::now()).ending(RECENT_DAYS));
         let counts = engine
             .history
             .store
-            .daily_usage(&access.tenant, slot, function, access.caller.usage_from(*range.start()))
+            .daily_usage(&access.tenant, target_id, function, access.caller.usage_from(*range.start()))
             .await?;
         let days = range.start().0.series(1.day()).take(RECENT_DAYS.into()).map(Day);
         let days: Vec<_> = days.map(|day| (day, counts.get(&day).copied().unwrap_or_default())).collect();

@@ -18,8 +18,8 @@ use crate::{
         auth::{Access, Caller, new_secret},
     },
     store::Hashed,
-    values::Span,
 };
+use model::values::Span;
 
 const LIFETIME: Span = Span::days(7);
 /// Each cookie's name and extra attributes. The prefix keeps a sibling host from setting it, and needs HTTPS.

@@ -10,7 +10,7 @@ use axum::{
 };
 
 use super::{Failure, parts::Links, session::Visit};
-use crate::server::api::steer::{self, Control, Step, to_the_end};
+use crate::server::api::operations::{self, Control, Step, to_the_end};
 
 pub async fn take(
     Visit(access): Visit,
@@ -21,6 +21,6 @@ pub async fn take(
     step.until.take_if(|until| until.is_empty());
     let links = Links::new(&access, step.preview);
     let back = step.function.as_ref().map_or(access.home(), |function| links.function(function));
-    to_the_end(async move { steer::take(&access, control, step).await }).await?;
+    to_the_end(async move { operations::take(&access, control, step).await }).await?;
     Ok(Redirect::to(&back))
 }

@@ -13,13 +13,18 @@ use super::{
     shell::Page,
 };
 use crate::{
-    names::Slot,
-    plan::{Cause, CauseKind, Detail, QuotaUse, steer::may_approve},
-    platform::Tenant,
-    render::{Key, Kind, marks},
     server::{Health, Refusal, api::Query, auth::Access},
     sync::{FunctionView, Report},
+};
+use model::{
+    names::TargetId,
+    platform::Tenant,
     values::{Cpu, Memory},
+};
+use planner::{
+    Cause, CauseKind, Detail, QuotaUse,
+    operation::may_approve,
+    render::{Key, Kind, labels},
 };
 
 const FUNCTIONS_PER_PAGE: usize = 50;
@@ -84,7 +89,7 @@ impl Bar {
 fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> Vec<Bar> {
     let serving = report.states.iter().filter(|(_, status)| status.serving().is_some()).count();
     let mut bars = vec![Bar::of_count("Functions", serving, tenant.plan.functions)];
-    let key = Key::new(Kind::ResourceQuota, &tenant.namespace, marks::MANAGER);
+    let key = Key::new(Kind::ResourceQuota, &tenant.namespace, labels::MANAGER);
     if let Some(Detail::Quota(quota)) = access.engine().writer.cache.read().inventory.get(&key).map(|it| &it.detail) {
         bars.extend(Bar::of_quota("CPU", quota, "requests.cpu", |cpu: Cpu| cpu.0));
         bars.extend(Bar::of_quota("Memory", quota, "requests.memory", |memory: Memory| memory.0));
@@ -95,7 +100,8 @@ fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> 
 }
 
 pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusal>) -> Page {
-    let (tenant, report, Query(Position { skip })) = (access.listed()?, access.report(Slot::Main)?, position?);
+    let (tenant, report, Query(Position { skip })) =
+        (access.listed()?, access.report(TargetId::PRODUCTION)?, position?);
     let (platform, reports) = (access.engine().platform(), access.engine().reports(&access.tenant));
     // Those that need someone come first.
     let functions = |report: &Report, skip, take| {
@@ -110,7 +116,7 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
     let previews: Vec<_> = reports
         .iter()
         .filter(|it| !it.is_ending)
-        .filter_map(|it| Some((it.target.slot.preview()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
+        .filter_map(|it| Some((it.target.id.pull_request()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
         .collect();
     let mut holds = report
         .blocked
@@ -132,7 +138,7 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
         quota: quota(&access, &tenant, &report, previews.len()),
         previews,
         timeline: Timeline::recent(&access, None).await?,
-        plot: Plot::recent(&access, Slot::Main, None).await?,
+        plot: Plot::recent(&access, TargetId::PRODUCTION, None).await?,
     };
     access.page(None, &page)
 }

@@ -1,11 +1,9 @@
 //! The seam against stand-ins for GitHub, GitLab and Forgejo.
 
 use axum::response::IntoResponse;
-use fission_gitops::{
-    forge::{Annotation, Error, Forges, Origin, Registration, State, Status, approval_command, quote},
-    platform::ForgeKind::{self, Gitea, Github, Gitlab},
-};
+use fission_gitops::forge::{Annotation, Error, Forges, Origin, Registration, State, Status, approval_command, quote};
 use futures::future::join_all;
+use model::platform::ForgeKind::{self, Gitea, Github, Gitlab};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 

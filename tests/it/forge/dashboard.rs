@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use fission_gitops::{
-    plan::{Cause, CauseKind, Event, Happening, Trouble},
-    store::{EventFilter, Store},
-};
+use fission_gitops::store::{EventFilter, Store};
+use planner::{Cause, CauseKind, Event, Happening, Trouble};
 use reqwest::Method;
 use serde_json::json;
 
@@ -38,7 +36,7 @@ fn fail_a_build(world: &World<'_>, commit: &str) {
     verdict.troubles.push(Trouble { function: function.clone(), cause: cause.clone() });
     let failed =
         Happening::Failed { release: "orders-0".parse().unwrap(), cause, log: Arc::from(format!("{LOG} {PASSWORD}")) };
-    let id = |text| fission_gitops::digest::Digest::of(&text);
+    let id = |text| model::digest::Digest::of(&text);
     let events = [
         Event { id: id("failed"), function, what: failed, ..event.clone() },
         Event { id: id("concluded"), what: Happening::Concluded(verdict), ..event },

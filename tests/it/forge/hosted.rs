@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use reqwest::Method;
 use serde_json::{Value, json};
 

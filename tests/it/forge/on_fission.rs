@@ -1,6 +1,6 @@
 //! Previews really answer. This needs a running Fission with its Python image.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 
 use super::hosted::Hosted;
 use crate::{

@@ -1,12 +1,10 @@
 //! Webhook payloads as GitHub and GitLab send them. The published ones are read only with `FORGE_DATA`.
 
-use fission_gitops::{
-    forge::{
-        FullName, approval_command,
-        webhook::{self, Change, Hint, Rejection},
-    },
-    platform::ForgeKind::{Github, Gitlab},
+use fission_gitops::forge::{
+    FullName, approval_command,
+    webhook::{self, Change, Hint, Rejection},
 };
+use model::platform::ForgeKind::{Github, Gitlab};
 use serde_json::json;
 
 use crate::support::stand_in_forge::{StandIn, WEBHOOK_SECRET, commit, forge_data, sign};

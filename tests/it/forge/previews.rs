@@ -1,6 +1,6 @@
 //! Pull-request previews, on a real Gitea and a real API server.
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use reqwest::Method;
 use serde_json::json;
 

@@ -2,10 +2,10 @@
 
 use fission_gitops::{
     forge::{CommentId, Origin, PullRequest, State, Status},
-    names::{Slot, TenantName},
     store::{Notice, Store},
 };
 use jiff::Timestamp;
+use model::names::{TargetId, TenantName};
 
 use crate::support::{block_on, postgres::Postgres, stand_in_forge::commit};
 
@@ -16,7 +16,7 @@ fn status(state: State) -> Notice {
 
 async fn holds_only_the_latest_and_sends_it_once(store: Store) {
     let tenant: TenantName = "acme".parse().unwrap();
-    let queue = async |notice: &Notice| store.queue_notice(&tenant, Slot::Main, notice).await.unwrap();
+    let queue = async |notice: &Notice| store.queue_notice(&tenant, TargetId::PRODUCTION, notice).await.unwrap();
     let next = async || store.next_notice(&tenant).await.unwrap();
 
     queue(&status(State::Pending)).await;
@@ -43,7 +43,7 @@ async fn holds_only_the_latest_and_sends_it_once(store: Store) {
     store.forget_notices(&tenant, Timestamp::MAX).await.unwrap();
     queue(&comment("two")).await;
     assert_eq!(next().await.unwrap().comment, Some(CommentId(7)));
-    assert_eq!(store.open_notices(&tenant).await.unwrap(), [(Slot::Main, comment("two"))]);
+    assert_eq!(store.open_notices(&tenant).await.unwrap(), [(TargetId::PRODUCTION, comment("two"))]);
 
     let seen = async |head: Option<u32>, second: i64| {
         let pull = |head| PullRequest { number: 1, head: commit(head), status_branch: None, origin: Origin::Inside };

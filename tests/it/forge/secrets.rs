@@ -1,7 +1,7 @@
 //! Which secrets reach a preview, on a real Gitea and a real API server.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::Value;
 
 use super::hosted::Hosted;

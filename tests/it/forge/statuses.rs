@@ -2,8 +2,9 @@
 
 use std::{fs, time::Duration};
 
-use fission_gitops::{forge::webhook::MAX_BODY_BYTES, render::Kind};
+use fission_gitops::forge::webhook::MAX_BODY_BYTES;
 use futures::StreamExt;
+use planner::render::Kind;
 use reqwest::Method;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

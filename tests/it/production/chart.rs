@@ -2,12 +2,12 @@
 
 use std::process::Command;
 
-use fission_gitops::{
-    cluster::Error,
+use fission_gitops::cluster::Error;
+use http::Method;
+use planner::{
     json::{items, string},
     render::Kind,
 };
-use http::Method;
 use serde_json::{Value, json};
 
 use crate::{

@@ -1,12 +1,9 @@
 //! What is the same on SQLite and on PostgreSQL. `TEST_DATABASE=postgres` runs every other test on the latter too.
 
-use fission_gitops::{
-    names::Slot,
-    plan::{Cause, Event, Happening, Manual, ManualStep},
-    platform::Tenant,
-    store::EventFilter,
-};
+use fission_gitops::store::EventFilter;
 use jiff::{SignedDuration, Timestamp};
+use model::{names::TargetId, platform::Tenant};
+use planner::{Cause, Event, Happening, Manual, ManualStep};
 
 use crate::{
     support::{
@@ -41,7 +38,7 @@ fn a_database_from_before_offboardings_were_listed_learns_them_from_its_history(
     on_both(|world, url| {
         let (tenant, at) = (world.tenant.parse().unwrap(), Timestamp::from_second(1_800_000_000).unwrap());
         let manual = Manual { by: "admin".into(), reason: "they left".into(), at };
-        let event = Event::steered(&tenant, Slot::Main, None, ManualStep::Offboard, &manual);
+        let event = Event::steered(&tenant, TargetId::PRODUCTION, None, ManualStep::Offboard, &manual);
         block_on(world.store().add_events(std::slice::from_ref(&event))).unwrap();
         execute(url, "DROP TABLE offboardings; DELETE FROM _sqlx_migrations WHERE version = 5").unwrap();
 
@@ -55,7 +52,7 @@ fn a_database_from_before_offboardings_were_listed_learns_them_from_its_history(
 fn old_history_and_logs_are_forgotten_but_not_what_a_function_was_left_as() {
     on_both(|world, _| {
         let (store, now) = (world.store(), Timestamp::now());
-        let target = Tenant::alone(world.tenant.parse().unwrap()).unwrap().target(Slot::Main);
+        let target = Tenant::alone(world.tenant.parse().unwrap()).unwrap().target(TargetId::PRODUCTION);
         let event = |days: i64, what| {
             Event::new(&target, Some(&"a".parse().unwrap()), what, &days, now - SignedDuration::from_hours(24 * days))
         };

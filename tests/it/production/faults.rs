@@ -1,4 +1,4 @@
-//! The invariants of `plan::simulation`, for the real binary and API server, under `kill -9` and a faulty network.
+//! The invariants of `planner::simulation`, for the real binary and API server, under `kill -9` and a faulty network.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +7,7 @@ use std::{
 };
 
 use fastrand::Rng;
-use fission_gitops::{json::string, render::Kind};
+use planner::{json::string, render::Kind};
 
 use super::setting;
 use crate::{

@@ -11,20 +11,17 @@ use std::{
 };
 
 use fastrand::Rng;
-use fission_gitops::{
-    capabilities::Precedence,
-    forge::webhook,
-    import,
-    names::{ObjectId, RepoPath, Slot},
-    plan::diagnose,
+use fission_gitops::{forge::webhook, import};
+use jiff::Timestamp;
+use model::{
+    names::{ObjectId, RepoPath, TargetId},
     platform::{Platform, Tenant},
     release::Recipe,
-    render::Renderer,
     sops::{self, PrivateKey, Sealed},
     source::{Blobs, Context, Dir, Entry, Opener, Scanner, SecretSource, Unreadable},
     values::{Cpu, Cron, Memory},
 };
-use jiff::Timestamp;
+use planner::{capabilities::Precedence, diagnose, render::Renderer};
 use ring::hmac;
 
 use super::setting;
@@ -149,7 +146,7 @@ impl Blobs for Everywhere<'_> {
 }
 
 fn any_id() -> ObjectId {
-    ObjectId("1".repeat(40).parse().unwrap())
+    ObjectId::from_bytes("1".repeat(40).parse().unwrap().as_bytes()).unwrap()
 }
 
 fn manifest(input: &[u8], context: &Context) -> bool {
@@ -206,7 +203,7 @@ fn no_parser_panics() {
     let platform = format!("tenants: {{}}\nforges: {{{}}}", forges.join(", "));
     let platform = Platform::parse("platform.yaml", platform.as_bytes(), dir.path()).unwrap();
     let context = Context {
-        target: Tenant::alone("acme".parse().unwrap()).unwrap().target(Slot::Main),
+        target: Tenant::alone("acme".parse().unwrap()).unwrap().target(TargetId::PRODUCTION),
         runtimes: platform.runtimes.clone(),
         path: RepoPath::default(),
         fission_namespace: "fission".parse().unwrap(),

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Command};
 
-use fission_gitops::{json::string, render::Kind};
+use planner::{json::string, render::Kind};
 use serde_json::json;
 
 use crate::{

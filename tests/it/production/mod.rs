@@ -13,7 +13,8 @@ mod replicas;
 use std::process::Command;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::{json::string, plan::Happening, render::Kind, store::EventFilter};
+use fission_gitops::store::EventFilter;
+use planner::{Happening, json::string, render::Kind};
 use serde_json::Value;
 
 use crate::{

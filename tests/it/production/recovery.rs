@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::json;
 
 use crate::{

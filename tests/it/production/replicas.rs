@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 
 use crate::{
     client::ADMIN_TOKEN,

@@ -7,11 +7,9 @@ use std::{
     sync::{LazyLock, Once},
 };
 
-use fission_gitops::{
-    cluster::{Api, collection_path},
-    render::Kind,
-};
+use fission_gitops::cluster::{Api, collection_path};
 use kube::config::Kubeconfig;
+use planner::render::Kind;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -2,7 +2,7 @@
 
 use std::{thread::sleep, time::Duration};
 
-use fission_gitops::render::Kind;
+use planner::render::Kind;
 use serde_json::{Value, json};
 
 use super::{BRISK, delete_database, is_counted, is_expired, is_warned};

@@ -7,8 +7,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use fission_gitops::platform::ForgeKind;
 use jiff::{SignedDuration, Timestamp};
+use model::platform::ForgeKind;
 use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde_json::{Value, json};
 

@@ -19,10 +19,8 @@ use axum::{
     http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
-use fission_gitops::{
-    forge::{Forges, Repo},
-    platform::{self, ForgeKind},
-};
+use fission_gitops::forge::{Forges, Repo};
+use model::platform::{self, ForgeKind};
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -142,7 +140,7 @@ impl StandIn {
     }
 }
 
-pub fn commit(number: u32) -> fission_gitops::names::CommitId {
+pub fn commit(number: u32) -> model::names::CommitId {
     format!("{number:040x}").parse().unwrap()
 }
 
@@ -207,7 +205,7 @@ impl Call {
         let number = |key: &str, default: usize| self.query.get(key).map_or(default, |text| text.parse().unwrap());
         let (size, page) = (number(size_key, 20).min(most), number("page", 1));
         let shown = json!(items.iter().skip(size * (page - 1)).take(size).collect::<Vec<_>>());
-        let etag = format!("W/\"{}\"", fission_gitops::digest::Digest::of_bytes(shown.to_string().as_bytes()));
+        let etag = format!("W/\"{}\"", model::digest::Digest::of_bytes(shown.to_string().as_bytes()));
         if self.headers.get("if-none-match").is_some_and(|known| *known == etag) {
             return StatusCode::NOT_MODIFIED.into_response();
         }

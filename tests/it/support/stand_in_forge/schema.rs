@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use fission_gitops::platform::ForgeKind;
+use model::platform::ForgeKind;
 use serde_json::Value;
 
 use super::{Call, forge_data};

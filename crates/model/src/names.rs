@@ -1,0 +1,302 @@
+//! Names that are known to be valid, so that no later layer has to check them again.
+
+use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
+
+use crate::{
+    checked::{Invalid, checked_text, text_form},
+    digest::Digest,
+};
+
+macro_rules! dns_label {
+    ($(#[$doc:meta])* $type:ident, $what:literal, $max:literal) => {
+        checked_text!(
+            $(#[$doc])* $type,
+            $what,
+            |text| text.len() <= $max && is_dns_label(text),
+            concat!("use up to ", $max, " lower-case letters, digits and inner dashes"),
+            { "type": "string", "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", "maxLength": $max }
+        );
+    };
+}
+
+dns_label!(TenantName, "a tenant name", 40);
+dns_label!(
+    /// The name that a tenant gave a function. It outlives every release.
+    FunctionName,
+    "a function name",
+    63
+);
+dns_label!(Namespace, "a namespace name", 63);
+dns_label!(RuntimeName, "a runtime name", 24);
+dns_label!(PlanName, "a plan name", 63);
+dns_label!(ForgeName, "a forge name", 63);
+dns_label!(
+    /// A secret or config. Short enough to take a preview's prefix.
+    DataName,
+    "a secret or config name",
+    48
+);
+dns_label!(
+    /// The name of a Kubernetes object that this program makes or refers to.
+    ObjectName,
+    "an object name",
+    63
+);
+checked_text!(
+    CommitId,
+    "a commit id",
+    |text| matches!(text.len(), 40 | 64) && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')),
+    "use all 40 or 64 hexadecimal digits",
+    { "type": "string" }
+);
+
+fn is_dns_label(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+impl FunctionName {
+    /// The name that a folder gives its function: `Send_Mail` becomes `send-mail`.
+    pub fn from_folder(folder: &str) -> Result<Self, Invalid> {
+        let words = folder.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-").to_lowercase().parse()
+    }
+}
+
+impl Namespace {
+    /// Where Fission's chart is usually installed.
+    pub fn fission() -> Self {
+        Self("fission".to_owned().into())
+    }
+}
+
+impl CommitId {
+    pub fn short(&self) -> &str {
+        &self.0[..7]
+    }
+}
+
+impl TenantName {
+    pub fn default_namespace(&self) -> Namespace {
+        Namespace(format!("fn-{self}").into())
+    }
+
+    pub fn preview_namespace(&self) -> Namespace {
+        Namespace(format!("fn-{self}-preview").into())
+    }
+}
+
+impl DataName {
+    /// The name in the cluster. Previews share a namespace, so theirs carry the pull request's number.
+    pub fn in_target(&self, target_id: TargetId) -> ObjectName {
+        match target_id.pull_request() {
+            None => ObjectName(self.0.clone()),
+            Some(number) => ObjectName(format!("pr{number}-{self}").into()),
+        }
+    }
+}
+
+impl From<ObjectName> for Arc<str> {
+    fn from(name: ObjectName) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl ObjectName {
+    /// Fission appends to the names that it is given, and makes Services of them.
+    const MAX_STEM: usize = 30;
+
+    /// `<stem>-<digest>`. The stem is only for people: the digest must cover whatever tells two objects apart.
+    pub fn digested(stem: &str, digest: Digest, digits: usize) -> Self {
+        let lead = if stem.starts_with(|c: char| c.is_ascii_lowercase()) { "" } else { "f" };
+        let stem: String = lead.chars().chain(stem.chars()).take(Self::MAX_STEM).collect();
+        Self(format!("{}-{}", stem.trim_end_matches('-'), &digest.to_string()[..digits]).into())
+    }
+}
+
+/// Which of a tenant's targets: production, or the preview of one pull request.
+///
+/// How targets differ is data in [`TargetSpec`](crate::platform::TargetSpec), so this cannot be matched on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TargetId(Option<u32>);
+
+impl TargetId {
+    pub const PRODUCTION: Self = Self(None);
+    /// Every id, in order. Production is the first.
+    pub const ALL: RangeInclusive<Self> = Self::PRODUCTION..=Self::preview(u32::MAX);
+
+    pub const fn preview(pull_request: u32) -> Self {
+        Self(Some(pull_request))
+    }
+
+    pub fn is_production(self) -> bool {
+        self == Self::PRODUCTION
+    }
+
+    /// The number of the pull request that it previews.
+    pub fn pull_request(self) -> Option<u32> {
+        self.0
+    }
+}
+
+impl fmt::Display for TargetId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            None => f.write_str("main"),
+            Some(number) => write!(f, "pr-{number}"),
+        }
+    }
+}
+
+impl FromStr for TargetId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.strip_prefix("pr-").map(str::parse) {
+            Some(Ok(number)) => Ok(Self::preview(number)),
+            None if text == "main" => Ok(Self::PRODUCTION),
+            _ => Err(Invalid::new(text, "a target", "use `main` or `pr-<number>`")),
+        }
+    }
+}
+
+text_form!(TargetId, { "type": "string", "pattern": "^(main|pr-[0-9]+)$" });
+
+/// The id of a git blob or tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ObjectId {
+    Sha1([u8; 20]),
+    Sha256([u8; 32]),
+}
+
+impl ObjectId {
+    /// `None` unless there are as many bytes as one of git's hashes has.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        bytes.as_array().copied().map(Self::Sha1).or_else(|| bytes.as_array().copied().map(Self::Sha256))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::Sha1(bytes) => bytes,
+            Self::Sha256(bytes) => bytes,
+        }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.as_bytes()))
+    }
+}
+
+impl FromStr for ObjectId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let id = hex::decode(text).ok().and_then(|bytes| Self::from_bytes(&bytes));
+        id.ok_or_else(|| Invalid::new(text, "a git object id", "use all 40 or 64 hexadecimal digits"))
+    }
+}
+
+text_form!(ObjectId, { "type": "string" });
+
+/// A path inside a repo, with `/` between segments and no `.` or `..`. The root is empty.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RepoPath(Arc<str>);
+
+impl RepoPath {
+    /// Follows `relative` from here. `None` if it is absolute or climbs out of the repo.
+    pub fn join(&self, relative: &str) -> Option<Self> {
+        if relative.starts_with('/') {
+            return None;
+        }
+        let mut segments: Vec<&str> = self.segments().collect();
+        for segment in relative.split('/') {
+            match segment {
+                "" | "." => {}
+                ".." => drop(segments.pop()?),
+                name => segments.push(name),
+            }
+        }
+        Some(Self(segments.join("/").into()))
+    }
+
+    /// The entry `name` of this folder. Tree readers have already refused `..` and slashes in names.
+    pub fn child(&self, name: &str) -> Self {
+        Self(if self.is_root() { name.into() } else { [&self.0, name].join("/").into() })
+    }
+
+    pub fn parent(&self) -> Self {
+        Self(self.0.rsplit_once('/').map_or("", |(parent, _)| parent).into())
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.segments().next_back()
+    }
+
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.0.split('/').filter(|segment| !segment.is_empty())
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_within(&self, folder: &Self) -> bool {
+        let mut mine = self.segments();
+        folder.segments().all(|segment| mine.next() == Some(segment))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for RepoPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_root() { "." } else { &self.0 })
+    }
+}
+
+impl FromStr for RepoPath {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        Self::default()
+            .join(text)
+            .ok_or_else(|| Invalid::new(text, "a path in the repo", "it must stay below the root"))
+    }
+}
+
+text_form!(RepoPath, { "type": "string" });
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_folder_name_becomes_a_dns_label() {
+        assert_eq!(FunctionName::from_folder("Send_Mail v2").unwrap().as_str(), "send-mail-v2");
+        assert!(FunctionName::from_folder("größe").is_err());
+        assert!(FunctionName::from_folder("__").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_digested_name_can_name_a_service(stem in "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?") {
+            let name = ObjectName::digested(&stem, Digest::of(&stem), 8);
+            prop_assert!(name.as_str().parse::<ObjectName>().is_ok());
+            prop_assert!(name.as_str().len() <= 40 && name.as_str().starts_with(|c: char| c.is_ascii_lowercase()));
+        }
+
+        #[test]
+        fn a_joined_path_never_climbs(base in "[ab/]{0,6}", relative in "[ab./]{0,12}") {
+            let joined = RepoPath::default().join(&base).and_then(|base| base.join(&relative));
+            prop_assert!(joined.iter().flat_map(RepoPath::segments).all(|segment| segment != ".." && segment != "."));
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! `platform.yaml`: the admin's one file, checked and with its defaults filled in.
+
+mod overlap;
+mod queue_access;
+mod repo_url;
+mod runtimes;
+mod signing_key;
+mod spec;
+mod target;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+pub use queue_access::Namesake;
+pub use repo_url::RepoUrl;
+pub use runtimes::{Conventions, Entrypoint, Runtime, RuntimeSpec};
+pub use signing_key::SigningKey;
+pub use spec::*;
+pub use target::{Prefix, TargetSpec};
+use url::Url;
+
+use crate::{
+    digest::Digest,
+    limits,
+    names::{ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
+    text::suggest,
+    values::Span,
+    yaml::{self, Diagnostic, Document},
+};
+
+pub type Catalogue = BTreeMap<RuntimeName, Runtime>;
+
+#[derive(Debug, Clone)]
+pub struct Platform {
+    /// The commit that the file was read from, or else a digest of its text.
+    pub revision: String,
+    pub public_url: Option<Url>,
+    pub router_url: Option<Url>,
+    pub poll: Span,
+    pub scrape: Span,
+    pub reaper: Reaper,
+    pub ledger: Option<Ledger>,
+    pub fission: FissionSettings,
+    pub ssh: Option<Ssh>,
+    pub forges: BTreeMap<ForgeName, Forge>,
+    pub runtimes: Arc<Catalogue>,
+    pub tenants: BTreeMap<TenantName, Arc<Tenant>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tenant {
+    pub name: TenantName,
+    pub repo: RepoUrl,
+    pub branch: Branch,
+    pub path: RepoPath,
+    pub plan_name: Option<PlanName>,
+    pub plan: Arc<Plan>,
+    pub namespace: Namespace,
+    /// The admin named the namespace, which is consent to adopt it.
+    pub may_adopt: bool,
+    pub prefix: Prefix,
+    pub allow: Vec<Allow>,
+    pub pull_secret: Option<ObjectName>,
+    pub signing_keys: Vec<SigningKey>,
+    pub statuses: bool,
+    /// The other tenants whose names start with this one's.
+    pub namesakes: Arc<[Namesake]>,
+}
+
+impl Default for Platform {
+    /// No tenants, and everything else as it is built in.
+    fn default() -> Self {
+        Self {
+            revision: String::new(),
+            public_url: None,
+            router_url: None,
+            poll: Span::seconds(60),
+            scrape: Span::seconds(30),
+            reaper: Reaper::default(),
+            ledger: None,
+            fission: FissionSettings::default(),
+            ssh: None,
+            forges: BTreeMap::new(),
+            runtimes: Arc::new(runtimes::built_in()),
+            tenants: BTreeMap::new(),
+        }
+    }
+}
+
+impl Platform {
+    /// All or nothing: a half-read file would look like tenants that had left. Relative paths count from `folder`.
+    pub fn parse(file: &str, bytes: &[u8], folder: &Path) -> Result<Self, Vec<Diagnostic>> {
+        if bytes.len() as u64 > limits::PLATFORM_BYTES {
+            let limit = limits::PLATFORM_BYTES / limits::MIB;
+            return Err(vec![Diagnostic::error(file, format!("the file is larger than {limit} MiB"))]);
+        }
+        let document = yaml::parse_one(file, bytes).map_err(|problem| vec![problem])?;
+        let mut problems = Vec::new();
+        let spec = document.read(&mut problems);
+        let platform = spec.map(|spec| Self::resolve(spec, &document, folder, &mut problems));
+        match platform {
+            Some(platform) if problems.is_empty() => {
+                Ok(Self { revision: Digest::of_bytes(bytes).to_string(), ..platform })
+            }
+            _ => {
+                problems.sort_by_key(|problem| problem.position);
+                let may_hold_a_token = |problem: &Diagnostic| problem.source_line.iter().any(|line| line.contains('@'));
+                Err(problems.into_iter().map(|it| if may_hold_a_token(&it) { it.unquoted() } else { it }).collect())
+            }
+        }
+    }
+
+    /// The forge whose token may be sent to `repo`.
+    pub fn forge_of(&self, repo: &RepoUrl) -> Option<(&ForgeName, &Forge)> {
+        self.forges
+            .iter()
+            .filter(|(_, forge)| repo.is_under(&forge.url))
+            .max_by_key(|(_, forge)| forge.url.path().len())
+    }
+
+    fn resolve(mut spec: PlatformSpec, document: &Document, folder: &Path, problems: &mut Vec<Diagnostic>) -> Self {
+        let defaults = Self::default();
+        let runtimes = Arc::new(catalogue(spec.runtimes, document, problems));
+        let plans: BTreeMap<_, _> =
+            spec.plans.into_iter().map(|(name, plan)| (name.to_string(), Arc::new(plan))).collect();
+        let default_plan = plans.get("default").cloned().unwrap_or_default();
+        let mut tenants = BTreeMap::new();
+        for (name, written) in spec.tenants {
+            let plan = match written.plan.as_ref().map(PlanName::as_str) {
+                None | Some("default") => &default_plan,
+                Some(wanted) => plans.get(wanted).unwrap_or_else(|| {
+                    let unknown = document.error(&format!("tenants.{name}.plan"), format!("unknown plan `{wanted}`"));
+                    problems.push(unknown.hint(suggest(wanted, plans.keys().map(String::as_str).chain(["default"]))));
+                    &default_plan
+                }),
+            };
+            tenants.insert(name.clone(), Arc::new(Tenant::resolve(name, written, plan.clone(), folder)));
+        }
+        let tenants = with_namesakes(tenants);
+        for overlap in overlap::find(&tenants) {
+            let path = format!("tenants.{}.{}", overlap.tenant, overlap.key);
+            problems.push(document.error(&path, overlap.message).hint(overlap.hint));
+        }
+        let shared_host = spec.router_url.as_ref().and_then(Url::host_str);
+        for tenant in tenants
+            .values()
+            .filter(|it| it.prefix.host.as_ref().is_some_and(|host| host.as_str().split(':').next() == shared_host))
+        {
+            let shared =
+                document.error(&format!("tenants.{}.host", tenant.name), "this is the host that all tenants share");
+            problems.push(shared.hint("remove `host`, or give the tenant one of its own"));
+        }
+        let forge_files = spec.forges.values_mut().flat_map(|forge| {
+            let app_key = forge.app.as_mut().map(|app| &mut app.private_key_file);
+            [forge.token_file.as_mut(), forge.webhook_secret_file.as_mut(), app_key].into_iter().flatten()
+        });
+        for file in
+            forge_files.chain(spec.ssh.iter_mut().flat_map(|ssh| [&mut ssh.key_file, &mut ssh.known_hosts_file]))
+        {
+            *file = folder.join(&file);
+        }
+        Self {
+            public_url: spec.public_url,
+            router_url: spec.router_url,
+            poll: spec.poll.unwrap_or(defaults.poll),
+            scrape: spec.scrape.unwrap_or(defaults.scrape),
+            reaper: spec.reaper,
+            ledger: spec.ledger.map(|ledger| Ledger { repo: ledger.repo.relative_to(folder) }),
+            fission: spec.fission,
+            ssh: spec.ssh,
+            forges: spec.forges,
+            runtimes,
+            tenants,
+            ..defaults
+        }
+    }
+}
+
+impl Tenant {
+    /// With every default.
+    pub fn new(name: TenantName, repo: RepoUrl) -> Self {
+        Self {
+            repo,
+            branch: Branch::default(),
+            path: RepoPath::default(),
+            plan_name: None,
+            plan: Arc::default(),
+            namespace: name.default_namespace(),
+            may_adopt: false,
+            prefix: Prefix { host: None, path: format!("/{name}") },
+            allow: Vec::new(),
+            pull_secret: None,
+            signing_keys: Vec::new(),
+            statuses: true,
+            namesakes: Arc::default(),
+            name,
+        }
+    }
+
+    /// What the platform file grants it, for the history.
+    pub fn terms(&self) -> serde_json::Value {
+        serde_json::json!({
+            "repo": self.repo,
+            "branch": self.branch,
+            "path": self.path,
+            "namespace": self.namespace,
+            "prefix": self.prefix.to_string(),
+            "plan": self.plan_name.as_ref().map_or("default", PlanName::as_str),
+            "limits": self.plan,
+            "allow": self.allow,
+            "signers": self.signing_keys.iter().map(SigningKey::signer).collect::<Vec<_>>(),
+        })
+    }
+
+    /// For commands that are given a tenant and no platform file. Fails if the name is reserved.
+    pub fn alone(name: TenantName) -> Result<Self, String> {
+        let tenant = Self::new(name.clone(), RepoUrl::Local(".".into()));
+        let overlap = overlap::find(&BTreeMap::from([(name, Arc::new(tenant.clone()))])).pop();
+        overlap.map_or(Ok(tenant), |overlap| Err(overlap.message))
+    }
+
+    fn resolve(name: TenantName, spec: TenantSpec, plan: Arc<Plan>, folder: &Path) -> Self {
+        let defaults = Self::new(name, spec.repo.relative_to(folder));
+        let path = match (&spec.prefix, &spec.host) {
+            (Some(prefix), _) => prefix.as_str().trim_end_matches('/').to_owned(),
+            (None, Some(_)) => String::new(),
+            (None, None) => defaults.prefix.path.clone(),
+        };
+        Self {
+            branch: spec.branch.unwrap_or_default(),
+            path: spec.path.unwrap_or_default(),
+            plan_name: spec.plan,
+            plan,
+            may_adopt: spec.namespace.is_some(),
+            namespace: spec.namespace.unwrap_or_else(|| defaults.namespace.clone()),
+            prefix: Prefix { host: spec.host, path },
+            allow: spec.allow,
+            pull_secret: spec.pull_secret,
+            signing_keys: spec.signing_keys,
+            statuses: spec.statuses.unwrap_or(defaults.statuses),
+            ..defaults
+        }
+    }
+}
+
+fn with_namesakes(tenants: BTreeMap<TenantName, Arc<Tenant>>) -> BTreeMap<TenantName, Arc<Tenant>> {
+    let complete = |(name, tenant): (&TenantName, &Arc<Tenant>)| {
+        let later = tenants.range(name..).skip(1).map(|(_, other)| other);
+        let longer = later.take_while(|other| other.name.as_str().starts_with(name.as_str()));
+        (
+            name.clone(),
+            Arc::new(Tenant { namesakes: longer.map(|it| Namesake::of(it)).collect(), ..Tenant::clone(tenant) }),
+        )
+    };
+    tenants.iter().map(complete).collect()
+}
+
+fn catalogue(
+    specs: BTreeMap<RuntimeName, RuntimeSpec>,
+    document: &Document,
+    problems: &mut Vec<Diagnostic>,
+) -> Catalogue {
+    let built_in = runtimes::built_in();
+    let mut catalogue = built_in.clone();
+    for (name, spec) in specs {
+        let base = built_in.get(spec.like.as_ref().unwrap_or(&name));
+        if let (Some(like), None) = (&spec.like, base) {
+            let unknown =
+                document.error(&format!("runtimes.{name}.like"), format!("`{like}` is not a built-in runtime"));
+            problems.push(unknown.hint(suggest(like.as_str(), built_in.keys().map(RuntimeName::as_str))));
+        }
+        let Some(image) = spec.image.map(|image| image.to_string()).or_else(|| Some(base?.image.clone())) else {
+            problems
+                .push(document.error(&format!("runtimes.{name}"), "a new runtime needs an image").hint("add `image:`"));
+            continue;
+        };
+        let builder = spec.builder.map(|image| image.to_string()).or_else(|| base?.builder.clone());
+        let conventions = base.map_or(Conventions::NONE, |base| base.conventions);
+        catalogue.insert(name, Runtime { image, builder, pull_secret: spec.pull_secret, conventions });
+    }
+    catalogue
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn problems(text: &str) -> Vec<String> {
+        let parsed = Platform::parse("platform.yaml", text.as_bytes(), Path::new("/etc"));
+        parsed.err().unwrap_or_default().iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn only_tenants_are_required() {
+        let platform = Platform::parse("p", b"tenants: {acme: {repo: acme}}", Path::new("/etc")).unwrap();
+        let acme = &platform.tenants[&"acme".parse().unwrap()];
+        assert_eq!((acme.namespace.as_str(), acme.prefix.path.as_str()), ("fn-acme", "/acme"));
+        assert_eq!(acme.repo, RepoUrl::Local("/etc/acme".into()));
+        assert_eq!(platform.runtimes.len(), 10);
+    }
+
+    #[test]
+    fn a_truncated_file_is_not_a_platform_with_no_tenants() {
+        assert_eq!(problems(""), ["platform.yaml: the file is empty"]);
+        assert_eq!(problems("tenants:\n"), ["platform.yaml:1 `tenants` is missing"]);
+    }
+
+    #[test]
+    fn tenants_cannot_overlap_each_other_or_fission() {
+        let refused = |tenants: &str| problems(&format!("tenants: {{acme: {{repo: a}}, {tenants}}}")).len() == 1;
+        for tenants in [
+            "pr: {repo: b}",
+            "auth: {repo: b}",
+            "acme-preview: {repo: b}",
+            "b: {repo: b, prefix: /acme/b}",
+            "b: {repo: b, prefix: /}",
+            "b: {repo: b, prefix: '/{x}'}",
+            "b: {repo: b, namespace: fn-acme}",
+            "b: {repo: b, namespace: kube-system}",
+            "b: {repo: b, host: x.example.com}, c: {repo: c, host: x.example.com, prefix: /c}",
+        ] {
+            assert!(refused(tenants), "{tenants}");
+        }
+        assert!(problems("tenants: {a: {repo: a}, ab: {repo: b}, c: {repo: c, host: c.example.com}}").is_empty());
+    }
+}

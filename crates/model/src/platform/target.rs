@@ -1,0 +1,112 @@
+//! Where one branch or pull request of a tenant is deployed.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use url::Url;
+
+use super::{Namesake, Plan, Tenant};
+use crate::{
+    names::{Namespace, ObjectName, RepoPath, TargetId, TenantName},
+    values::{Host, RoutePath},
+};
+
+/// The first segment of every preview's routes.
+pub const PREVIEW_SEGMENT: &str = "pr";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct TargetSpec {
+    pub tenant: TenantName,
+    pub id: TargetId,
+    pub namespace: Namespace,
+    pub prefix: Prefix,
+    pub plan: Arc<Plan>,
+    pub pull_secret: Option<ObjectName>,
+    pub namesakes: Arc<[Namesake]>,
+    /// The folder of the repo that has its encrypted secrets.
+    pub secrets_folder: RepoPath,
+    /// Where its functions find their secrets.
+    pub secrets_dir: String,
+    /// Where its functions find their configs.
+    pub configs_dir: String,
+    /// A secret that has no file in the repo is one that an admin made in the namespace.
+    pub has_admin_secrets: bool,
+    /// Its schedules and queues run.
+    pub has_background_triggers: bool,
+    /// It ends as a whole. Its functions do not expire, and removing them needs no approval.
+    pub is_temporary: bool,
+    /// Its share of Fission's five build workers. Targets in one namespace have one share between them.
+    pub builds_at_once: usize,
+    /// Its share of the ten workers with which Fission starts functions.
+    pub starts_at_once: usize,
+}
+
+/// The part of the shared router that is a target's own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Prefix {
+    pub host: Option<Host>,
+    /// With no final slash; empty only beside a host.
+    pub path: String,
+}
+
+impl Prefix {
+    pub fn join(&self, route: &RoutePath) -> String {
+        match route.as_str() {
+            "/" if !self.path.is_empty() => self.path.clone(),
+            route => format!("{}{route}", self.path),
+        }
+    }
+
+    /// Where `route` answers. Without a `router` or a host, only the path is known.
+    pub fn url(&self, route: &RoutePath, router: Option<&Url>) -> String {
+        let base = match (&self.host, router) {
+            (Some(host), _) => format!("{}://{host}", router.map_or("https", Url::scheme)),
+            (None, Some(router)) => router.as_str().trim_end_matches('/').to_owned(),
+            (None, None) => String::new(),
+        };
+        base + &self.join(route)
+    }
+}
+
+impl std::fmt::Display for Prefix {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.host.as_ref().map_or("", Host::as_str), self.path)
+    }
+}
+
+impl Tenant {
+    /// This is the one place that knows how one kind of target differs from another.
+    pub fn target(&self, id: TargetId) -> TargetSpec {
+        let production = TargetSpec {
+            tenant: self.name.clone(),
+            id,
+            namespace: self.namespace.clone(),
+            prefix: self.prefix.clone(),
+            plan: self.plan.clone(),
+            pull_secret: self.pull_secret.clone(),
+            namesakes: self.namesakes.clone(),
+            secrets_folder: self.path.child("secrets"),
+            secrets_dir: format!("/secrets/{}", self.namespace),
+            configs_dir: format!("/configs/{}", self.namespace),
+            has_admin_secrets: true,
+            has_background_triggers: true,
+            is_temporary: false,
+            builds_at_once: 2,
+            starts_at_once: 4,
+        };
+        let Some(number) = id.pull_request() else { return production };
+        TargetSpec {
+            namespace: self.name.preview_namespace(),
+            prefix: Prefix { host: None, path: format!("/{PREVIEW_SEGMENT}/{}/{number}", self.name) },
+            secrets_folder: production.secrets_folder.child("preview"),
+            secrets_dir: "/preview/secrets".to_owned(),
+            configs_dir: "/preview/configs".to_owned(),
+            has_admin_secrets: false,
+            has_background_triggers: false,
+            is_temporary: true,
+            builds_at_once: 1,
+            starts_at_once: 1,
+            ..production
+        }
+    }
+}

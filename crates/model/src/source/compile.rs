@@ -1,0 +1,339 @@
+//! From one `function.yaml` to versions: checks each document, fills in its defaults and names its release.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::Serialize;
+
+use super::{Context, Data, DataKind, Declared, Definition, Error, Reader, Unreadable, code, data::Library, triggers};
+use crate::{
+    digest::Digest,
+    limits,
+    manifest::{Manifest, Resources, Scale},
+    names::{DataName, FunctionName, ObjectName, RepoPath},
+    release::{EnvValue, Environment, Mounts, Named, Pod, Revision, Settings, Triggers, Workload},
+    text::{self, suggest},
+    values::Span,
+    yaml::{self, Diagnostic, Document, Node, TextOr, Value},
+};
+
+const MAX_TIMEOUT: Span = Span::seconds(3600);
+
+#[derive(Default)]
+pub struct File {
+    pub functions: Vec<Arc<Declared>>,
+    pub unreadable: Vec<Diagnostic>,
+}
+
+pub fn file(
+    context: &Context,
+    reader: &Reader<'_>,
+    library: &Library<'_>,
+    path: &RepoPath,
+) -> Result<File, Unreadable> {
+    let documents = reader.small_file(path).and_then(|file| {
+        let documents = yaml::parse(path.as_str(), &file.map(|(_, bytes)| bytes).unwrap_or_default())?;
+        let empty =
+            Diagnostic::error(path.as_str(), "the file is empty").hint("the least is one line: `runtime: python`");
+        if documents.is_empty() { Err(empty.into()) } else { Ok(documents) }
+    });
+    let documents = match documents {
+        Ok(documents) => documents,
+        Err(Error::Problem(problem)) => return Ok(File { unreadable: vec![problem], ..File::default() }),
+        Err(Error::Unreadable(error)) => return Err(error),
+    };
+    let (mut file, mut packs) = (File::default(), code::Packs::default());
+    for document in &documents {
+        let mut job =
+            Job { context, reader, library, file: path, document, problems: Vec::new(), data: BTreeMap::new() };
+        let manifest: Option<Manifest> = document.read(&mut job.problems);
+        let is_whole = job.problems.is_empty();
+        let written = manifest.as_ref().and_then(|manifest| manifest.name.clone());
+        let name = written.clone().or_else(|| job.folder_name());
+        let definition = match (&manifest, &name) {
+            (Some(manifest), Some(name)) => job.define(manifest, name, is_whole, &mut packs)?,
+            _ => None,
+        };
+        let Job { mut problems, .. } = job;
+        problems.sort_by_key(|problem| (*problem.file != *path.as_str(), problem.position));
+        // With a misspelt `name` key, the folder's name would be taken, and the real function would look removed.
+        match name.filter(|_| is_whole || written.is_some()) {
+            Some(name) => {
+                let definition = definition.filter(|_| !problems.iter().any(Diagnostic::is_error));
+                let line = document.root.position.line;
+                file.functions.push(Arc::new(Declared { name, file: path.clone(), line, definition, problems }));
+            }
+            None => file.unreadable.extend(problems),
+        }
+    }
+    Ok(file)
+}
+
+/// The work on one document.
+pub(super) struct Job<'a> {
+    pub context: &'a Context,
+    pub reader: &'a Reader<'a>,
+    pub library: &'a Library<'a>,
+    pub file: &'a RepoPath,
+    pub document: &'a Document,
+    pub problems: Vec<Diagnostic>,
+    data: BTreeMap<(DataKind, DataName), Arc<Data>>,
+}
+
+impl Job<'_> {
+    pub fn refuse(&mut self, key: &str, message: impl Into<String>, hint: impl Into<String>) {
+        self.problems.push(self.document.error(key, message).hint(hint));
+    }
+
+    /// Keeps a problem and goes on; only a failure of the store stops the work.
+    pub fn tolerate<T>(&mut self, result: Result<T, Error>) -> Result<Option<T>, Unreadable> {
+        match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(Error::Problem(problem)) => self.problems.push(problem),
+            Err(Error::Unreadable(error)) => return Err(error),
+        }
+        Ok(None)
+    }
+
+    /// Names an object after the target and `inputs`, so that two previews of the same code do not collide.
+    pub fn name(&self, stem: &str, inputs: &impl Serialize) -> ObjectName {
+        const FORMAT: u8 = 1;
+        ObjectName::digested(stem, Digest::of(&(FORMAT, self.context.target.id, stem, inputs)), 8)
+    }
+
+    fn folder_name(&mut self) -> Option<FunctionName> {
+        let folder = self.file.parent();
+        let name = folder.name().and_then(|folder| FunctionName::from_folder(folder).ok());
+        if name.is_none() && self.document.root.get("name").is_none() && self.problems.is_empty() {
+            let why = if folder.is_root() { "at the repo's root" } else { "where the folder's name cannot be one" };
+            self.refuse(
+                "",
+                format!("a function needs a `name` {why}"),
+                "add `name:`, in lower-case letters and dashes",
+            );
+        }
+        name
+    }
+
+    fn define(
+        &mut self,
+        manifest: &Manifest,
+        name: &FunctionName,
+        is_whole: bool,
+        packs: &mut code::Packs,
+    ) -> Result<Option<Definition>, Unreadable> {
+        let triggers = triggers::resolve(self, manifest, name);
+        self.check_limits(manifest);
+        let is_container = manifest.image.is_some();
+        let scale = manifest.scale.or(is_container.then_some(Scale { min: 1, max: None }));
+        let (pod, mounts) = self.pod(manifest, &triggers)?;
+        let (workload, content) = match (&manifest.runtime, &manifest.image) {
+            (Some(runtime), None) => {
+                let Some(code) = code::resolve(self, manifest, runtime, name, packs)? else { return Ok(None) };
+                // The Package is named after the file's first function, which is the tenant's doing too.
+                let shared_with = code.package.function.clone();
+                // A function with its own Deployment needs no warm pods, and carries its own resources.
+                let (pool_size, resources) = match scale {
+                    None => (self.context.target.plan.pool_size.get(), manifest.resources),
+                    Some(_) => (0, Resources::default()),
+                };
+                let pod =
+                    Pod { image: code.base.pod.image.clone(), pull_secret: code.base.pod.pull_secret.clone(), ..pod };
+                let spec = Environment { pod, pool_size, resources, ..code.base };
+                let environment = Named { name: self.name(spec.runtime.as_str(), &spec), spec }.into();
+                (
+                    Workload::Code { environment, package: code.package, entrypoint: code.entrypoint },
+                    Some((code.content, shared_with)),
+                )
+            }
+            (None, Some(image)) => {
+                let port = self.container_port(manifest);
+                let pod = Pod { image: image.to_string(), pull_secret: self.context.target.pull_secret.clone(), ..pod };
+                (Workload::Container { pod: Box::new(pod), port }, None)
+            }
+            (Some(_), Some(_)) => {
+                self.refuse("image", "a function has a `runtime` or an `image`, not both", "remove one");
+                return Ok(None);
+            }
+            (None, None) => {
+                if is_whole {
+                    let known = self.context.runtimes.keys().map(|name| name.as_str());
+                    self.refuse("", "`runtime` is missing", suggest("", known));
+                }
+                return Ok(None);
+            }
+        };
+        let settings = Settings {
+            workload,
+            scale,
+            resources: if scale.is_some() { manifest.resources } else { Resources::default() },
+            requests_per_pod: manifest.requests_per_pod.map_or(1, Into::into),
+            timeout_seconds: manifest.timeout.map_or(60, |span| span.whole_seconds().try_into().unwrap_or(u32::MAX)),
+            mounts,
+            data: self.data_digest(),
+        };
+        let authored = Digest::of(&(as_written(&self.document.root), content, settings.data));
+        let release_name = self.name(name.as_str(), &release_inputs(&settings));
+        let release = Named { name: release_name, spec: settings };
+        let id = Digest::of(&(&release.name, &triggers));
+        let version = Revision { id, authored, function: name.clone(), file: self.file.clone(), release, triggers };
+        if text::json(&version).len() > limits::SETTINGS_BYTES {
+            let message = format!("the function's settings take more than {} KiB", limits::SETTINGS_BYTES / 1024);
+            self.refuse("env", message, "move long values from `env` to a config, or split the routes among functions");
+        }
+        let data = self.data.values().cloned().collect();
+        Ok(Some(Definition { version: Arc::new(version), data, ttl: manifest.ttl, expires: manifest.expires }))
+    }
+
+    fn container_port(&mut self, manifest: &Manifest) -> u16 {
+        for key in ["entrypoint", "source", "build"].into_iter().filter(|key| self.document.root.get(key).is_some()) {
+            self.refuse(key, format!("`{key}` has no meaning for a container"), "remove it, or use a `runtime`");
+        }
+        if self.document.root.get("port").is_none() {
+            self.refuse("image", "a container needs a `port`", "add the port that the image listens on");
+        }
+        manifest.port.map_or(0, Into::into)
+    }
+
+    fn check_limits(&mut self, manifest: &Manifest) {
+        let plan = &self.context.target.plan;
+        let ask = "ask for less, or ask an admin for a larger plan";
+        if manifest.resources.cpu.is_some_and(|cpu| cpu > plan.cpu) {
+            self.refuse("resources.cpu", format!("the plan allows {} CPU in all", plan.cpu), ask);
+        }
+        if manifest.resources.memory.is_some_and(|memory| memory > plan.memory) {
+            self.refuse("resources.memory", format!("the plan allows {} of memory in all", plan.memory), ask);
+        }
+        if let Some(max) = plan.max_ttl.filter(|max| manifest.ttl > Some(*max)) {
+            self.refuse("ttl", format!("the plan allows a `ttl` of up to {max}"), ask);
+        }
+        if manifest.timeout > Some(MAX_TIMEOUT) {
+            self.refuse("timeout", format!("a call may take up to {MAX_TIMEOUT}"), "split the work, or use a queue");
+        }
+        if manifest.scale.is_some_and(|scale| scale.max() < scale.min.max(1)) {
+            self.refuse("scale.max", "`max` must be at least 1, and no less than `min`", "raise `max`");
+        }
+    }
+
+    /// The pod without its image, and what Fission is to mount in it.
+    fn pod(&mut self, manifest: &Manifest, triggers: &Triggers) -> Result<(Pod, Mounts), Unreadable> {
+        let target = &self.context.target;
+        let given = [
+            ("SECRETS_DIR", target.secrets_dir.clone()),
+            ("CONFIGS_DIR", target.configs_dir.clone()),
+            ("ROUTER_URL", format!("http://router.{}", self.context.fission_namespace)),
+            ("ROUTE_PREFIX", target.prefix.path.clone()),
+        ];
+        let mut env: BTreeMap<_, _> =
+            given.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, EnvValue::Text(value)))).collect();
+        for (name, value) in &manifest.env {
+            let key = format!("env.{name}");
+            let value = match value {
+                TextOr::Text(text) => EnvValue::Text(text.clone()),
+                TextOr::Nested(wanted) if self.uses(DataKind::Secret, &wanted.secret, &key)? => {
+                    let secret = self.data.get(&(DataKind::Secret, wanted.secret.clone())).cloned();
+                    if let Some(secret) = secret.filter(|secret| !secret.values.contains_key(&wanted.key)) {
+                        let hint = suggest(wanted.key.as_str(), secret.values.keys().map(|key| key.as_str()));
+                        self.refuse(&key, format!("the secret `{}` has no key `{}`", wanted.secret, wanted.key), hint);
+                    }
+                    EnvValue::Secret(wanted.clone())
+                }
+                TextOr::Nested(_) => continue,
+            };
+            if env.insert(name.clone(), value).is_some() {
+                self.refuse(&key, format!("`{name}` is set for every function"), "remove it, or use another name");
+            }
+        }
+        let in_variables = self.data_digest();
+        let secrets = self.mounted(DataKind::Secret, "secrets", &manifest.secrets)?;
+        let mounts = Mounts { secrets, configs: self.mounted(DataKind::Config, "configs", &manifest.configs)? };
+        let mut pod = Pod {
+            image: String::new(),
+            pull_secret: None,
+            runtime_class: target.plan.runtime_class.clone(),
+            env,
+            volumes: Mounts::default(),
+            data: in_variables,
+        };
+        for (index, queue) in triggers.queues.iter().enumerate() {
+            let (Some(name), key) = (&queue.secret, format!("queues.{index}.secret")) else { continue };
+            self.uses(DataKind::Secret, name, &key)?;
+            if let Some(secret) = self.data.get(&(DataKind::Secret, name.clone())).cloned() {
+                triggers::check_queue_secret(self, &key, queue, &secret);
+            }
+        }
+        if !target.has_admin_secrets || manifest.image.is_some() {
+            (pod.volumes, pod.data) = (mounts, self.data_digest());
+            return Ok((pod, Mounts::default()));
+        }
+        Ok((pod, mounts))
+    }
+
+    fn mounted(&mut self, kind: DataKind, key: &str, names: &[DataName]) -> Result<Vec<DataName>, Unreadable> {
+        let (mut mounted, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        for (index, name) in names.iter().enumerate() {
+            if seen.insert(name) && self.uses(kind, name, &format!("{key}.{index}"))? {
+                mounted.push(name.clone());
+            }
+        }
+        mounted.sort();
+        Ok(mounted)
+    }
+
+    /// Opens a secret or config that is named at `key`. False if the function is to run without it.
+    fn uses(&mut self, kind: DataKind, name: &DataName, key: &str) -> Result<bool, Unreadable> {
+        let Context { target, runtimes, .. } = self.context;
+        if kind == DataKind::Secret {
+            let mut pull_secrets =
+                runtimes.values().flat_map(|runtime| &runtime.pull_secret).chain(&target.pull_secret);
+            if name.as_str().starts_with("fission-") || pull_secrets.any(|secret| secret.as_str() == name.as_str()) {
+                self.refuse(key, format!("the secret `{name}` belongs to the platform"), "use a secret of your own");
+                return Ok(false);
+            }
+            if self.library.withholds_secrets() {
+                return Ok(false);
+            }
+        }
+        match self.tolerate(self.library.open(kind, name))? {
+            Some(Some(data)) => drop(self.data.insert((kind, name.clone()), data)),
+            // In production, a secret that is not in the repo is one that an admin made.
+            Some(None) if kind == DataKind::Config || !target.has_admin_secrets => {
+                let path = self.context.folder(kind).child(&format!("{name}.yaml"));
+                let hint = if kind == DataKind::Config { "commit it" } else { "commit it to the tracked branch" };
+                self.refuse(key, format!("there is no {path}"), hint);
+            }
+            _ => {}
+        }
+        Ok(true)
+    }
+
+    fn data_digest(&self) -> Option<Digest> {
+        let ids: Vec<_> = self.data.values().map(|data| data.id).collect();
+        (!ids.is_empty()).then(|| Digest::of(&ids))
+    }
+}
+
+/// The settings, with the Environment and Package reduced to their names.
+fn release_inputs(settings: &Settings) -> impl Serialize {
+    let Settings { workload, scale, resources, requests_per_pod, timeout_seconds, mounts, data } = settings;
+    let workload = match workload {
+        Workload::Code { environment, package, entrypoint } => {
+            Digest::of(&(&environment.name, &package.name, entrypoint))
+        }
+        Workload::Container { pod, port } => Digest::of(&(pod, port)),
+    };
+    (workload, scale.map(|scale| (scale.min, scale.max())), resources, requests_per_pod, timeout_seconds, mounts, data)
+}
+
+/// The document without its comments, layout and order of keys.
+fn as_written(node: &Node) -> serde_json::Value {
+    match &node.value {
+        Value::Null => serde_json::Value::Null,
+        Value::Scalar(text, _) => text.as_str().into(),
+        Value::List(items) => items.iter().map(as_written).collect(),
+        Value::Map(entries) => {
+            let sorted: BTreeMap<_, _> =
+                entries.iter().map(|(key, value)| (key.text().unwrap_or_default(), value)).collect();
+            sorted.into_iter().map(|(key, value)| (key, as_written(value))).collect()
+        }
+    }
+}

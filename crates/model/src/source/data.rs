@@ -1,0 +1,153 @@
+//! The secrets and configs that functions name, from `secrets/` and `configs/` in the tenant's folder.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{Context, Dir, Entry, Error, Reader};
+use crate::{
+    limits,
+    manifest::DataKey,
+    names::{DataName, ObjectId, RepoPath},
+    yaml::{self, Diagnostic},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum DataKind {
+    Secret,
+    Config,
+}
+
+#[derive(Debug)]
+pub struct Data {
+    pub kind: DataKind,
+    pub name: DataName,
+    /// The file's blob.
+    pub id: ObjectId,
+    pub values: BTreeMap<DataKey, SecretString>,
+}
+
+/// Where a target's secrets come from.
+#[derive(Debug, Clone)]
+pub enum SecretSource {
+    /// The tracked branch, at this root: `secrets/` for production and `secrets/preview/` for a preview.
+    Branch(Arc<Dir>),
+    /// Outside code runs without the secrets that it names.
+    Withheld,
+}
+
+impl SecretSource {
+    pub fn root(&self) -> Option<&Arc<Dir>> {
+        match self {
+            Self::Branch(root) => Some(root),
+            Self::Withheld => None,
+        }
+    }
+}
+
+type Opened = Result<Arc<Data>, Diagnostic>;
+
+impl Context {
+    pub(super) fn folder(&self, kind: DataKind) -> RepoPath {
+        match kind {
+            DataKind::Config => self.path.child("configs"),
+            DataKind::Secret => self.target.secrets_folder.clone(),
+        }
+    }
+}
+
+/// Opens each file once for all the functions of one scan.
+pub(super) struct Library<'a> {
+    context: &'a Context,
+    configs: &'a Reader<'a>,
+    secrets: &'a Reader<'a>,
+    source: &'a SecretSource,
+    /// Of all that has been opened.
+    bytes: Cell<usize>,
+    opened: RefCell<HashMap<(DataKind, DataName), Opened>>,
+}
+
+impl<'a> Library<'a> {
+    pub fn new(
+        context: &'a Context,
+        configs: &'a Reader<'a>,
+        secrets: &'a Reader<'a>,
+        source: &'a SecretSource,
+    ) -> Self {
+        Self { context, configs, secrets, source, bytes: Cell::new(0), opened: RefCell::default() }
+    }
+
+    pub fn withholds_secrets(&self) -> bool {
+        matches!(self.source, SecretSource::Withheld)
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.bytes.get() > limits::DATA_BYTES
+    }
+
+    /// `None` if the repo has no such file.
+    pub fn open(&self, kind: DataKind, name: &DataName) -> Result<Option<Arc<Data>>, Error> {
+        let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
+        let mut found = Vec::new();
+        for path in ["yaml", "yml"].map(|extension| self.context.folder(kind).child(&format!("{name}.{extension}"))) {
+            found.extend(matches!(reader.resolve(&path)?, Some((_, Entry::File { .. }))).then_some(path));
+        }
+        let path = match &found[..] {
+            [] => return Ok(None),
+            [path] => path,
+            [path, other, ..] => {
+                return Err(Diagnostic::error(path.as_str(), format!("{other} has the same name"))
+                    .hint("delete one")
+                    .into());
+            }
+        };
+        if let Some(known) = self.opened.borrow().get(&(kind, name.clone())) {
+            return Ok(Some(known.clone()?));
+        }
+        let Some((id, bytes)) = reader.small_file(path)? else { return Ok(None) };
+        let data = self.read(kind, path, &bytes).map(|values| Arc::new(Data { kind, name: name.clone(), id, values }));
+        self.opened.borrow_mut().insert((kind, name.clone()), data.clone());
+        Ok(Some(data?))
+    }
+
+    fn read(
+        &self,
+        kind: DataKind,
+        path: &RepoPath,
+        bytes: &[u8],
+    ) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+        let refuse =
+            |message: String| Err(Diagnostic::error(path.as_str(), message).hint("keep large data with the code"));
+        if self.is_over_limit() {
+            return refuse(format!("the secrets and configs in use take more than {} MiB", limits::DATA_BYTES >> 20));
+        }
+        let values = match kind {
+            DataKind::Config => read_config(path, bytes)?,
+            DataKind::Secret => self.context.opener.open(path, bytes)?,
+        };
+        let size = size_of_values(&values);
+        self.bytes.update(|bytes| bytes + size);
+        if size as u64 > limits::MANIFEST_BYTES {
+            return refuse(format!("its aliases expand to more than {} KiB", limits::MANIFEST_BYTES / limits::KIB));
+        }
+        Ok(values)
+    }
+}
+
+pub(super) fn size_of_values(values: &BTreeMap<DataKey, SecretString>) -> usize {
+    values.iter().map(|(key, value)| key.as_str().len() + value.expose_secret().len()).sum()
+}
+
+fn read_config(path: &RepoPath, bytes: &[u8]) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+    let mut problems = Vec::new();
+    let values: Option<BTreeMap<DataKey, String>> = yaml::parse_one(path.as_str(), bytes)?.read(&mut problems);
+    match problems.into_iter().next() {
+        Some(problem) if problem.hint.is_none() => Err(problem.hint("write one `key: value` for each file to mount")),
+        Some(problem) => Err(problem),
+        None => Ok(values.into_iter().flatten().map(|(key, value)| (key, value.into())).collect()),
+    }
+}

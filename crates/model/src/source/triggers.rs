@@ -1,0 +1,117 @@
+//! A function's routes, schedules and queues, with their defaults and within its plan.
+
+use std::collections::{BTreeSet, HashSet};
+
+use secrecy::ExposeSecret;
+
+use super::{Data, compile::Job};
+use crate::{
+    manifest::{Manifest, Queue, QueueKind, Reach, RouteSpec},
+    names::FunctionName,
+    release::{Matching, Route, Triggers},
+    text::one_line,
+    values::{Method, RoutePath},
+    yaml::Switch,
+};
+
+const ASK: &str = "ask an admin to add it to the plan's `queues`";
+
+pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> Triggers {
+    let usual = || {
+        vec![Route {
+            path: RoutePath::of_function(name),
+            matching: Matching::Exact,
+            methods: vec![Method::Get],
+            cors: None,
+        }]
+    };
+    let routes = match &manifest.http {
+        Some(Switch::Off) => Vec::new(),
+        None if !manifest.schedule.is_empty() || !manifest.queues.is_empty() => Vec::new(),
+        None | Some(Switch::On) => usual(),
+        Some(Switch::Set(specs)) => {
+            let mut taken = HashSet::new();
+            let mut routes = Vec::new();
+            for (index, spec) in specs.iter().enumerate() {
+                let key = format!("http.{index}");
+                let route = route(job, &key, spec, name);
+                if let Some(method) = route.methods.iter().find(|method| !taken.insert((route.identity(), **method))) {
+                    job.refuse(&key, format!("{method} {} is listed twice", route.path), "remove one");
+                }
+                routes.push(route);
+            }
+            routes
+        }
+    };
+    for (index, queue) in manifest.queues.iter().enumerate() {
+        check_queue(job, &format!("queues.{index}"), queue);
+    }
+    if !job.context.target.has_background_triggers {
+        return Triggers { routes, ..Triggers::default() };
+    }
+    Triggers { routes, schedules: manifest.schedule.clone(), queues: manifest.queues.clone() }
+}
+
+fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName) -> Route {
+    let matching = match (&spec.prefix, spec.keep_prefix) {
+        (Some(_), true) => Matching::KeepPrefix,
+        (Some(_), false) => Matching::StripPrefix,
+        (None, _) => Matching::Exact,
+    };
+    let path = spec.prefix.clone().or_else(|| spec.path.clone()).unwrap_or_else(|| RoutePath::of_function(name));
+    let methods: BTreeSet<_> = spec.methods.clone().unwrap_or_else(|| vec![Method::Get]).into_iter().collect();
+    let allows_anyone =
+        |cors: &crate::manifest::Cors| cors.credentials && cors.origins.iter().any(|it| it.as_str() == "*");
+    let is_written_empty = |key: &str| job.document.is_empty_list(key);
+    let problem = if spec.prefix.is_some() && spec.path.is_some() {
+        Some(("prefix", "a route has a `path` or a `prefix`, not both", "remove one, or make two routes"))
+    } else if spec.prefix.is_some() && path.has_variables() {
+        Some(("prefix", "a prefix cannot hold a `{name}`", "end the prefix before it"))
+    } else if spec.keep_prefix && spec.prefix.is_none() {
+        Some(("keepPrefix", "`keepPrefix` needs a `prefix`", "write `prefix:` in place of `path:`"))
+    } else if is_written_empty(&format!("{key}.methods")) {
+        Some(("methods", "a route with no methods matches nothing", "list some, as in [GET, POST]"))
+    } else if spec.cors.as_ref().is_some_and(allows_anyone) {
+        Some(("cors", "browsers refuse credentials from the origin `*`", "list the origins"))
+    } else if job.context.target.prefix.join(&path) == "/" {
+        Some(("path", "Fission cannot route `/` alone", "use a longer path"))
+    } else {
+        None
+    };
+    if let Some((at, message, hint)) = problem {
+        job.refuse(&format!("{key}.{at}"), message, hint);
+    }
+    Route { path, matching, methods: methods.into_iter().collect(), cors: spec.cors.clone() }
+}
+
+fn check_queue(job: &mut Job<'_>, key: &str, queue: &Queue) {
+    if queue.metadata.is_none() && queue.kind != QueueKind::Kafka {
+        job.refuse(key, "only Kafka can be read without KEDA", "add the scaler's `metadata`");
+    }
+    if queue.metadata.is_none() && queue.secret.is_some() {
+        let message = "Fission's own Kafka consumer takes no secret";
+        job.refuse(&format!("{key}.secret"), message, "remove it, or add `metadata` to use KEDA");
+    }
+    let target = &job.context.target;
+    if !target.plan.queues.iter().any(|rule| rule.kind == queue.kind) {
+        return job.refuse(&format!("{key}.type"), "the plan does not allow this kind of queue", ASK);
+    }
+    for (at, reach) in queue.reaches().into_iter().filter(|(_, reach)| !target.may_reach(queue.kind, reach)) {
+        let (message, hint) = match reach {
+            Reach::Topic(topic) => (format!("the plan does not allow the topic `{}`", one_line(&topic, 80)), ASK),
+            Reach::Broker(_) => ("the plan does not allow this broker".to_owned(), ASK),
+            Reach::Indirect => ("a topic or broker cannot come from a variable".to_owned(), "write it in `metadata`"),
+        };
+        job.refuse(&format!("{key}.{at}"), message, hint);
+    }
+}
+
+/// A scaler reads its secret as it does its `metadata`, so the plan holds there too. Offline, the values are empty.
+pub fn check_queue_secret(job: &mut Job<'_>, key: &str, queue: &Queue, secret: &Data) {
+    for (name, value) in secret.values.iter().filter(|(_, value)| !value.expose_secret().is_empty()) {
+        let reaches = Reach::of(name.as_str(), value.expose_secret());
+        if !reaches.iter().all(|reach| job.context.target.may_reach(queue.kind, reach)) {
+            job.refuse(key, format!("the plan does not allow the `{name}` in the secret `{}`", secret.name), ASK);
+        }
+    }
+}

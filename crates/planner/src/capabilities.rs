@@ -1,0 +1,140 @@
+//! What the cluster's Fission can do. Its versions and modes differ only as these values.
+
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
+
+use secrecy::{ExposeSecret, SecretSlice};
+use serde_json::Value;
+
+use model::names::Namespace;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Capabilities {
+    /// Where Fission is, or is expected to be installed.
+    pub namespace: Namespace,
+    /// `None` on a cluster with the CRDs but no executor.
+    pub running: Option<Arc<Installation>>,
+    /// Triggers have `corsConfig`, and report whether the router took them.
+    pub modern_triggers: bool,
+    /// Function pods fetch their Package from here.
+    pub api_servers: Vec<SocketAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Installation {
+    pub version: Option<String>,
+    pub tenancy: Tenancy,
+    /// Fission always watches this one.
+    pub default_namespace: Namespace,
+    /// In static mode, the namespaces that the components are told to watch.
+    pub listed: BTreeSet<Namespace>,
+    /// Every component is running with its current settings.
+    pub rolled_out: bool,
+    /// The chart's Roles for its own components, to be repeated in each tenant's namespace.
+    pub grants: Vec<Grant>,
+    /// The key that Fission's components sign their calls with.
+    pub auth: Option<Auth>,
+    pub prunes_archives: bool,
+    /// The storage service must not be restarted, so it never learns of new namespaces.
+    pub has_volatile_storage: bool,
+    pub kafka: bool,
+    pub keda: bool,
+}
+
+impl Installation {
+    /// 27 for Fission 1.27.0.
+    pub fn minor(&self) -> Option<u32> {
+        self.version.as_ref()?.strip_prefix("1.")?.split('.').next()?.parse().ok()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tenancy {
+    /// A list of namespaces that the components read when they start.
+    Static,
+    /// A FissionTenant for each namespace.
+    Dynamic,
+    /// Fission makes the FissionTenant itself.
+    Cluster,
+}
+
+/// How the router chooses among the routes that match a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Precedence {
+    /// From Fission 1.26, an exact route comes before a prefix.
+    ExactFirst,
+    Arbitrary,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Grant {
+    pub name: String,
+    /// A ServiceAccount in Fission's namespace.
+    pub account: String,
+    pub rules: Value,
+}
+
+#[derive(Debug, Clone)]
+pub struct Auth {
+    pub secret: SecretSlice<u8>,
+    pub old_secret: Option<SecretSlice<u8>>,
+}
+
+impl Auth {
+    pub const SECRET_NAME: &str = "fission-internal-auth";
+}
+
+impl PartialEq for Auth {
+    fn eq(&self, other: &Self) -> bool {
+        let keys = [self, other]
+            .map(|auth| (auth.secret.expose_secret(), auth.old_secret.as_ref().map(ExposeSecret::expose_secret)));
+        keys[0] == keys[1]
+    }
+}
+
+impl Capabilities {
+    /// The newest Fission, not running: for rendering with no cluster at hand.
+    pub fn assumed(namespace: Option<&Namespace>) -> Self {
+        let namespace = namespace.cloned().unwrap_or_else(Namespace::fission);
+        Self { namespace, running: None, modern_triggers: true, api_servers: Vec::new() }
+    }
+
+    /// Before 1.25, a function or its build script is handed a token that reads every Secret in its namespace.
+    /// An unknown version is taken for an old one.
+    pub fn exposes_secrets(&self) -> bool {
+        self.running.as_ref().is_some_and(|fission| fission.minor().is_none_or(|minor| minor < 25))
+    }
+
+    /// An unknown version is taken for an old one.
+    pub fn precedence(&self) -> Precedence {
+        let is_old = self.running.as_ref().is_some_and(|fission| fission.minor().is_none_or(|minor| minor < 26));
+        if is_old { Precedence::Arbitrary } else { Precedence::ExactFirst }
+    }
+
+    /// Where archives must be named by a Package to survive the pruner, if not in their tenant's namespace.
+    pub fn pin_namespace(&self) -> Option<&Namespace> {
+        let fission = self.running.as_ref()?;
+        let is_blind = fission.tenancy != Tenancy::Static || fission.has_volatile_storage;
+        (fission.prunes_archives && is_blind).then_some(&fission.default_namespace)
+    }
+}
+
+#[cfg(test)]
+impl Installation {
+    /// As the chart's defaults make it, but with no key.
+    pub fn plain(tenancy: Tenancy) -> Self {
+        Self {
+            version: None,
+            tenancy,
+            default_namespace: "default".parse().unwrap(),
+            listed: BTreeSet::new(),
+            rolled_out: true,
+            grants: Vec::new(),
+            auth: None,
+            prunes_archives: true,
+            has_volatile_storage: false,
+            kafka: false,
+            keda: false,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The cluster, with a Fission that builds, starts and routes in its own time.
+
+use std::{collections::HashMap, sync::Arc};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+
+use super::repo::Code;
+use crate::{
+    Action, Build, Cause, CauseKind, Condition, Detail, Job, JobState, Observed,
+    forecast::{Model, body_of},
+    render::{Key, Kind},
+};
+use model::{digest::Digest, names::Namespace};
+
+/// What is the same in every history, and slow to work out.
+#[derive(Default)]
+pub struct Facts {
+    parsed: HashMap<(Key, Digest), Observed>,
+    /// By the name of the Package.
+    pub code: HashMap<Arc<str>, Code>,
+}
+
+#[derive(Clone, Default)]
+pub struct Cluster {
+    pub model: Model,
+    pub now: Timestamp,
+    pub router_is_down: bool,
+    uids: u64,
+}
+
+impl Cluster {
+    pub fn apply(&mut self, action: &Action, home: &Namespace, facts: &mut Facts) {
+        let Some(object) = action.object() else { return self.delete(action.key()) };
+        let parse = || Observed::parse(object.key.kind, home, body_of(object));
+        let mut live = facts.parsed.entry((object.key.clone(), object.fingerprint)).or_insert_with(parse).clone();
+        self.uids += 1;
+        (live.uid, live.created) = match action.live() {
+            Some(earlier) => (earlier.uid.clone(), earlier.created),
+            None => (format!("{:08}", self.uids).into(), self.now),
+        };
+        self.model.inventory.insert(Arc::new(live));
+    }
+
+    /// Fission keeps a finalizer on Functions.
+    pub fn delete(&mut self, key: &Key) {
+        if let Some(live) = self.model.inventory.remove(key).filter(|_| key.kind == Kind::Function) {
+            self.model.inventory.insert(Arc::new(Observed { terminating: true, ..Observed::clone(&live) }));
+        }
+    }
+
+    /// In the order of creation, so that a seed always tells the same story.
+    pub fn objects(&self, keep: impl Fn(&Observed) -> bool) -> Vec<Arc<Observed>> {
+        let mut objects: Vec<_> = self.model.inventory.all().filter(|live| keep(live)).cloned().collect();
+        objects.sort_by(|a, b| a.uid.cmp(&b.uid));
+        objects
+    }
+
+    pub fn beside(&self, other: &Key, kind: Kind, name: &Arc<str>) -> Option<&Arc<Observed>> {
+        let key = Key { kind, namespace: other.namespace.clone(), name: name.clone() };
+        self.model.inventory.get(&key).filter(|live| !live.terminating)
+    }
+
+    /// Why the Function could not answer a call.
+    pub fn flaw(&self, function: &Observed, facts: &Facts) -> Option<&'static str> {
+        let Detail::Function { package, environment } = &function.detail else { unreachable!() };
+        match self.beside(&function.key, Kind::Package, package).map(|live| &live.detail) {
+            _ if facts.code[package] == Code::FailsToStart => Some("does not start"),
+            _ if self.beside(&function.key, Kind::Environment, environment).is_none() => Some("has no Environment"),
+            Some(Detail::Package { build: Build::Ready, .. }) => None,
+            _ => Some("has no built Package"),
+        }
+    }
+
+    /// Does each piece of Fission's work for which `is_due` says so. False if there was none.
+    pub fn tick(&mut self, facts: &Facts, mut is_due: impl FnMut() -> bool) -> bool {
+        let mut has_changed = false;
+        for live in self.objects(|live| matches!(live.key.kind, Kind::Package | Kind::HTTPTrigger) || live.terminating)
+        {
+            let detail = self.reconciled(&live, facts);
+            if (live.terminating || detail != live.detail) && is_due() {
+                has_changed = true;
+                match live.terminating {
+                    true => self.model.inventory.remove(&live.key),
+                    false => self.model.inventory.insert(Arc::new(Observed { detail, ..Observed::clone(&live) })),
+                };
+            }
+        }
+        has_changed
+    }
+
+    fn reconciled(&self, live: &Observed, facts: &Facts) -> Detail {
+        let mut detail = live.detail.clone();
+        match &mut detail {
+            Detail::Package { build, .. } => {
+                *build = match facts.code[&live.key.name] {
+                    Code::BuildsForEver => Build::Pending,
+                    Code::FailsToBuild => Build::Failed { log: "ERROR: no such package".into() },
+                    Code::Good(_) | Code::FailsToStart => Build::Ready,
+                }
+            }
+            Detail::Trigger { functions, claim: Some(claim), admitted } if !self.router_is_down => {
+                let refused = |reason: &str| Condition::False { reason: reason.into(), message: reason.into() };
+                *admitted = if self.beside(&live.key, Kind::Function, &functions[0]).is_none() {
+                    refused("FunctionNotFound")
+                } else if self.model.inventory.claimants(claim).any(|rival| rival.uid < live.uid) {
+                    refused("RouteConflict")
+                } else {
+                    Condition::True
+                };
+            }
+            _ => {}
+        }
+        detail
+    }
+
+    /// With `luck`, a job may fail for no fault of its own.
+    pub fn finish(&self, job: &Job, facts: &Facts, luck: Option<&mut Rng>) -> JobState {
+        let flaw = if let Job::Start(function, _) = job { self.flaw(function, facts) } else { None };
+        match flaw {
+            _ if luck.is_some_and(|rng| rng.u8(..8) == 0) => {
+                JobState::Failed(Cause::infrastructure("no answer").into())
+            }
+            Some(flaw) => JobState::Failed(Cause::new(CauseKind::Code, flaw, "").into()),
+            None => JobState::Done,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! What a plan asks for: writes to make now, and slow work to keep running in the background.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Fault, Observed};
+use crate::render::{DesiredObject, Key};
+use model::{
+    digest::Digest,
+    names::{FunctionName, Namespace},
+    release::{Package, Revision},
+};
+
+/// The steps of one plan do not depend on each other.
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub action: Action,
+    pub purpose: Purpose,
+    pub function: Option<FunctionName>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Action {
+    Create(DesiredObject),
+    /// Pack the archive, and create the Package with it inside.
+    Pack(DesiredObject, Arc<Package>),
+    Update(DesiredObject, Arc<Observed>),
+    /// Make ours the object of this name that someone made by hand.
+    TakeOver(DesiredObject),
+    Delete(Arc<Observed>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Guardrail,
+    Deploy,
+    /// Someone else changed or deleted it.
+    Repair,
+    Prune,
+}
+
+impl Action {
+    pub fn key(&self) -> &Key {
+        match self {
+            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) | Self::TakeOver(object) => {
+                &object.key
+            }
+            Self::Delete(live) => &live.key,
+        }
+    }
+
+    pub fn object(&self) -> Option<&DesiredObject> {
+        match self {
+            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) | Self::TakeOver(object) => {
+                Some(object)
+            }
+            Self::Delete(_) => None,
+        }
+    }
+
+    pub fn live(&self) -> Option<&Arc<Observed>> {
+        match self {
+            Self::Update(_, live) | Self::Delete(live) => Some(live),
+            Self::Create(_) | Self::Pack(..) | Self::TakeOver(_) => None,
+        }
+    }
+}
+
+/// A write that did not go through. The same write is not planned again before `retry_at`.
+#[derive(Debug, Clone)]
+pub struct Rejection {
+    /// Of the object that was sent. `None` for a deletion.
+    pub fingerprint: Option<Digest>,
+    pub kind: RejectionKind,
+    pub message: String,
+    pub attempts: u32,
+    pub retry_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RejectionKind {
+    /// Someone else's object has the name.
+    Taken,
+    /// Someone else's ConfigMap has the name, and the very same data.
+    Twin,
+    Refused,
+    Passing,
+}
+
+/// A job runs for as long as plans keep asking for it, and its result is an observation.
+#[derive(Debug, Clone)]
+pub enum Job {
+    /// Find out whether pods run in a namespace that is to be adopted. Fails if some do.
+    Survey(Namespace),
+    /// Add the namespace to Fission's static list.
+    Enroll(Namespace),
+    /// Pack the archive, store it with Fission, and create the Package.
+    Upload(DesiredObject, Arc<Package>),
+    /// Wait for this Environment's builder pod.
+    AwaitBuilder(Arc<Observed>),
+    /// Start this Function without calling it.
+    Start(Arc<Observed>, Arc<Revision>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum JobKey {
+    Survey(Namespace),
+    Enroll(Namespace),
+    Upload(Key),
+    /// By UID, so that an object that is made again is checked again.
+    DesiredObject(Arc<str>),
+}
+
+impl Job {
+    pub fn key(&self) -> JobKey {
+        match self {
+            Self::Survey(namespace) => JobKey::Survey(namespace.clone()),
+            Self::Enroll(namespace) => JobKey::Enroll(namespace.clone()),
+            Self::Upload(object, _) => JobKey::Upload(object.key.clone()),
+            Self::AwaitBuilder(live) | Self::Start(live, _) => JobKey::DesiredObject(live.uid.clone()),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum JobState {
+    Running,
+    Done,
+    Failed(Fault),
+}

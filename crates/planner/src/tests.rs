@@ -1,0 +1,371 @@
+//! The planner against a cluster in memory, with and without a running Fission.
+
+use std::{collections::HashSet, sync::Arc};
+
+use jiff::{Timestamp, ToSpan};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::{
+    forecast::{Model, body_of},
+    *,
+};
+use crate::capabilities::{Installation, Precedence, Tenancy};
+use model::{
+    names::{Namespace, ObjectName, TargetId},
+    source::fixture,
+};
+
+struct Bench {
+    model: Model,
+    renderer: Renderer,
+    guardrails: Guardrails,
+    capabilities: Capabilities,
+    snapshot: Snapshot,
+    has_ended: bool,
+    now: Timestamp,
+}
+
+fn snapshot<P: AsRef<str>, T: AsRef<str>>(files: &[(P, T)]) -> Snapshot {
+    let commit = json!({ "id": "1".repeat(40), "summary": "", "author": "", "confirmsDeletion": true });
+    Snapshot { commit: serde_json::from_value(commit).unwrap(), source: fixture::scan(files) }
+}
+
+fn python(code: &str, settings: &str) -> Snapshot {
+    snapshot(&[("a/function.yaml", format!("runtime: python\n{settings}").as_str()), ("a/main.py", code)])
+}
+
+impl Bench {
+    fn new(tenancy: Option<Tenancy>, snapshot: Snapshot) -> Self {
+        let (tenant, home) = (fixture::tenant(), "home".parse::<Namespace>().unwrap());
+        let running = tenancy
+            .map(|tenancy| Installation { listed: [tenant.namespace.clone()].into(), ..Installation::plain(tenancy) });
+        let capabilities =
+            Capabilities { running: running.map(Arc::new), modern_triggers: false, ..Capabilities::assumed(None) };
+        let guardrails = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);
+        let renderer = Renderer::new(home, tenant.target(TargetId::PRODUCTION), capabilities.precedence());
+        Self {
+            model: Model::default(),
+            renderer,
+            guardrails,
+            capabilities,
+            snapshot,
+            has_ended: false,
+            now: Timestamp::UNIX_EPOCH,
+        }
+    }
+
+    fn plan(&self) -> Plan {
+        let observed = self.model.observed(&self.renderer, &self.guardrails, &self.capabilities);
+        let wanted = if self.has_ended { Desired::Nothing } else { Desired::Current(&self.snapshot) };
+        plan(resolve(wanted, &observed, self.now), &observed, self.now)
+    }
+
+    /// Plans and applies until it must wait. Fission's side is played by `fission`, which may fill in a status.
+    fn settle(&mut self, fission: impl Fn(Kind, &mut Value)) -> Plan {
+        for _ in 0..32 {
+            let mut plan = self.plan();
+            self.model.jobs.retain(|key, _| plan.jobs.iter().any(|job| job.key() == *key));
+            if plan.is_empty() {
+                return plan;
+            }
+            self.model.records.apply(std::mem::take(&mut plan.records));
+            for Step { action, .. } in &plan.steps {
+                let Some(object) = action.object() else {
+                    self.model.apply(action, &self.renderer.installation, self.now);
+                    continue;
+                };
+                let mut body = body_of(object);
+                fission(object.key.kind, &mut body);
+                self.model.put(object.key.kind, body, &self.renderer.installation, self.now);
+            }
+        }
+        panic!("the planner does not come to rest");
+    }
+
+    fn finish(&mut self, plan: &Plan, state: &JobState) {
+        assert!(!plan.jobs.is_empty());
+        self.model.jobs.extend(plan.jobs.iter().map(|job| (job.key(), state.clone())));
+    }
+
+    /// With every job and build succeeding.
+    fn deploy(&mut self) -> Plan {
+        loop {
+            let plan = self.settle(succeeds);
+            if plan.jobs.is_empty() {
+                return plan;
+            }
+            self.finish(&plan, &JobState::Done);
+        }
+    }
+
+    fn all(&self, kind: Kind) -> Vec<&Arc<Observed>> {
+        self.model.inventory.all().filter(|live| live.key.kind == kind).collect()
+    }
+
+    fn routed(&self) -> Value {
+        self.all(Kind::HTTPTrigger)[0].owned_fields()["spec"]["functionref"]["name"].take()
+    }
+}
+
+fn succeeds(kind: Kind, body: &mut Value) {
+    match kind {
+        Kind::FissionTenant => body["status"] = json!({ "conditions": [{ "type": "Ready", "status": "True" }] }),
+        Kind::Package => body["status"]["buildstatus"] = "succeeded".into(),
+        _ => {}
+    }
+    if body["spec"]["buildcmd"].is_string() {
+        body["spec"]["deployment"] = json!({ "url": "http://storagesvc.fission/v1/archive?id=built" });
+    }
+}
+
+fn state(plan: &Plan) -> State {
+    plan.states[0].1.state
+}
+
+fn fault(kind: CauseKind) -> JobState {
+    JobState::Failed(Cause::new(kind, "it broke", "").into())
+}
+
+#[test]
+fn a_suspension_does_not_keep_a_preview_that_has_ended() {
+    let mut bench = Bench::new(None, python("1", ""));
+    bench.deploy();
+    let manual = Manual { by: "tenant-dev".into(), reason: "a demo".into(), at: bench.now };
+    bench.model.records.head.suspension = Some(Suspension { until: None, locked: false, manual });
+    bench.has_ended = true;
+    bench.deploy();
+    assert!(bench.all(Kind::HTTPTrigger).is_empty() && bench.all(Kind::Package).is_empty());
+    assert_eq!(bench.model.records, Records::default());
+}
+
+#[test]
+fn triggers_move_only_once_the_release_has_started_and_the_old_one_drains() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+    assert_eq!(state(&bench.deploy()), State::Live);
+    let first = bench.routed();
+    bench.snapshot = python("2", "");
+    let waiting = bench.settle(succeeds);
+    assert_eq!((state(&waiting), bench.routed()), (State::Starting, first.clone()));
+    let live = bench.deploy();
+    assert_ne!(bench.routed(), first);
+    assert_eq!(bench.all(Kind::Function).len(), 2);
+    bench.now = live.wake_at.unwrap();
+    assert!(bench.now > Timestamp::UNIX_EPOCH + 60.seconds(), "a call may take 60s");
+    bench.deploy();
+    assert_eq!(bench.all(Kind::Function).len(), 1);
+}
+
+#[test]
+fn a_fault_in_the_code_is_remembered_and_one_that_may_pass_is_tried_a_few_times() {
+    for (kind, expected) in [(CauseKind::Code, 1), (CauseKind::Quota, 6)] {
+        let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+        bench.deploy();
+        let (first, mut attempts) = (bench.routed(), 0);
+        bench.snapshot = python("2", "");
+        for _ in 0..20 {
+            bench.now += 1.hour();
+            let plan = bench.settle(succeeds);
+            if !plan.jobs.is_empty() {
+                attempts += 1;
+                bench.finish(&plan, &fault(kind));
+            }
+            assert_eq!((state(&bench.settle(succeeds)), bench.routed()), (State::Failed, first.clone()));
+        }
+        assert_eq!((attempts, bench.all(Kind::Function).len()), (expected, 1));
+    }
+}
+
+#[test]
+fn the_newest_commit_wins_over_a_build_that_hangs() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", "build: true"));
+    let builder = bench.settle(|_, _| {});
+    assert!(bench.all(Kind::Package).is_empty(), "Fission fails a Package that comes before its builder");
+    bench.finish(&builder, &JobState::Done);
+    assert_eq!(state(&bench.settle(|_, _| {})), State::Building);
+    bench.snapshot = python("2", "");
+    assert_eq!(state(&bench.deploy()), State::Live);
+    assert_eq!([Kind::Package, Kind::Environment].map(|kind| bench.all(kind).len()), [1, 1]);
+}
+
+#[test]
+fn a_tenant_may_start_only_a_few_releases_at_once() {
+    let files =
+        (0..10).flat_map(|n| [(format!("f{n}/function.yaml"), "runtime: python"), (format!("f{n}/main.py"), "")]);
+    let mut bench = Bench::new(Some(Tenancy::Static), snapshot(&files.collect::<Vec<_>>()));
+    assert_eq!(bench.settle(succeeds).jobs.len(), 4);
+    assert!(bench.deploy().states.iter().all(|(_, status)| status.state == State::Live));
+}
+
+#[test]
+fn where_the_pruner_is_blind_a_build_is_pinned_for_as_long_as_its_package_stays() {
+    let mut bench = Bench::new(Some(Tenancy::Dynamic), python("1", "build: true"));
+    bench.deploy();
+    let pins = |bench: &Bench| {
+        bench.all(Kind::Package).iter().filter(|it| it.key.namespace.as_ref().unwrap().as_str() == "default").count()
+    };
+    assert_eq!(pins(&bench), 1);
+    bench.snapshot = snapshot::<&str, &str>(&[]);
+    for _ in 0..2 {
+        bench.deploy();
+        bench.now += 1.hour();
+    }
+    assert!(bench.all(Kind::Package).is_empty());
+}
+
+#[test]
+fn a_renamed_function_keeps_its_route_until_its_heir_has_started() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+    bench.deploy();
+    let first = bench.routed();
+    bench.snapshot = python("1", "name: b\nhttp: [{path: /a}]");
+    bench.settle(succeeds);
+    assert_eq!(bench.routed(), first);
+    bench.deploy();
+    assert_eq!(bench.all(Kind::HTTPTrigger).len(), 1);
+    assert!(bench.routed().as_str().unwrap().starts_with("b-"));
+}
+
+fn several(names: &[&str], manifest: &str) -> Snapshot {
+    let files =
+        names.iter().flat_map(|name| [(format!("{name}/function.yaml"), manifest), (format!("{name}/main.py"), "")]);
+    let mut snapshot = snapshot(&files.collect::<Vec<_>>());
+    snapshot.commit.confirms_deletion = false;
+    snapshot
+}
+
+#[test]
+fn new_functions_do_not_end_the_hold_on_a_mass_deletion() {
+    let mut bench = Bench::new(None, several(&["a", "b", "c"], "runtime: python"));
+    bench.deploy();
+    bench.snapshot = several(&["d"], "runtime: python");
+    assert!(bench.deploy().states.iter().all(|(_, status)| status.state == State::Held));
+    assert_eq!(bench.all(Kind::HTTPTrigger).len(), 3);
+}
+
+#[test]
+fn a_function_is_not_removed_by_a_broken_rename_or_by_becoming_a_submodule() {
+    for next in [several(&["b"], "runtime: pyton"), snapshot(&[("a", "submodule")])] {
+        let mut bench = Bench::new(None, python("1", ""));
+        bench.deploy();
+        bench.snapshot = next;
+        assert!(bench.deploy().states.iter().any(|(_, status)| status.state == State::Invalid));
+        assert_eq!(bench.all(Kind::HTTPTrigger).len(), 1);
+    }
+}
+
+#[test]
+fn a_superseded_build_is_ended_with_its_builder() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", "build: true"));
+    let builder = bench.settle(|_, _| {});
+    bench.finish(&builder, &JobState::Done);
+    bench.settle(|_, _| {});
+    bench.snapshot = python("2", "build: true");
+    let next = bench.settle(|_, _| {});
+    assert!(bench.all(Kind::Package).is_empty());
+    assert_ne!(next.jobs[0].key(), builder.jobs[0].key(), "the new build has a new builder");
+}
+
+#[test]
+fn a_config_stays_for_as_long_as_a_release_to_go_back_to_needs_it() {
+    let mut bench = Bench::new(
+        None,
+        snapshot(&[("a/function.yaml", "runtime: python\nconfigs: c"), ("a/main.py", ""), ("configs/c.yaml", "k: v")]),
+    );
+    bench.deploy();
+    for (code, configs) in [("1", 1), ("2", 1), ("3", 0)] {
+        bench.snapshot = python(code, "");
+        bench.deploy();
+        assert_eq!(bench.all(Kind::ConfigMap).len(), configs);
+    }
+}
+
+#[test]
+fn where_routes_have_no_order_a_post_keeps_its_prefix() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", "http: [{prefix: /files, methods: [GET, POST]}]"));
+    bench.deploy();
+    let specs = bench.all(Kind::HTTPTrigger).into_iter().map(|trigger| trigger.owned_fields()["spec"].take());
+    let mut routes: Vec<_> = specs.map(|spec| format!("{} {}", spec["methods"], spec["keepPrefix"])).collect();
+    routes.sort();
+    assert_eq!(routes, [r#"["GET"] null"#, r#"["POST"] true"#]);
+}
+
+#[test]
+fn a_function_stays_while_a_new_one_that_may_be_its_heir_has_failed() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+    bench.deploy();
+    bench.snapshot = python("2", "name: b");
+    let starting = bench.settle(succeeds);
+    bench.finish(&starting, &fault(CauseKind::Code));
+    bench.settle(succeeds);
+    assert!(bench.routed().as_str().unwrap().starts_with("a-"));
+}
+
+/// Folders of any name, with manifests that are mostly valid.
+fn repos() -> impl Strategy<Value = Vec<(String, String)>> {
+    let route = "\\{(path|prefix): '(/(a|b|\\{id\\}|\\.\\.|\\{x:\\.\\*\\}|a%2f)){0,2}/?', methods: (get|POST)\\}";
+    let settings = [
+        "(name: [ab0](-?[a-z]){0,31}\n)?",
+        "(schedule: \\['@daily', '@hourly'\\]\n)?",
+        "(scale: \\{min: [01]\\}\n)?",
+        "(env: \\{A: '[ab$]?'\\}\n)?",
+        "(build: true\n)?",
+    ];
+    let manifest = (proptest::collection::vec(route, 0..3), settings);
+    let function = ("[A-Za-z0-9_ .-]{0,70}x", manifest, "[ab]").prop_map(|(folder, (routes, settings), code)| {
+        let http = if routes.is_empty() { String::new() } else { format!("http: [{}]\n", routes.join(", ")) };
+        let manifest = format!("runtime: python\n{http}{}", settings.concat());
+        [(format!("{folder}/function.yaml"), manifest), (format!("{folder}/main.py"), code)]
+    });
+    proptest::collection::vec(function, 0..5).prop_map(|functions| functions.concat())
+}
+
+proptest! {
+    #![proptest_config(model::testing::seeded())]
+
+    #[test]
+    fn every_name_is_valid_and_distinct_and_every_route_is_under_its_prefix(files in repos()) {
+        let mut names = HashSet::new();
+        for target_id in [TargetId::PRODUCTION, TargetId::preview(1), TargetId::preview(11)] {
+            let (target, source) = (fixture::tenant().target(target_id), fixture::scan_in(fixture::context(target_id), &files));
+            let (prefix, renderer) = (target.prefix.path.clone(), Renderer::new("home".parse().unwrap(), target, Precedence::Arbitrary));
+            for definition in source.functions.values().flat_map(|function| &function.definition) {
+                let rendered = renderer.version(&definition.version);
+                prop_assert!(rendered.objects().all(|object| object.key.name.parse::<ObjectName>().is_ok()));
+                for object in rendered.objects().filter(|object| object.key.kind != Kind::Environment) {
+                    prop_assert!(names.insert((object.key.kind, object.key.name.clone())), "{} twice", object.key);
+                }
+                for spec in rendered.triggers.iter().filter(|it| it.key.kind == Kind::HTTPTrigger).map(|it| it.body()["spec"].take()) {
+                    let path = spec["prefix"].as_str().or(spec["relativeurl"].as_str()).unwrap();
+                    let is_whole_prefix = path == prefix && spec["prefix"].is_null();
+                    prop_assert!(is_whole_prefix || path.starts_with(&format!("{prefix}/")), "{path}");
+                    prop_assert!(!path.contains("..") && !path.contains([':', '%', '*']), "{path}");
+                }
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 48, ..model::testing::seeded() })]
+
+    #[test]
+    fn the_plan_after_an_apply_is_empty(commits in proptest::collection::vec(repos(), 1..3), is_running: bool) {
+        let mut bench = Bench::new(is_running.then_some(Tenancy::Static), snapshot::<&str, &str>(&[]));
+        for files in commits {
+            bench.snapshot = snapshot(&files);
+            bench.deploy();
+            let plan = bench.plan();
+            prop_assert!(plan.is_empty() && plan.jobs.is_empty());
+            for (name, status) in &plan.states {
+                prop_assert!(status.state.is_settled(), "{name} waits: {:?}", status.wait);
+                let wanted = status.declared.as_ref().and_then(|declared| declared.definition.as_ref());
+                if let Some(wanted) = wanted.filter(|_| !status.state.is_trouble()) {
+                    let is_there = |it: &crate::render::DesiredObject| bench.model.inventory.get(&it.key).is_some_and(|live| live.matches(it.fingerprint));
+                    let rendered = bench.renderer.version(&wanted.version);
+                    prop_assert!(rendered.package.iter().chain([&rendered.function]).chain(&rendered.triggers).all(is_there));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! A request to look at something now, of which a burst becomes a few.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+const FIRST_GAP: Duration = Duration::from_millis(250);
+const LONGEST_GAP: Duration = Duration::from_secs(4);
+
+/// After a quiet time a nudge gets through at once. While they keep piling up, the gap between two doubles.
+#[derive(Default)]
+pub struct Debouncer {
+    wanted: Notify,
+    /// When the last one got through, and the gap that follows it.
+    last: Mutex<Option<(Instant, Duration)>>,
+}
+
+impl Debouncer {
+    pub fn send(&self) {
+        self.wanted.notify_one();
+    }
+
+    /// For a single listener, which must look at everything each time this returns or is dropped.
+    pub async fn next(&self) {
+        self.wanted.notified().await;
+        let (last, mut next_gap) = (*self.last.lock(), FIRST_GAP);
+        if let Some((at, gap)) = last.filter(|(at, gap)| at.elapsed() < *gap) {
+            tokio::time::sleep_until(at + gap).await;
+            // The coming look also answers those that arrived meanwhile.
+            if self.wanted.notified().now_or_never().is_some() {
+                next_gap = (2 * gap).min(LONGEST_GAP);
+            }
+        }
+        *self.last.lock() = Some((Instant::now(), next_gap));
+    }
+}

@@ -1,0 +1,114 @@
+//! What merging a pull request would do to production, from the plan that `diff` shows.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    forge::{Origin, PullRequest},
+    sync::{CommitReader, Engine, SourceError, TenantState, pulls::tracked_commit},
+};
+use model::{
+    digest::Digest,
+    names::{FunctionName, TargetId},
+    platform::Tenant,
+    release::Revision,
+    source::{Context, SecretSource},
+};
+use planner::{Cause, Share, Snapshot, Status, forecast::Forecast};
+
+#[derive(Debug, Clone)]
+pub(super) struct Merging {
+    /// The functions that would differ, as they are and as they would be.
+    pub changes: Vec<(FunctionName, [Option<Arc<Revision>>; 2])>,
+    /// What would not be deployed.
+    pub troubles: Vec<Cause>,
+    pub share: Share,
+}
+
+/// Or why it cannot be told.
+pub(super) type Foreseen = Result<Merging, String>;
+
+impl Merging {
+    fn between(now: &[(FunctionName, Status)], forecast: Forecast) -> Self {
+        let serving = |status: &Status| status.serving().map(|served| served.version.clone());
+        let mut versions = BTreeMap::<_, [Option<Arc<Revision>>; 2]>::new();
+        for (side, states) in [now, &forecast.states].into_iter().enumerate() {
+            states.iter().for_each(|(name, status)| versions.entry(name.clone()).or_default()[side] = serving(status));
+        }
+        let share = Share::of(versions.values().filter_map(|[_, after]| after.as_deref()));
+        versions.retain(|_, [before, after]| before.as_ref().map(|it| it.id) != after.as_ref().map(|it| it.id));
+        let causes = forecast.states.into_iter().filter_map(|(name, status)| {
+            let cause = *status.cause?;
+            // A cause that has no file would not say whose it is.
+            let is_shared = cause.file.is_some() || forecast.blocked.as_ref() == Some(&cause);
+            Some(if is_shared { cause } else { Cause { message: format!("{name}: {}", cause.message), ..cause } })
+        });
+        let mut troubles: Vec<_> = forecast.blocked.iter().cloned().chain(causes).collect();
+        troubles.dedup();
+        Self { changes: versions.into_iter().collect(), troubles, share }
+    }
+}
+
+/// Plans again only when the merge or production has changed.
+#[derive(Default)]
+pub(super) struct Forecaster {
+    reader: CommitReader,
+    /// The last merge, with a digest of its two sides and the context in which it was read.
+    merged: Option<(Digest, Context, Arc<Snapshot>)>,
+    last: Option<(Arc<Snapshot>, Digest, Merging)>,
+}
+
+impl Forecaster {
+    pub async fn forecast(
+        &mut self,
+        engine: &Engine,
+        state: &Arc<TenantState>,
+        tenant: &Arc<Tenant>,
+        pull: &PullRequest,
+    ) -> Foreseen {
+        let production =
+            engine.report(&tenant.name, TargetId::PRODUCTION).ok_or("production has not been looked at yet")?;
+        let merged = self.read_merge(engine, state, tenant, pull).await.map_err(|error| error.to_string())?;
+        let states = production.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.version.id)));
+        let standing = Digest::of(&states.collect::<Vec<_>>());
+        if let Some((.., merging)) = self.last.as_ref().filter(|it| Arc::ptr_eq(&it.0, &merged) && it.1 == standing) {
+            return Ok(merging.clone());
+        }
+        let forecast = engine.forecast(state, tenant, &merged).await.map_err(|error| error.to_string())?;
+        let merging = Merging::between(&production.states, forecast);
+        self.last = Some((merged, standing, merging.clone()));
+        Ok(merging)
+    }
+
+    /// The head alone would seem to undo whatever reached the tracked branch after it branched off.
+    async fn read_merge(
+        &mut self,
+        engine: &Engine,
+        state: &Arc<TenantState>,
+        tenant: &Tenant,
+        pull: &PullRequest,
+    ) -> Result<Arc<Snapshot>, SourceError> {
+        let base = tracked_commit(state)?.unwrap_or_else(|| pull.head.clone());
+        // Whether the real merge will be signed cannot be known.
+        let context = Context { signing_keys: Vec::new(), ..engine.context(tenant, TargetId::PRODUCTION) };
+        let sides = Digest::of(&(&base, &pull.head));
+        if let Some((.., merged)) = self.merged.as_ref().filter(|it| it.0 == sides && it.1 == context) {
+            return Ok(merged.clone());
+        }
+        let (state, pull, read_in) = (state.clone(), pull.clone(), context.clone());
+        let read = move |reader: &mut CommitReader| {
+            let objects = state.mirror.open()?;
+            let cause = "it does not merge cleanly into the tracked branch".to_owned();
+            let merged = objects.merge(&base, &pull.head)?.ok_or(SourceError::Refused { commit: None, cause })?;
+            // The tenant's key never opens a file that an outsider wrote.
+            let secrets = match pull.origin {
+                Origin::Inside => None,
+                Origin::Outside if base == pull.head => Some(SecretSource::Withheld),
+                Origin::Outside => Some(SecretSource::Branch(objects.root(objects.commit(&base)?.1)?)),
+            };
+            reader.read(&objects, &merged, &context, secrets)?
+        };
+        let merged = self.reader.lend(read).await?;
+        self.merged = Some((sides, read_in, merged.clone()));
+        Ok(merged)
+    }
+}
