@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::file::{File, Note, Serving, function_path};
+use model::text::one_line;
 use planner::{Event, Happening, ManualStep, ObjectChange, Verb, render::Kind};
 
 /// Of one event. The database has them all.

@@ -146,7 +146,7 @@ impl Blobs for Everywhere<'_> {
 }
 
 fn any_id() -> ObjectId {
-    ObjectId::from_bytes("1".repeat(40).parse().unwrap().as_bytes()).unwrap()
+    "1".repeat(40).parse().unwrap()
 }
 
 fn manifest(input: &[u8], context: &Context) -> bool {
