@@ -157,6 +157,24 @@ fn a_redirect_or_a_web_page_is_not_taken_for_a_repo() {
     assert!(world.list(Kind::Function).is_empty());
 }
 
+/// Started by root, sshd insists on an account and an empty folder to confine itself to.
+/// It gets them in a mount namespace of its own, so that the machine is left as it was.
+fn sshd_for_root(world: &World<'_>) -> Command {
+    fs::write(world.file("passwd"), "root:*:0:0::/:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n").unwrap();
+    // The folder is `/run/sshd` in Debian's build, and `/var/empty` in conda-forge's.
+    let script = r#"set -e
+        mount --bind passwd /etc/passwd
+        mount -t tmpfs none /run; mkdir /run/sshd /run/var /run/var/empty
+        for entry in /var/*; do
+            [ -d "$entry" ] && [ ! -e "/run$entry" ] && mkdir "/run$entry" && mount --rbind "$entry" "/run$entry"
+        done
+        mount --rbind /run/var /var
+        exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.current_dir(&world.dir).args(["--mount", "sh", "-c", script, "sh"]).arg(tools::program("sshd"));
+    command
+}
+
 #[test]
 fn ssh_needs_the_host_key_to_be_known() {
     let (world, port) = (World::new(), free_port());
@@ -172,13 +190,11 @@ fn ssh_needs_the_host_key_to_be_known() {
         "ListenAddress 127.0.0.1:{port}\nHostKey {dir}/host\nAuthorizedKeysFile {dir}/client.pub\nStrictModes no\nPidFile none\n"
     );
     fs::write(world.file("sshd_config"), settings).unwrap();
-    // As root, sshd insists on an empty folder to confine itself to, which differs from build to build.
-    ["/run/sshd", "/var/empty"].iter().for_each(|folder| drop(fs::create_dir_all(folder)));
-    let mut sshd = Command::new(tools::program("sshd"));
+    let user = Run::of(Command::new("id").arg("-un")).stdout;
+    let mut sshd = if user.trim() == "root" { sshd_for_root(&world) } else { Command::new(tools::program("sshd")) };
     let mut sshd = Daemon::start(sshd.args(["-D", "-e", "-f"]).arg(world.file("sshd_config")), &world.file("sshd.log"));
     sshd.wait_until_up(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
 
-    let user = Run::of(Command::new("id").arg("-un")).stdout;
     let repo = format!("ssh://{}@127.0.0.1:{port}{}", user.trim(), world.repo.url());
     world.write_platform(&format!(
         "ssh: {{keyFile: client, knownHostsFile: known}}\ntenants: {{{}: {{repo: '{repo}'}}}}",
