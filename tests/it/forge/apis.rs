@@ -201,6 +201,7 @@ async fn registering_twice_leaves_one_webhook() {
 }
 
 #[tokio::test]
+#[ignore = "needs FORGE_DATA, a folder of the forges' published payloads"]
 async fn published_pull_requests_are_told_apart_by_origin() {
     let forge = StandIn::start(Github).await;
     for (file, origin) in [
@@ -209,7 +210,7 @@ async fn published_pull_requests_are_told_apart_by_origin() {
         ("derived/pull_request.opened.from-fork.json", Origin::Outside),
         ("derived/pull_request.closed.fork-deleted.json", Origin::Outside),
     ] {
-        let Some(payload) = forge_data(&format!("github/{file}")) else { return };
+        let payload = forge_data(&format!("github/{file}")).expect("FORGE_DATA must name a folder of payloads");
         let mut pull = serde_json::from_slice::<Value>(&payload).unwrap()["pull_request"].take();
         pull["state"] = "open".into();
         forge.world().pulls = vec![pull];

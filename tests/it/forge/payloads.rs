@@ -25,6 +25,7 @@ fn hint(forge: &StandIn, repo: &str, change: Change) -> Option<Hint> {
 }
 
 #[tokio::test]
+#[ignore = "needs FORGE_DATA, a folder of the forges' published payloads"]
 async fn published_payloads_name_their_repo_branch_and_pusher() {
     let (github, gitlab) = (StandIn::start(Github).await, StandIn::start(Gitlab).await);
     let push = |commit: &str, pusher: &str| Change::Push {
@@ -51,7 +52,7 @@ async fn published_payloads_name_their_repo_branch_and_pusher() {
         (&gitlab, "Merge Request Hook", "gitlab/webhooks/merge_request", merge_request("gitlabhq/gitlab-test")),
         (&gitlab, "Merge Request Hook", "gitlab/webhooks/service_merge_request", merge_request("test/woodpecker")),
     ] {
-        let Some(body) = forge_data(&format!("{file}.json")) else { return };
+        let body = forge_data(&format!("{file}.json")).expect("FORGE_DATA must name a folder of payloads");
         assert_eq!(deliver(forge, event, &body).await.unwrap(), expected, "{file}");
     }
 }
