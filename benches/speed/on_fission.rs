@@ -1,4 +1,4 @@
-//! From a push to the first answer from the new code, on the running Fission that `KUBECONFIG` names.
+//! From a push to the first answer from the new code, on the running Fission that `FISSION_KUBECONFIG` names.
 
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ use crate::{
 const LULL: Duration = Duration::from_secs(5);
 
 pub fn run() {
-    let (cluster, dir, shape) = (Cluster::outside(), tempfile::tempdir().unwrap(), Shape::of(1));
+    let cluster = Cluster::with_real_fission().expect("FISSION_KUBECONFIG must name a cluster that runs Fission");
+    let (dir, shape) = (tempfile::tempdir().unwrap(), Shape::of(1));
     let router = std::env::var("FISSION_ROUTER_URL").expect("FISSION_ROUTER_URL must say where functions answer");
     let until_answer = |namespace: &str, revision: usize| {
         let answer = async || reqwest::get(format!("{router}/{namespace}/f0")).await?.text().await;
@@ -40,7 +41,7 @@ pub fn run() {
     let repo = inputs::functions(&dir.path().join("ours"), shape);
     std::fs::write(dir.path().join("platform.yaml"), "tenants: {bench: {repo: ours}}").unwrap();
     let mut serve = inputs::serve(dir.path(), "fission-gitops-bench", &format!("127.0.0.1:{}", free_port()));
-    let _server = Daemon::start(&mut serve, &dir.path().join("serve.log"));
+    let _server = Daemon::start(serve.env("KUBECONFIG", &cluster.kubeconfig), &dir.path().join("serve.log"));
     let ours =
         pushes("bench", &|revision| drop(inputs::change(&repo, shape, revision)), &mut || drop(repo.commit("Change")));
 

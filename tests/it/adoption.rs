@@ -165,7 +165,6 @@ impl Drop for ServedByHand {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn a_function_made_by_hand_moves_in_under_load_and_its_url_never_fails() {
     let served = ServedByHand::new();
     let lab = served.0.as_ref().unwrap();
@@ -186,7 +185,6 @@ fn a_function_made_by_hand_moves_in_under_load_and_its_url_never_fails() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn fifty_functions_build_once_and_their_stored_archive_can_be_imported() {
     let lab = Lab::new();
     // Too large for a literal, and hard to compress.

@@ -1,9 +1,10 @@
-//! A world on a cluster that runs Fission, which `KUBECONFIG` must name. It is offboarded afterwards.
+//! A world on a cluster that runs Fission: the stand-in, unless `FISSION_KUBECONFIG` names a real one.
+//! It is offboarded afterwards.
 
 use std::{
     ops::Deref,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -18,18 +19,35 @@ use model::platform::Platform;
 use planner::{capabilities::Capabilities, render::Kind};
 
 use crate::{
-    support::{block_on, cluster::Cluster, eventually},
+    support::{block_on, cluster::Cluster, eventually, stand_in_fission::StandInFission},
     world::World,
 };
 
 pub struct Lab {
     world: World<'static>,
-    /// `FISSION_ROUTER_URL`, or else the router's cluster address.
+    /// The address at which functions answer.
     pub router: String,
 }
 
+/// One for all tests, on a cluster of its own, since the shared cluster must have no Fission.
+static STAND_IN: LazyLock<StandInFission> = LazyLock::new(StandInFission::start);
+
+fn cluster() -> &'static Cluster {
+    Cluster::with_real_fission().unwrap_or_else(|| &STAND_IN.cluster)
+}
+
+/// `FISSION_ROUTER_URL`, or else the cluster address of the router's Service.
+fn real_router(cluster: &Cluster) -> String {
+    let capabilities = capabilities();
+    assert!(capabilities.running.is_some(), "no Fission runs in the cluster that FISSION_KUBECONFIG names");
+    std::env::var("FISSION_ROUTER_URL").unwrap_or_else(|_| {
+        let path = format!("/api/v1/namespaces/{}/services/router", capabilities.namespace);
+        format!("http://{}", block_on(cluster.api.get(&path)).unwrap()["spec"]["clusterIP"].as_str().unwrap())
+    })
+}
+
 pub fn capabilities() -> Capabilities {
-    block_on(fission::discover(&Cluster::outside().api, None)).unwrap()
+    block_on(fission::discover(&cluster().api, None)).unwrap()
 }
 
 /// The status and body, or status 0 and the error.
@@ -44,15 +62,14 @@ pub fn get(url: &str) -> (u16, String) {
 
 impl Lab {
     pub fn new() -> Self {
-        let (cluster, capabilities) = (Cluster::outside(), capabilities());
-        assert!(capabilities.running.is_some(), "no Fission runs in the cluster that KUBECONFIG names");
-        let router = std::env::var("FISSION_ROUTER_URL").unwrap_or_else(|_| {
-            let service =
-                block_on(cluster.api.get(&format!("/api/v1/namespaces/{}/services/router", capabilities.namespace)))
-                    .unwrap();
-            format!("http://{}", service["spec"]["clusterIP"].as_str().unwrap())
-        });
-        Self { world: World::on(cluster), router }
+        let router = Cluster::with_real_fission().map_or_else(|| STAND_IN.router.clone(), real_router);
+        Self { world: World::on(cluster()), router }
+    }
+
+    /// For a test of what the stand-in leaves out.
+    pub fn on_real_fission() -> Self {
+        assert!(Cluster::with_real_fission().is_some(), "FISSION_KUBECONFIG must name a cluster that runs Fission");
+        Self::new()
     }
 
     /// Of a route of the tenant's, such as `/hello`.

@@ -1,4 +1,4 @@
-//! Functions really answer. These need a running Fission with its Python and Node images: see `docs/fission.md`.
+//! Functions really answer. `docs/fission.md` says how to run these tests on real Fission.
 
 use std::time::Duration;
 
@@ -34,7 +34,6 @@ fn assert_all_answered(answers: &[(u16, String)]) {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn functions_answer_whether_built_or_not() {
     let lab = Lab::new();
     lab.repo.copy_in(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/tenant").as_ref()).remove("shorten");
@@ -49,7 +48,8 @@ fn functions_answer_whether_built_or_not() {
     assert_eq!(answers, ["Hello, world!\n", "Hello, you!\n", "built", "pip", "Hello, world!\n"]);
     assert!(lab.answer("/orders/7").contains("12.50 EUR"));
     assert_eq!(calls(&lab, "loud"), 0, "starting a release does not call it");
-    lab.run(&["doctor", "--config", "platform.yaml"]).exits(0);
+    // Another test's onboarding may be restarting Fission.
+    wait_until("doctor finds no problem", || lab.run(&["doctor", "--config", "platform.yaml"]).code == 0);
 }
 
 /// How often `function` has printed `CALLED`.
@@ -83,19 +83,16 @@ fn twenty_pushes(settings: &str) {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn twenty_pushes_under_load_fail_no_call_in_the_warm_pool() {
     twenty_pushes("timeout: 20s");
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn twenty_pushes_under_load_fail_no_call_with_a_deployment() {
     twenty_pushes("timeout: 20s\nscale: {min: 1, max: 2}");
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
     let first = Lab::new();
     first.repo.python("pooled", "1", "").python("scaled", "1", "scale: {min: 1}");
@@ -117,7 +114,6 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn each_failure_has_its_own_cause_and_the_old_release_answers() {
     let lab = Lab::new();
     let plans = "runtimes: {missing: {image: local/no-such-image:1, like: python}}\nplans: {default: {memory: 1Gi}}";
@@ -188,17 +184,27 @@ fn each_failure_has_its_own_cause_and_the_old_release_answers() {
     assert_eq!(wrong, Vec::<String>::new());
 }
 
-#[test]
-#[ignore = "needs a cluster that runs Fission with `storagesvc.archivePruner.interval: 1`"]
-fn large_archives_and_builds_outlive_the_pruner() {
-    let lab = Lab::new();
+/// Deploys the two kinds of Package whose code is in Fission's storage.
+fn deploy_stored_archives(lab: &Lab) {
     let mut noise = vec![0; 20 << 20];
     fastrand::Rng::with_seed(1).fill(&mut noise);
     let code = "import os\ndef main():\n    return str(os.path.getsize(os.path.dirname(__file__) + '/noise.bin'))\n";
     lab.repo.python("big", "", "").write("big/noise.bin", noise).write("big/main.py", code);
-    built(&lab, "made", "");
+    built(lab, "made", "");
     lab.push().exits(0);
-    assert_eq!(lab.answer("/big"), (20 << 20).to_string());
+    assert_eq!([lab.answer("/big"), lab.answer("/made")], [(20 << 20).to_string(), "built".to_owned()]);
+}
+
+#[test]
+fn a_large_archive_and_a_build_are_served_from_storage() {
+    deploy_stored_archives(&Lab::new());
+}
+
+#[test]
+#[ignore = "needs real Fission with `storagesvc.archivePruner.interval: 1`, as the stand-in has no pruner"]
+fn large_archives_and_builds_outlive_the_pruner() {
+    let lab = Lab::on_real_fission();
+    deploy_stored_archives(&lab);
 
     let home = capabilities().namespace;
     let storage = Pods { api: &lab.cluster.api, namespace: &home };
@@ -211,10 +217,19 @@ fn large_archives_and_builds_outlive_the_pruner() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
+fn a_schedule_fires_and_then_nothing_is_written() {
+    a_schedule_fires_and_then_nothing_is_written_for(Duration::from_secs(3));
+}
+
+#[test]
+#[ignore = "waits five minutes, past the reaping of idle pods"]
 fn a_schedule_fires_and_then_nothing_is_written_for_five_minutes() {
+    a_schedule_fires_and_then_nothing_is_written_for(Duration::from_secs(300));
+}
+
+fn a_schedule_fires_and_then_nothing_is_written_for(quiet: Duration) {
     let lab = Lab::new();
-    lab.repo.write("tick/function.yaml", "runtime: python\nschedule: '*/5 * * * * *'");
+    lab.repo.write("tick/function.yaml", "runtime: python\nschedule: '*/2 * * * * *'");
     lab.repo.write("tick/main.py", "def main():\n    print('CALLED', flush=True)\n    return ''\n");
     lab.repo.python("scaled", "1", "scale: {min: 0, max: 2}\nresources: {cpu: 0.1, memory: 0.125Gi}\nenv: {A: ''}");
     built(&lab, "made", "");
@@ -234,7 +249,7 @@ fn a_schedule_fires_and_then_nothing_is_written_for_five_minutes() {
         kinds.flat_map(|kind| lab.list(*kind).into_iter().map(|it| version(*kind, it))).collect::<Vec<_>>()
     };
     let before = (specs(), lab.cluster.list(Kind::ConfigMap, &lab.home));
-    std::thread::sleep(Duration::from_secs(300));
+    std::thread::sleep(quiet);
     assert_eq!((specs(), lab.cluster.list(Kind::ConfigMap, &lab.home)), before);
     assert!(!server.daemon.log().contains("repaired"), "{}", server.daemon.log());
 }

@@ -15,7 +15,6 @@ def read(folder, file):
 ";
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn a_function_reads_a_secret_and_a_config_and_sees_them_rotated() {
     let lab = Lab::new();
     let [key, _] = onboard(&lab);
@@ -39,11 +38,11 @@ fn a_function_reads_a_secret_and_a_config_and_sees_them_rotated() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission, and FISSION_TEST_IMAGE"]
+#[ignore = "needs real Fission and FISSION_TEST_IMAGE, as the stand-in runs no containers"]
 fn a_container_answers_with_its_secret_mounted() {
     let image =
         std::env::var("FISSION_TEST_IMAGE").expect("FISSION_TEST_IMAGE must name an image that serves port 8080");
-    let lab = Lab::new();
+    let lab = Lab::on_real_fission();
     let [key, _] = onboard(&lab);
     lab.repo.write("secrets/db.yaml", encrypt(&key, "password: first-word"));
     lab.repo.write("box/function.yaml", format!("image: {image}\nport: 8080\nsecrets: [db]"));
@@ -57,7 +56,6 @@ fn a_container_answers_with_its_secret_mounted() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn what_a_function_prints_of_its_secrets_while_failing_to_start_is_in_no_output() {
     let lab = Lab::new();
     let [key, _] = onboard(&lab);

@@ -15,7 +15,6 @@ use crate::{
 const PASSWORD: &str = "correct-horse-battery";
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn logs_retry_and_rollback_work_with_real_builds() {
     let lab = Lab::new();
     let (tenant, function, server) = (&*lab.tenant, format!("{}/made", lab.tenant), lab.serve_api());

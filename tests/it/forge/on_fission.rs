@@ -1,4 +1,4 @@
-//! Previews really answer. This needs a running Fission with its Python image.
+//! Previews really answer.
 
 use planner::render::Kind;
 
@@ -12,7 +12,6 @@ use crate::{
 };
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn a_preview_answers_with_the_pull_requests_code_while_production_answers_with_its_own() {
     let lab = Lab::new();
     let hosted = Hosted::create(&lab, Gitea::shared());

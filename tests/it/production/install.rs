@@ -20,12 +20,12 @@ fn variable(name: &str) -> String {
 }
 
 /// Uninstalled when it is dropped.
-struct Release<'a>(&'a str);
+struct Release<'a>(&'a Lab);
 
 impl Release<'_> {
     fn helm(&self) -> Command {
         let mut helm = Command::new(tools::program("helm"));
-        helm.args(["--namespace", self.0]);
+        helm.args(["--namespace", &self.0.home]).env("KUBECONFIG", &self.0.cluster.kubeconfig);
         helm
     }
 }
@@ -37,9 +37,9 @@ impl Drop for Release<'_> {
 }
 
 #[test]
-#[ignore = "needs a running Fission, IMAGE as repository:tag, and HOST_ADDRESS, at which pods reach this machine"]
+#[ignore = "needs real Fission, IMAGE as repository:tag, and HOST_ADDRESS, at which pods reach this machine"]
 fn with_two_replicas_a_push_goes_live_though_the_leader_is_killed() {
-    let (lab, host, image) = (Lab::new(), variable("HOST_ADDRESS"), variable("IMAGE"));
+    let (lab, host, image) = (Lab::on_real_fission(), variable("HOST_ADDRESS"), variable("IMAGE"));
     let (postgres, git) = (Postgres::start(&host), GitHttp::start(&host, &lab.repo.path));
     lab.repo.python("hello", "first", "").commit("Start");
 
@@ -53,7 +53,7 @@ fn with_two_replicas_a_push_goes_live_though_the_leader_is_killed() {
         "platform": { "poll": "2s", "tenants": { &lab.tenant: { "repo": git.url } } },
     });
     std::fs::write(lab.file("values.json"), values.to_string()).unwrap();
-    let release = Release(&lab.home);
+    let release = Release(&lab);
     Run::of(release.helm().args(["install", "server", CHART, "--wait", "--values"]).arg(lab.file("values.json")))
         .exits(0);
     crate::support::within(std::time::Duration::from_secs(240), "the first commit answers", || {

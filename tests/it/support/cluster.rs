@@ -47,15 +47,13 @@ impl Cluster {
         &SHARED
     }
 
-    /// Whatever `KUBECONFIG` points at, for the tests that need a running Fission.
-    pub fn outside() -> &'static Self {
-        static OUTSIDE: LazyLock<Cluster> = LazyLock::new(|| {
-            let kubeconfig = PathBuf::from(
-                std::env::var_os("KUBECONFIG").expect("KUBECONFIG must name a cluster that runs Fission"),
-            );
-            Cluster { api: connect(&kubeconfig), kubeconfig, local: None, has_policy: Once::new() }
+    /// The cluster that `FISSION_KUBECONFIG` names, if it is set. A developer's own `KUBECONFIG` is never used.
+    pub fn with_real_fission() -> Option<&'static Self> {
+        static GIVEN: LazyLock<Option<Cluster>> = LazyLock::new(|| {
+            let kubeconfig = std::path::absolute(std::env::var_os("FISSION_KUBECONFIG")?).unwrap();
+            Some(Cluster { api: connect(&kubeconfig), kubeconfig, local: None, has_policy: Once::new() })
         });
-        &OUTSIDE
+        GIVEN.as_ref()
     }
 
     pub fn start() -> Self {

@@ -2,7 +2,6 @@
 
 use std::{
     io,
-    net::SocketAddr,
     path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
@@ -15,14 +14,10 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, StatusCode, Uri, header};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-};
+use tokio::{io::AsyncWriteExt, net::TcpListener};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::block_on;
+use super::{block_on, tls::TlsListener};
 
 pub struct GitServer {
     /// `<url>/<path>` is the repo at `<folder>/<path>`.
@@ -51,16 +46,8 @@ impl GitServer {
     /// Over HTTPS, and only for whoever gives `token` as their password.
     pub fn start_private(folder: &Path, token: &str, certificate: &Path, key: &Path) -> Self {
         block_on(async {
-            let chain = CertificateDer::pem_file_iter(certificate).unwrap().map(Result::unwrap).collect();
-            let tls = rustls::ServerConfig::builder_with_provider(
-                rustls::crypto::CryptoProvider::get_default().unwrap().clone(),
-            )
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap());
-            let listener = Tls(TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(tls.unwrap()).into());
-            let url = format!("https://{}", listener.0.local_addr().unwrap());
+            let listener = TlsListener::bind(certificate, key).await;
+            let url = format!("https://{}", listener.address());
             Self {
                 url,
                 _task: AbortOnDropHandle::new(tokio::spawn(
@@ -108,24 +95,4 @@ async fn upload_pack(State(served): State<Arc<Served>>, uri: Uri, headers: Heade
     drop(git.stdin.take().unwrap().write_all(&request).await);
     let answer = [opening, &git.wait_with_output().await.unwrap().stdout].concat();
     ([(header::CONTENT_TYPE, format!("application/x-git-upload-pack-{kind}"))], answer).into_response()
-}
-
-struct Tls(TcpListener, tokio_rustls::TlsAcceptor);
-
-impl axum::serve::Listener for Tls {
-    type Io = tokio_rustls::server::TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            let (socket, address) = self.0.accept().await.unwrap();
-            if let Ok(stream) = self.1.accept(socket).await {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.local_addr()
-    }
 }

@@ -11,7 +11,9 @@ pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod repo;
+pub mod stand_in_fission;
 pub mod stand_in_forge;
+pub mod tls;
 pub mod tools;
 
 use std::time::{Duration, Instant};

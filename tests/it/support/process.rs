@@ -27,6 +27,11 @@ impl Watchdog {
         Self(shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
     }
 
+    /// For a process that leads a group of its own.
+    pub fn killing_group(leader: u32) -> Self {
+        Self::new(r#"kill -9 "-$1""#, leader.to_string())
+    }
+
     /// For a folder that lives in a static, and so is never dropped.
     pub fn removing(folder: &Path) -> Self {
         Self::new(r#"rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#, folder)
@@ -52,7 +57,7 @@ impl Daemon {
         let child =
             command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
-        Self { watchdog: Some(Watchdog::new(r#"kill -9 "-$1""#, child.id().to_string())), child, log: log.to_owned() }
+        Self { watchdog: Some(Watchdog::killing_group(child.id())), child, log: log.to_owned() }
     }
 
     pub fn log(&self) -> String {

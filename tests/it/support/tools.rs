@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-/// Each package, and the programs that are taken from it.
+/// Each set of packages, and the programs that are taken from it.
 const PACKAGES: &[(&str, &[&str])] = &[
     ("etcd=3.4.16", &["etcd"]),
     ("kubernetes-server=1.34.3", &["kube-apiserver"]),
@@ -16,6 +16,8 @@ const PACKAGES: &[(&str, &[&str])] = &[
     ("postgresql", &["postgres", "initdb"]),
     ("go-sops", &["sops"]),
     ("openssh", &["sshd", "ssh-keygen"]),
+    ("python=3.15 pip", &["python3.15"]),
+    ("nodejs=26", &["node", "npm"]),
 ];
 
 pub fn on_path(name: &str) -> Option<PathBuf> {
@@ -55,16 +57,8 @@ fn conda_create(name: &str, package: &str) -> Command {
         panic!("put `{name}` on the PATH, or install micromamba, mamba or conda, which is then used to fetch it");
     };
     let mut command = Command::new(installer);
-    command.args([
-        "create",
-        "--yes",
-        "--quiet",
-        "--override-channels",
-        "--channel",
-        "conda-forge",
-        package,
-        "--prefix",
-    ]);
+    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]);
+    command.args(package.split(' ')).arg("--prefix");
     command
 }
 

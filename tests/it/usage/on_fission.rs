@@ -12,7 +12,6 @@ use crate::{
 };
 
 #[test]
-#[ignore = "needs a running Fission"]
 fn of_two_functions_the_called_one_stays_and_the_other_expires_until_it_is_revived() {
     let lab = Lab::new();
     lab.configure(BRISK, "");
@@ -48,7 +47,6 @@ fn of_two_functions_the_called_one_stays_and_the_other_expires_until_it_is_reviv
 }
 
 #[test]
-#[ignore = "needs a running Fission"]
 fn nothing_expires_while_the_counters_are_out_of_reach() {
     let lab = Lab::new();
     lab.configure(BRISK, "");
@@ -78,11 +76,11 @@ fn nothing_expires_while_the_counters_are_out_of_reach() {
 
     block_on(api.merge(&format!("{rbac}/clusterroles/{}", lab.home), &json!({ "rules": rules }))).unwrap();
     server.function(&lab, "idle", is_expired);
-    assert!(doctor().contains("every router's call counters can be read"));
+    // Another test may be replacing the router.
+    wait_until("doctor sees that too", || doctor().contains("every router's call counters can be read"));
 }
 
 #[test]
-#[ignore = "needs a running Fission"]
 fn calls_are_counted_exactly_over_a_redeploy_and_a_restart_of_the_router() {
     let lab = Lab::new();
     lab.configure("poll: 1h\nscrape: 1s", "");
