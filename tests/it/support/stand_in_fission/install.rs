@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    Fission, HOME, executor,
+    Fission, HOME,
     images::BUNDLE,
     json::Json,
     kubernetes::{Kind, Pod, Workload},
-    poll, signature, storage,
+    leases, poll, signature, storage,
 };
 
 const COMPONENTS: [&str; 5] = ["buildermgr", "executor", "router", "storagesvc", "timer"];
@@ -127,7 +127,7 @@ pub fn served(fission: &Fission, component: &str, kind: Kind) -> Vec<Arc<Value>>
 pub fn service(fission: &Arc<Fission>, pod: &Arc<Pod>, port: u16) -> Option<Router> {
     let pod = pod.clone();
     match (pod.object.label("svc"), port) {
-        ("executor", 8888) => Some(signature::require(executor::service(fission.clone()), &fission.key, "executor")),
+        ("executor", 8888) => Some(signature::require(leases::service(fission.clone()), &fission.key, "executor")),
         ("storagesvc", 8000) => Some(signature::require(storage::service(fission.clone()), &fission.key, "storagesvc")),
         ("router", 8080) => Some(Router::new().route("/metrics", get(async move || pod.counters.page()))),
         _ => None,

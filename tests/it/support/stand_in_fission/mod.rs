@@ -13,6 +13,7 @@ mod images;
 mod install;
 mod json;
 mod kubernetes;
+mod leases;
 mod router;
 mod routes;
 mod signature;
