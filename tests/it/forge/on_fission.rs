@@ -18,7 +18,8 @@ fn a_preview_answers_with_the_pull_requests_code_while_production_answers_with_i
     let _server = hosted.serve_with_webhook();
     assert_eq!(hosted.turns(&lab.repo.git(&["rev-parse", "HEAD"]), "success")["description"], "1 live");
 
-    lab.repo.python("orders", "preview", "");
+    // A closed preview's Functions stay for as long as a call to them could take.
+    lab.repo.python("orders", "preview", "timeout: 10s");
     let (head, number) = (hosted.push("topic"), hosted.open_pull(MAINTAINER, "topic"));
     hosted.turns(&head, "success");
     let route = format!("/pr/{}/{number}/orders", lab.tenant);
