@@ -1,5 +1,5 @@
-//! Starts a Kubernetes API server on loopback and the reconciler on a copy of `examples/`, and shows them at work.
-//! No Fission runs there, so functions get as far as `applied`.
+//! Starts a Kubernetes API server and a stand-in for Fission on loopback, runs the reconciler on a copy of
+//! `examples/`, and shows them at work.
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "it borrows the tests' helpers, which panic")]
 
 #[allow(dead_code, reason = "the demo needs only some of it")]
@@ -11,10 +11,12 @@ use std::{fs, io::IsTerminal, path::Path, process::Command, time::Instant};
 use fission_gitops::sync::TargetView;
 use planner::render::Kind;
 use support::{
-    cluster::{Cluster, name},
+    cluster::name,
     eventually,
+    http::{client, send},
     process::{Daemon, Watchdog, free_port},
     repo::Repo,
+    stand_in_fission::StandInFission,
     wait_until,
 };
 
@@ -27,8 +29,9 @@ fn main() -> std::process::ExitCode {
     }
     let (examples, dir) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("examples"), tempfile::tempdir().unwrap());
     let _cleanup = Watchdog::removing(dir.path());
-    println!("Starting etcd and kube-apiserver on loopback...");
-    let cluster = Cluster::start();
+    println!("Starting etcd, kube-apiserver and a stand-in for Fission on loopback...");
+    let fission = StandInFission::start();
+    let cluster = &fission.cluster;
     let repo = Repo::init(dir.path().join("tenant"));
     repo.git(&["config", "receive.denyCurrentBranch", "updateInstead"]);
     fs::copy(examples.join("platform.yaml"), dir.path().join("platform.yaml")).unwrap();
@@ -58,33 +61,48 @@ fn main() -> std::process::ExitCode {
         status("text").status().unwrap();
     };
 
+    let curl = |route: &str| {
+        let url = format!("{}/acme{route}", fission.router);
+        print!("$ curl '{url}'\n{}", send(client().get(&url)).body);
+    };
+
     let serve = ["serve", "--config", "platform.yaml", "--state-dir", "state", "--listen", &address];
     let mut server = Daemon::start(&mut product(&serve), &dir.path().join("serve.log"));
     server.wait_until_up(|| std::net::TcpStream::connect(&address).is_ok());
 
-    repo.copy_in(&examples.join("tenant"));
-    push("A first push: five functions, and the guardrails around them");
+    // The stand-in runs Python and Node, and this one function is in Go.
+    repo.copy_in(&examples.join("tenant")).remove("shorten");
+    push("A first push: four functions, and the guardrails around them");
     let guardrails = [Kind::ResourceQuota, Kind::LimitRange, Kind::NetworkPolicy, Kind::ServiceAccount];
     guardrails.into_iter().for_each(|kind| println!("{kind}: {}", cluster.names(kind, "fn-acme").join(", ")));
+    for route in ["/hello", "/greet?name=you", "/orders/7"] {
+        curl(route);
+    }
 
-    repo.write("hello/main.py", "def main() -> str:\n    return \"Hello again!\\n\"\n");
+    let working = "def main() -> str:\n    return \"Hello again!\\n\"\n";
+    repo.write("hello/main.py", working);
     push("A change to hello: a new release, and nothing else is touched");
+    curl("/hello");
 
-    repo.write("hello/function.yaml", "runtime: pyton\ntimeout: 60\n");
-    push("A broken push: the last good release keeps serving");
-    repo.write("hello/function.yaml", "runtime: python\n");
-    repo.commit("Mend hello");
+    repo.write("hello/main.py", format!("import nowhere\n\n\n{working}"));
+    push("A broken push: it gives its traceback, and the last good release keeps answering");
+    println!("$ fission-gitops logs acme/hello");
+    product(&["logs", "acme/hello", "--server", &server_url]).status().unwrap();
+    curl("/hello");
+    repo.write("hello/main.py", working).commit("Mend hello");
 
     println!("\n== Drift: someone deletes a route by hand");
-    let route = cluster.list(Kind::HTTPTrigger, "fn-acme").remove(0);
-    cluster.delete(Kind::HTTPTrigger, "fn-acme", name(&route));
+    let routes = cluster.list(Kind::HTTPTrigger, "fn-acme");
+    let route = routes.iter().find(|route| route["spec"]["relativeurl"] == "/acme/greet").unwrap();
+    cluster.delete(Kind::HTTPTrigger, "fn-acme", name(route));
     let started = Instant::now();
-    eventually("the route is back", || cluster.get(Kind::HTTPTrigger, "fn-acme", name(&route)));
+    eventually("the route is back", || cluster.get(Kind::HTTPTrigger, "fn-acme", name(route)));
     println!("{} was put back in {:.0?}.", route["spec"]["relativeurl"], started.elapsed());
 
     println!("\n== The dashboard, for as long as the demo runs\nAddress: {server_url}\nToken:   {token}");
     if std::io::stdout().is_terminal() {
         println!("\n== Your turn. Ctrl-C ends the demo and removes everything.");
+        println!("Call:      curl {}/acme/hello", fission.router);
         println!("Push to:   git clone {}", repo.url());
         println!(
             "Look with: kubectl --kubeconfig {} -n fn-acme get functions,httptriggers",
