@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     io::{Cursor, Write},
+    time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -22,7 +23,7 @@ use crate::{
         cluster::{name, path},
         eventually,
         http::{Answer, client, send},
-        wait_until,
+        wait_until, within,
     },
 };
 
@@ -127,7 +128,9 @@ impl Drop for ByHand {
         for function in self.0.list(Kind::Function) {
             self.0.cluster.delete(Kind::Function, &self.0.namespace, name(&function));
         }
-        wait_until("the Functions are gone", || self.0.list(Kind::Function).is_empty());
+        // Real Fission first waits two minutes for a Deployment that cannot start.
+        let is_gone = || self.0.list(Kind::Function).is_empty().then_some(());
+        within(Duration::from_secs(300), "the Functions are gone", is_gone);
     }
 }
 
