@@ -7,11 +7,11 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use fission_gitops::render::Kind;
 use http::{Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
+use planner::render::Kind;
 use serde_json::{Value, json};
 use zip::{ZipWriter, write::SimpleFileOptions};
 
