@@ -6,6 +6,7 @@
 
 mod activity;
 mod admission;
+pub mod api;
 mod budget;
 pub mod capabilities;
 mod cause;
@@ -30,6 +31,7 @@ mod removal;
 pub mod render;
 mod resolve;
 mod routes;
+mod sharded;
 #[cfg(test)]
 mod simulation;
 mod status;
