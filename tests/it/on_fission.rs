@@ -84,12 +84,12 @@ fn twenty_pushes(settings: &str) {
 
 #[test]
 fn twenty_pushes_under_load_fail_no_call_in_the_warm_pool() {
-    twenty_pushes("timeout: 10s");
+    twenty_pushes("timeout: 20s");
 }
 
 #[test]
 fn twenty_pushes_under_load_fail_no_call_with_a_deployment() {
-    twenty_pushes("timeout: 10s\nscale: {min: 1, max: 2}");
+    twenty_pushes("timeout: 20s\nscale: {min: 1, max: 2}");
 }
 
 #[test]

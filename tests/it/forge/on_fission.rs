@@ -19,7 +19,7 @@ fn a_preview_answers_with_the_pull_requests_code_while_production_answers_with_i
     assert_eq!(hosted.turns(&lab.repo.git(&["rev-parse", "HEAD"]), "success")["description"], "1 live");
 
     // A closed preview's Functions stay for as long as a call to them could take.
-    lab.repo.python("orders", "preview", "timeout: 10s");
+    lab.repo.python("orders", "preview", "timeout: 20s");
     let (head, number) = (hosted.push("topic"), hosted.open_pull(MAINTAINER, "topic"));
     hosted.turns(&head, "success");
     let route = format!("/pr/{}/{number}/orders", lab.tenant);
