@@ -62,8 +62,17 @@ pub fn get(url: &str) -> (u16, String) {
 
 impl Lab {
     pub fn new() -> Self {
+        Self::of(World::on(cluster()))
+    }
+
+    /// See [`World::named`].
+    pub fn named(tenant: &str, home: &str) -> Self {
+        Self::of(World::named(cluster(), tenant, home))
+    }
+
+    fn of(world: World<'static>) -> Self {
         let router = Cluster::with_real_fission().map_or_else(|| STAND_IN.router.clone(), real_router);
-        Self { world: World::on(cluster()), router }
+        Self { world, router }
     }
 
     /// For a test of what the stand-in leaves out.

@@ -30,4 +30,5 @@ mod secrets_on_fission;
 mod signatures;
 mod steering;
 mod steering_on_fission;
+mod upgrade;
 mod usage;

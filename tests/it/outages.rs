@@ -22,7 +22,6 @@ fn uids(lab: &Lab, kind: Kind) -> Vec<Value> {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn a_new_image_pull_secret_or_runtime_class_fails_no_call_of_a_built_function() {
     let lab = Lab::new();
     lab.repo.python("a", "built", "").write("a/requirements.txt", NO_REQUIREMENTS);
@@ -49,7 +48,6 @@ fn a_new_image_pull_secret_or_runtime_class_fails_no_call_of_a_built_function() 
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn a_function_is_not_removed_by_a_commit_that_gives_it_a_name_in_use() {
     let lab = Lab::new();
     lab.repo.python("hello", "hello", "").python("added", "added", "");
@@ -67,7 +65,6 @@ fn a_function_is_not_removed_by_a_commit_that_gives_it_a_name_in_use() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn functions_are_built_and_run_under_the_plans_runtime_class() {
     let lab = Lab::new();
     lab.configure(SANDBOXED, "");
@@ -81,7 +78,6 @@ fn functions_are_built_and_run_under_the_plans_runtime_class() {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn no_call_below_a_prefix_reaches_the_runtimes_loader() {
     let lab = Lab::new();
     let code = "def main():\n    return 'main'\n\ndef other():\n    return 'other'\n";
@@ -116,7 +112,6 @@ fn depend_on_a_command(lab: &Lab, more: &Value) {
 }
 
 #[test]
-#[ignore = "needs a cluster that runs Fission"]
 fn a_build_that_leaves_symlinks_starts_and_its_scripts_have_their_commands() {
     let lab = Lab::new();
     depend_on_a_command(&lab, &json!({ "workspaces": ["shared"] }));

@@ -96,8 +96,13 @@ impl<'a> World<'a> {
     pub fn on(cluster: &'a Cluster) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let tenant = format!("t{}x{:04x}", COUNT.fetch_add(1, Ordering::Relaxed), fastrand::u16(..));
+        Self::named(cluster, &tenant, &format!("fission-gitops-{tenant}"))
+    }
+
+    /// For a test whose stored data has these names in it. No other test may use them.
+    pub fn named(cluster: &'a Cluster, tenant: &str, home: &str) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let (namespace, home) = (format!("fn-{tenant}"), format!("fission-gitops-{tenant}"));
+        let (tenant, namespace, home) = (tenant.to_owned(), format!("fn-{tenant}"), home.to_owned());
         let kubeconfig = dir.path().join("kubeconfig");
         cluster.make_account(&home, &kubeconfig);
         let on_postgres = std::env::var("TEST_DATABASE").is_ok_and(|it| it == "postgres");
