@@ -4,7 +4,7 @@ use std::io;
 
 use super::output;
 use crate::{
-    cluster, forge, git, store,
+    cluster, fission, forge, git, store,
     sync::{ConfigError, StartError},
 };
 use model::{
@@ -12,7 +12,9 @@ use model::{
     yaml::Diagnostic,
 };
 
-/// In order of how bad.
+const DOCTOR_HINT: &str = "`fission-gitops doctor` checks the cluster";
+
+/// The exit codes, from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Fine = 0,
@@ -30,7 +32,7 @@ pub enum Error {
         hint: Option<String>,
     },
     Problems(Vec<Diagnostic>),
-    /// Whoever reads stdout has had enough.
+    /// The reader of stdout closed it, as `head` does.
     ClosedPipe,
 }
 
@@ -55,7 +57,9 @@ impl Error {
             }
             Self::Message { exit, message, hint } => {
                 output::note(format!("error: {}", printable(&message)));
-                hint.into_iter().for_each(|hint| output::note(format!("help: {hint}")));
+                if let Some(hint) = hint {
+                    output::note(format!("help: {hint}"));
+                }
                 exit
             }
         }
@@ -86,9 +90,18 @@ impl From<cluster::Error> for Error {
     fn from(error: cluster::Error) -> Self {
         let hint = match error {
             cluster::Error::Unreachable(_) => "the cluster comes from KUBECONFIG",
-            cluster::Error::Answered { .. } => "`fission-gitops doctor` checks the cluster",
+            _ => DOCTOR_HINT,
         };
-        Self::new(Exit::Unreachable, error.to_string()).hint(hint)
+        Self::new(Exit::Unreachable, causes(&error)).hint(hint)
+    }
+}
+
+impl From<fission::Error> for Error {
+    fn from(error: fission::Error) -> Self {
+        match error {
+            fission::Error::Cluster(error) => error.into(),
+            _ => Self::new(Exit::Unreachable, causes(&error)).hint(DOCTOR_HINT),
+        }
     }
 }
 
@@ -96,6 +109,7 @@ impl From<StartError> for Error {
     fn from(error: StartError) -> Self {
         match error {
             StartError::Cluster(error) | StartError::Lease(cluster::LeaseError::Api(error)) => error.into(),
+            StartError::Fission(error) => error.into(),
             StartError::Lease(held) => {
                 Self::new(Exit::Failed, held.to_string()).hint("push to the repo and let it deploy, or stop it first")
             }

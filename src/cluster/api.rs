@@ -1,43 +1,23 @@
-//! Requests to the API server, as JSON, each with a deadline and none retried here.
+//! Requests to the Kubernetes API server. Each has a deadline, and retrying is left to the caller.
 
 use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, header::CONTENT_TYPE};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use model::{names::Namespace, text::causes};
+use super::Error;
+use model::{
+    names::Namespace,
+    text::{self, causes},
+};
 use planner::render::{Key, Kind, labels};
 
 const DEADLINE: Duration = Duration::from_secs(30);
-/// More gains nothing, and each request in flight holds a connection.
+/// How many requests may be in flight. Each holds a connection, and more would be no faster.
 const IN_FLIGHT: usize = 32;
-
-#[derive(Debug, Clone, thiserror::Error)]
-pub enum Error {
-    #[error("cannot reach Kubernetes: {0}")]
-    Unreachable(String),
-    #[error("{message}")]
-    Answered { code: u16, message: String },
-}
-
-impl Error {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Answered { code, .. } => Some(*code),
-            Self::Unreachable(_) => None,
-        }
-    }
-}
-
-impl From<kube::Error> for Error {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Answered { code: status.code, message: status.message },
-            other => Self::Unreachable(causes(&other)),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub struct Api {
@@ -56,21 +36,21 @@ pub fn object_path(key: &Key) -> String {
 }
 
 impl Api {
-    /// From `KUBECONFIG`, or the pod's service account.
+    /// Connects with `KUBECONFIG`, or else with the pod's service account.
     pub async fn connect() -> Result<Self, Error> {
         Self::new(kube::Config::infer().await.map_err(|error| Error::Unreachable(causes(&error)))?)
     }
 
     pub fn new(mut config: kube::Config) -> Result<Self, Error> {
         crate::tls::install();
-        // A retry inside the client would hold up a pass for minutes; the planner schedules its own.
+        // A retry inside the client would hold up a reconcile for minutes. The planner schedules its own retries.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
         Ok(Self { client: config.try_into()?, in_flight: Arc::new(Semaphore::new(IN_FLIGHT)) })
     }
 
-    /// The same connections, but never waiting behind this one's requests.
-    pub fn express(&self) -> Self {
+    /// A client that shares the connections but has its own request limit, so it never queues behind bulk writes.
+    pub(crate) fn express(&self) -> Self {
         Self { client: self.client.clone(), in_flight: Arc::new(Semaphore::new(IN_FLIGHT)) }
     }
 
@@ -83,54 +63,83 @@ impl Api {
         Ok(answer.map_err(|_| Error::Unreachable(format!("no answer in {DEADLINE:?}")))??)
     }
 
-    async fn json(&self, method: Method, path: &str, content_type: &str, body: String) -> Result<Value, Error> {
+    async fn json<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: String,
+    ) -> Result<T, Error> {
         let text = self.text(method, path, content_type, body).await?;
-        serde_json::from_str(&text).map_err(|error| Error::Unreachable(format!("its answer is not JSON: {error}")))
+        serde_json::from_str(&text)
+            .map_err(|error| Error::Unreachable(format!("its answer cannot be decoded: {error}")))
     }
 
-    async fn write(&self, method: Method, path: &str, content_type: &str, body: String) -> Result<Value, Error> {
+    async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: String,
+    ) -> Result<T, Error> {
         self.json(method, &format!("{path}?fieldManager={}", labels::MANAGER), content_type, body).await
     }
 
-    pub async fn get(&self, path: &str) -> Result<Value, Error> {
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
         self.json(Method::GET, path, "application/json", String::new()).await
     }
 
-    /// `None` if there is no such object.
-    pub async fn find(&self, path: &str) -> Result<Option<Value>, Error> {
-        self.get(path).await.map(Some).or_else(|error| if error.code() == Some(404) { Ok(None) } else { Err(error) })
-    }
-
-    /// The items of a collection. `selector` is a label selector, and may be empty.
-    pub async fn list(&self, path: &str, selector: &str) -> Result<Vec<Value>, Error> {
-        let query =
-            url::form_urlencoded::Serializer::new(String::new()).append_pair("labelSelector", selector).finish();
-        match self.get(&format!("{path}?{query}")).await?.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => Ok(items),
-            Some(Value::Null) => Ok(Vec::new()),
-            _ => Err(Error::Unreachable(format!("its answer for {path} is not a list"))),
+    /// Like [`Self::get`], but returns `None` if there is no such object.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        match self.get(path).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            found => found.map(Some),
         }
     }
 
+    /// The items of a collection. `selector` is a label selector, and may be empty.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str, selector: &str) -> Result<Vec<T>, Error> {
+        #[derive(Deserialize)]
+        #[serde(bound = "T: DeserializeOwned")]
+        struct List<T> {
+            /// It may be null but not missing, so that an answer which is not a list never reads as an empty one.
+            #[serde(deserialize_with = "Option::deserialize")]
+            items: Option<Vec<T>>,
+        }
+
+        let query =
+            url::form_urlencoded::Serializer::new(String::new()).append_pair("labelSelector", selector).finish();
+        let List { items } = self.get(&format!("{path}?{query}")).await?;
+        Ok(items.unwrap_or_default())
+    }
+
+    /// Creates an object that is already rendered as JSON. The answer stays JSON, as the cache takes any kind.
     pub async fn create(&self, path: &str, object: String) -> Result<Value, Error> {
         self.write(Method::POST, path, "application/json", object).await
     }
 
-    pub async fn replace(&self, path: &str, object: &Value) -> Result<Value, Error> {
-        self.write(Method::PUT, path, "application/json", object.to_string()).await
+    /// Creates a typed object, and returns it as the API server completed it.
+    pub(crate) async fn post<T: Serialize + DeserializeOwned>(&self, path: &str, object: &T) -> Result<T, Error> {
+        self.write(Method::POST, path, "application/json", text::json(object)).await
     }
 
-    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, Error> {
-        self.write(Method::PATCH, path, "application/merge-patch+json", patch.to_string()).await
+    pub async fn replace(&self, path: &str, object: &impl Serialize) -> Result<Value, Error> {
+        self.write(Method::PUT, path, "application/json", text::json(object)).await
     }
 
-    /// For built-in kinds, whose lists are merged by name.
-    pub async fn merge_by_name(&self, path: &str, patch: &Value) -> Result<Value, Error> {
-        self.write(Method::PATCH, path, "application/strategic-merge-patch+json", patch.to_string()).await
+    /// Applies a JSON merge patch, which replaces each list that it names.
+    pub async fn merge(&self, path: &str, patch: &impl Serialize) -> Result<Value, Error> {
+        self.write(Method::PATCH, path, "application/merge-patch+json", text::json(patch)).await
     }
 
-    pub async fn delete(&self, path: &str, preconditions: &Value) -> Result<(), Error> {
-        let options = serde_json::json!({ "preconditions": preconditions, "propagationPolicy": "Background" });
-        self.text(Method::DELETE, path, "application/json", options.to_string()).await.map(drop)
+    /// Applies a strategic merge patch, which merges lists by their items' names. Only built-in kinds accept one.
+    pub async fn merge_by_name(&self, path: &str, patch: &impl Serialize) -> Result<Value, Error> {
+        self.write(Method::PATCH, path, "application/strategic-merge-patch+json", text::json(patch)).await
+    }
+
+    pub async fn delete(&self, path: &str, preconditions: Option<Preconditions>) -> Result<(), Error> {
+        let options =
+            DeleteOptions { preconditions, propagation_policy: Some("Background".to_owned()), ..Default::default() };
+        self.text(Method::DELETE, path, "application/json", text::json(&options)).await.map(drop)
     }
 }

@@ -110,7 +110,7 @@ impl Lease {
         }
         let released = async {
             // Read afresh, since a renewal may have been cut off after the API server took it.
-            let mut lease = self.api.get(&self.path()).await?;
+            let mut lease: Value = self.api.get(&self.path()).await?;
             if lease["spec"]["holderIdentity"] == *self.identity {
                 lease["spec"]["holderIdentity"] = Value::Null;
                 self.api.replace(&self.path(), &lease).await?;

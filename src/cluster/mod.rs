@@ -1,17 +1,19 @@
-//! Kubernetes: requests with deadlines, the watch cache, the Lease, and the records.
+//! Access to Kubernetes: API requests, the watch cache, the leader's Lease, and the stored records and keys.
 
 mod api;
 mod cache;
+mod error;
 mod keyring;
 mod lease;
 mod record_store;
 mod watch;
 mod write;
 
-pub use api::{Api, Error, collection_path, object_path};
+pub use api::{Api, collection_path, object_path};
 pub use cache::{Cache, Touched};
-pub use keyring::{KeyringError, Keys, PublicKeys};
+pub use error::Error;
+pub(crate) use keyring::{Keys, PublicKeys};
 pub use lease::{Lease, LeaseError};
 pub use record_store::{RecordStore, RecordStoreError};
 pub use watch::{RawObject, changes};
-pub use write::{WriteError, Writer};
+pub(crate) use write::Writer;

@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Value, json};
 
 use super::{Writer, collection_path, object_path};
@@ -27,13 +28,13 @@ pub enum RecordStoreError {
     #[error("{0} cannot be read ({1}); delete it to have it rebuilt")]
     Unreadable(Key, String),
     #[error("cannot write the records: {0}")]
-    Write(#[from] super::WriteError),
+    Write(#[from] super::Error),
 }
 
 impl RecordStoreError {
     /// Someone else wrote first, and the watch is about to say what.
     pub fn is_conflict(&self) -> bool {
-        matches!(self, Self::Write(super::WriteError::Api(error)) if error.code() == Some(409))
+        matches!(self, Self::Write(error) if error.code() == Some(409))
     }
 }
 
@@ -175,7 +176,8 @@ impl RecordStore {
                 answer => answer,
             },
             Some(shard) if entries.len() == 1 => {
-                let deleted = writer.api.delete(&path, &json!({ "resourceVersion": shard.revision.to_string() })).await;
+                let unchanged = Preconditions { resource_version: Some(shard.revision.to_string()), uid: None };
+                let deleted = writer.api.delete(&path, Some(unchanged)).await;
                 return Ok(writer.cache_deletion(shard, deleted)?);
             }
             Some(shard) => {
@@ -183,7 +185,7 @@ impl RecordStore {
                 writer.api.replace(&path, &body).await
             }
         };
-        writer.observe(Kind::ConfigMap, answer.map_err(super::WriteError::from)?);
+        writer.observe(Kind::ConfigMap, answer?);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! One router's call counters, read from its page of metrics as that arrives.
+//! Parses one router's call counters from its Prometheus metrics page, a line at a time.
 
 use std::collections::HashMap;
 
@@ -17,7 +17,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    /// A line of ours that cannot be read fails the page, since the calls on it would pass for silence.
+    /// Fails on a counter that cannot be parsed. Skipping it would make a function that has calls look idle.
     pub fn add(&mut self, line: &str) -> Result<(), String> {
         let unreadable = || format!("cannot read the line `{}`", model::text::one_line(line, 120));
         if let Some(seconds) = line.strip_prefix(STARTED) {
@@ -33,7 +33,7 @@ impl Page {
         Ok(())
     }
 
-    /// A router that has had no call has no counters, so its start time is what tells its page from any other.
+    /// Fails without the process's start time. An idle router has no counters, so only that shows the page is metrics.
     pub fn finish(self) -> Result<Counters, String> {
         let started = self.started.ok_or("its answer is not a page of metrics")?;
         Ok(Counters { started, counts: self.counts })
@@ -44,9 +44,10 @@ fn number(text: &str) -> Option<f64> {
     text.split_whitespace().next()?.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0)
 }
 
-/// Reads `name="value",...} 12`. Values are walked through, as a route may hold what looks like a label.
+/// Reads `name="value",...} 12`. Each value is scanned to its end, as a route may contain text like a label.
 fn series(mut rest: &str) -> Option<(ReleaseId, u64)> {
-    let (mut namespace, mut name) = (None, None);
+    let mut namespace = None;
+    let mut name = None;
     while !rest.starts_with('}') {
         let (label, quoted) = rest.split_once("=\"")?;
         let mut is_escaped = false;
@@ -97,7 +98,7 @@ process_start_time_seconds 1.7989056e+09"#,
     }
 
     #[test]
-    fn another_page_or_a_cut_one_is_not_silence() {
+    fn a_foreign_or_truncated_page_is_an_error() {
         assert!(read("<html>Welcome</html>").is_err());
         assert!(read("process_start_time_seconds 1\nfission_function_calls_total{function_name=\"hel").is_err());
     }

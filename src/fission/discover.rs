@@ -1,83 +1,33 @@
-//! Reads Fission's version, mode and settings off its own workloads and CRDs.
+//! Reads Fission's version, mode and settings from its own workloads and CRDs.
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{Stream, StreamExt};
-use kube::runtime::watcher;
-use serde_json::Value;
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::Secret,
+        discovery::v1::EndpointSlice,
+        rbac::v1::{Role, RoleBinding, Subject},
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps},
+    apimachinery::pkg::apis::meta::v1::APIResourceList,
+};
+use kube::{ResourceExt, runtime::watcher};
 
-use crate::cluster::{self, Api, Error, collection_path, object_path};
+use super::{Error, component::Component};
+use crate::cluster::{self, Api, collection_path, object_path};
 use model::names::Namespace;
 use planner::{
     capabilities::{Auth, Capabilities, Grant, Installation, Tenancy},
-    json::{items, string},
     render::{Key, Kind},
 };
 
-pub const NAMESPACE_LIST: &str = "FISSION_RESOURCE_NAMESPACES";
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const HTTP_TRIGGER_CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/httptriggers.fission.io";
+const API_SERVER_ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
 
-/// A release cannot be built, started or reached while one of these is restarting.
+/// A release cannot be built, started or reached while one of these components is restarting.
 const ESSENTIAL: [&str; 4] = ["executor", "router", "buildermgr", "storagesvc"];
-
-/// One of Fission's Deployments or DaemonSets.
-pub struct Component {
-    pub path: String,
-    pub json: Value,
-}
-
-impl Component {
-    pub fn name(&self) -> &str {
-        string(&self.json["metadata"]["name"])
-    }
-
-    pub fn containers(&self) -> impl Iterator<Item = &Value> {
-        items(&self.json["spec"]["template"]["spec"]["containers"])
-    }
-
-    pub fn env(&self, name: &str) -> Option<&str> {
-        let mut variables = self.containers().flat_map(|container| items(&container["env"]));
-        variables.find(|variable| variable["name"] == name).map(|variable| string(&variable["value"]))
-    }
-
-    /// The storage service with no volume, which loses every archive when it is restarted.
-    fn is_volatile(&self) -> bool {
-        let mut volumes = items(&self.json["spec"]["template"]["spec"]["volumes"]);
-        volumes.any(|volume| volume["name"] == "fission-storage" && volume.get("emptyDir").is_some())
-    }
-
-    /// The namespaces on its list, if it has one that can be changed.
-    pub fn listed(&self) -> Option<BTreeSet<Namespace>> {
-        Some(
-            self.env(NAMESPACE_LIST)
-                .filter(|_| !self.is_volatile())?
-                .split(',')
-                .filter_map(|name| name.trim().parse().ok())
-                .collect(),
-        )
-    }
-
-    pub fn is_rolled_out(&self) -> bool {
-        let count = |field: &str| self.json["status"][field].as_u64().unwrap_or(0);
-        let [all, updated, available] = match self.json["spec"]["replicas"].is_null() {
-            true => ["desiredNumberScheduled", "updatedNumberScheduled", "numberAvailable"].map(count),
-            false => ["replicas", "updatedReplicas", "availableReplicas"].map(count),
-        };
-        self.json["metadata"]["generation"] == count("observedGeneration") && all == updated && available > 0
-    }
-}
-
-pub async fn components(api: &Api, namespace: &Namespace) -> Result<Vec<Component>, Error> {
-    let mut components = Vec::new();
-    for plural in ["deployments", "daemonsets"] {
-        let collection = format!("/apis/apps/v1/namespaces/{namespace}/{plural}");
-        for json in api.list(&collection, "").await? {
-            components.push(Component { path: format!("{collection}/{}", string(&json["metadata"]["name"])), json });
-        }
-    }
-    Ok(components)
-}
 
 /// Yields whenever [`discover`] might give another answer.
 pub fn changes(api: &Api) -> impl Stream<Item = ()> + use<> {
@@ -94,71 +44,65 @@ pub fn changes(api: &Api) -> impl Stream<Item = ()> + use<> {
         .filter_map(async |event| event.ok().filter(|it| !matches!(it, watcher::Event::Init)).map(drop))
 }
 
-/// Fails unless every read succeeds: a Fission that cannot be seen is not one that is absent.
+/// Fails if any read fails, so that a Fission which cannot be seen is never taken to be absent.
 pub async fn discover(api: &Api, configured: Option<&Namespace>) -> Result<Capabilities, Error> {
-    let (triggers_crd, slice) = (
-        format!("{CRDS}/httptriggers.fission.io"),
-        "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes",
-    );
-    let (crd, slice, executors) = tokio::try_join!(
-        api.find(&triggers_crd),
-        api.find(slice),
-        api.list("/apis/apps/v1/deployments", "svc=executor")
+    let (crd, endpoints, executors) = tokio::try_join!(
+        api.find::<CustomResourceDefinition>(HTTP_TRIGGER_CRD),
+        api.find::<EndpointSlice>(API_SERVER_ENDPOINTS),
+        api.list::<Deployment>("/apis/apps/v1/deployments", "svc=executor")
     )?;
-    let crd = crd.ok_or_else(|| Error::Answered {
-        code: 404,
-        message: "the cluster lacks Fission's CRDs; install them first".to_owned(),
-    })?;
-    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+    let crd = crd.ok_or(Error::NoCrds)?;
 
-    let executors = executors.into_iter().map(|json| Component { path: String::new(), json });
-    let found = executors.filter(|it| it.name() == "executor" && it.env("FETCHER_IMAGE").is_some());
-    let homes: Vec<Namespace> = found.filter_map(|it| string(&it.json["metadata"]["namespace"]).parse().ok()).collect();
+    let executors = executors.into_iter().map(Component::from);
+    let executors = executors.filter(|it| it.name() == "executor" && it.env("FETCHER_IMAGE").is_some());
+    let homes: Vec<Namespace> = executors.filter_map(|executor| executor.namespace().parse().ok()).collect();
     let home = match (configured, &homes[..]) {
         (Some(configured), _) => homes.contains(configured).then_some(configured),
         (None, [] | [_]) => homes.first(),
-        (None, several) => {
-            let message = format!("Fission is installed in {several:?}; say which with `fission.namespace`");
-            return Err(Error::Answered { code: 409, message });
-        }
+        (None, _) => return Err(Error::SeveralInstallations(homes)),
     };
     let running = match home {
         Some(home) => Some(Arc::new(installation(api, home).await?)),
         None => None,
     };
-    let modern_triggers = schema["spec"]["properties"].get("corsConfig").is_some();
     Ok(Capabilities {
         running,
-        modern_triggers,
-        api_servers: api_servers(&slice.unwrap_or_default()),
+        modern_triggers: spec_field(&crd, "corsConfig").is_some(),
+        api_servers: api_servers(&endpoints.unwrap_or_default()),
         ..Capabilities::assumed(home.or(configured))
     })
 }
 
-fn api_servers(slice: &Value) -> Vec<SocketAddr> {
-    let port = slice["ports"][0]["port"].as_u64().and_then(|port| port.try_into().ok());
-    let addresses = items(&slice["endpoints"]).flat_map(|endpoint| items(&endpoint["addresses"]));
+/// The schema of a field under `spec`, if the CRD has that field.
+fn spec_field<'a>(crd: &'a CustomResourceDefinition, name: &str) -> Option<&'a JSONSchemaProps> {
+    let schema = crd.spec.versions.first()?.schema.as_ref()?.open_api_v3_schema.as_ref()?;
+    schema.properties.as_ref()?.get("spec")?.properties.as_ref()?.get(name)
+}
+
+fn api_servers(slice: &EndpointSlice) -> Vec<SocketAddr> {
+    let port = slice.ports.iter().flatten().next().and_then(|first| first.port?.try_into().ok());
+    let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
     let sorted: BTreeSet<_> =
-        addresses.filter_map(|address| Some(SocketAddr::new(string(address).parse().ok()?, port?))).collect();
+        addresses.filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port?))).collect();
     sorted.into_iter().collect()
 }
 
+/// Describes the Fission that is installed in the namespace `home`.
 async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error> {
-    let components = components(api, home).await?;
+    let components = Component::list(api, home).await?;
     let named = |name: &str| components.iter().find(|component| component.name() == name);
     let executor_env = |name: &str| named("executor")?.env(name);
     let default_namespace =
         executor_env("FISSION_DEFAULT_NAMESPACE").filter(|name| !name.is_empty()).unwrap_or("default");
-    let default_namespace = default_namespace.parse().unwrap_or_else(|_| home.clone());
-    let mut listed = components.iter().filter_map(Component::listed).reduce(|all, one| &all & &one).unwrap_or_default();
-    listed.insert(Namespace::clone(&default_namespace));
+    let default_namespace: Namespace = default_namespace.parse().unwrap_or_else(|_| home.clone());
+    // A namespace is served only if every component watches it.
+    let lists = components.iter().filter_map(Component::watched_namespaces);
+    let mut listed = lists.reduce(|all, one| &all & &one).unwrap_or_default();
+    listed.insert(default_namespace.clone());
 
-    let secret = api.find(&object_path(&Key::new(Kind::Secret, home, Auth::SECRET_NAME))).await?.unwrap_or_default();
-    let key = |name: &str| {
-        BASE64_STANDARD.decode(secret["data"][name].as_str()?).ok().filter(|key| !key.is_empty()).map(Into::into)
-    };
-    let chart = named("executor").map(|executor| string(&executor.json["metadata"]["labels"]["chart"]));
-    let has_keda = named("mqtrigger-keda").is_some() && api.find("/apis/keda.sh/v1alpha1").await?.is_some();
+    let chart = named("executor").and_then(|executor| executor.metadata.labels.as_ref()?.get("chart"));
+    let has_keda =
+        named("mqtrigger-keda").is_some() && api.find::<APIResourceList>("/apis/keda.sh/v1alpha1").await?.is_some();
     Ok(Installation {
         version: chart
             .and_then(|chart| chart.strip_prefix("fission-all-"))
@@ -170,9 +114,9 @@ async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error
         },
         rolled_out: ESSENTIAL.into_iter().filter_map(named).all(Component::is_rolled_out),
         grants: grants(api, home, &default_namespace).await?,
-        auth: key("secret").map(|secret| Auth { secret, old_secret: key("oldSecret") }),
+        auth: auth(api, home).await?,
         prunes_archives: named("storagesvc").is_some_and(|storage| storage.env("PRUNE_ENABLED") != Some("false")),
-        has_volatile_storage: named("storagesvc").is_some_and(Component::is_volatile),
+        has_volatile_storage: named("storagesvc").is_some_and(Component::has_volatile_storage),
         kafka: named("mqtrigger-kafka").is_some(),
         keda: has_keda,
         listed,
@@ -180,27 +124,35 @@ async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error
     })
 }
 
-/// The rules differ from version to version, so they are copied from the namespace that the chart set up.
-async fn grants(api: &Api, home: &Namespace, model: &Namespace) -> Result<Vec<Grant>, Error> {
-    let list = async |kind| api.list(&collection_path(kind, Some(model)), "!fission-gitops.io/installation").await;
-    let (roles, bindings) = tokio::try_join!(list(Kind::Role), list(Kind::RoleBinding))?;
-    let grant = |binding: &Value| {
-        let is_component = |it: &&Value| {
-            it["kind"] == "ServiceAccount"
-                && it["namespace"] == home.as_str()
-                && string(&it["name"]).starts_with("fission-")
-        };
-        let account = string(&items(&binding["subjects"]).find(is_component)?["name"]);
-        let role = roles.iter().find(|role| {
-            binding["roleRef"]["kind"] == "Role" && role["metadata"]["name"] == binding["roleRef"]["name"]
-        })?;
+/// The keys that sign calls to Fission's internal services, if this Fission has any.
+async fn auth(api: &Api, home: &Namespace) -> Result<Option<Auth>, Error> {
+    let secret = api.find::<Secret>(&object_path(&Key::new(Kind::Secret, home, Auth::SECRET_NAME))).await?;
+    let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
+    let mut key = |name: &str| data.remove(name).filter(|key| !key.0.is_empty()).map(|key| key.0.into());
+    Ok(key("secret").map(|secret| Auth { secret, old_secret: key("oldSecret") }))
+}
+
+/// The rights that Fission's components need in a namespace. They differ between versions of Fission, so they are
+/// copied from `example`, which Fission's chart set up.
+async fn grants(api: &Api, home: &Namespace, example: &Namespace) -> Result<Vec<Grant>, Error> {
+    const NOT_OURS: &str = "!fission-gitops.io/installation";
+    let roles = collection_path(Kind::Role, Some(example));
+    let bindings = collection_path(Kind::RoleBinding, Some(example));
+    let (roles, bindings) =
+        tokio::try_join!(api.list::<Role>(&roles, NOT_OURS), api.list::<RoleBinding>(&bindings, NOT_OURS))?;
+    let is_component = |subject: &&Subject| {
+        subject.kind == "ServiceAccount"
+            && subject.namespace.as_deref() == Some(home.as_str())
+            && subject.name.starts_with("fission-")
+    };
+    let grant = |binding: &RoleBinding| {
+        let account = binding.subjects.iter().flatten().find(is_component)?.name.as_str();
+        let role =
+            roles.iter().find(|role| binding.role_ref.kind == "Role" && role.name_any() == binding.role_ref.name)?;
         let is_for_pods = matches!(account, "fission-fetcher" | "fission-builder" | "fission-preupgrade")
             || account.starts_with("fission-gitops");
-        (!is_for_pods).then(|| Grant {
-            name: string(&binding["metadata"]["name"]).to_owned(),
-            account: account.to_owned(),
-            rules: role["rules"].clone(),
-        })
+        let rules = serde_json::to_value(&role.rules).ok()?;
+        (!is_for_pods).then(|| Grant { name: binding.name_any(), account: account.to_owned(), rules })
     };
     Ok(bindings.iter().filter_map(grant).collect())
 }

@@ -1,9 +1,15 @@
-//! What is wrong with this cluster or its Fission, and the fix.
+//! The `doctor` command's checks of the cluster and its Fission. Each finding comes with a fix.
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
-use serde_json::json;
+use k8s_openapi::{
+    api::{
+        authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
+        node::v1::RuntimeClass,
+    },
+    apimachinery::pkg::apis::meta::v1::APIResourceList,
+};
+use serde::{Deserialize, Serialize};
 
 use super::{Scraper, discover, routers::router_pods};
 use crate::cluster::{Api, Error, collection_path};
@@ -61,10 +67,8 @@ pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result
             let detail = "no executor was found, so functions will be `applied` but will not answer";
             findings.push(Finding::warning("fission", detail, "install Fission's `fission-all` chart"));
         }
-        Err(error @ Error::Unreachable(_)) => return Err(error),
-        Err(error) => {
-            findings.push(Finding::problem("fission", error.to_string(), "mend that, and run `doctor` again"))
-        }
+        Err(super::Error::Cluster(error @ Error::Unreachable(_))) => return Err(error),
+        Err(error) => findings.push(Finding::problem("fission", error.to_string(), "fix that, and run `doctor` again")),
     }
     findings.push(permissions(api, home).await?);
     findings.extend(runtime_classes(api, platform).await?);
@@ -72,9 +76,8 @@ pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result
 }
 
 async fn crds(api: &Api) -> Result<Finding, Error> {
-    let served = api.find("/apis/fission.io/v1").await?.unwrap_or_default();
-    let is_served =
-        |kind: Kind| planner::json::items(&served["resources"]).any(|resource| resource["name"] == kind.plural());
+    let served: APIResourceList = api.find("/apis/fission.io/v1").await?.unwrap_or_default();
+    let is_served = |kind: Kind| served.resources.iter().any(|resource| resource.name == kind.plural());
     let needed = Kind::ALL.iter().filter(|kind| kind.is_fission() && **kind != Kind::FissionTenant);
     let missing: Vec<_> = needed.filter(|kind| !is_served(**kind)).map(|kind| kind.name()).collect();
     Ok(match &missing[..] {
@@ -88,7 +91,8 @@ async fn crds(api: &Api) -> Result<Finding, Error> {
 
 fn version(fission: &Installation, namespace: &Namespace) -> Finding {
     let version = fission.version.as_deref().unwrap_or("of an unknown version");
-    let (found, (oldest, newest)) = (format!("Fission {version} in `{namespace}`"), SUPPORTED_MINORS.into_inner());
+    let found = format!("Fission {version} in `{namespace}`");
+    let (oldest, newest) = SUPPORTED_MINORS.into_inner();
     match fission.minor() {
         _ if !fission.rolled_out => Finding::problem(
             "version",
@@ -111,12 +115,23 @@ fn version(fission: &Installation, namespace: &Namespace) -> Finding {
     }
 }
 
+/// The part of a FissionTenant that says which namespace Fission serves.
+#[derive(Deserialize)]
+struct FissionTenant {
+    spec: Option<FissionTenantSpec>,
+}
+
+#[derive(Deserialize)]
+struct FissionTenantSpec {
+    namespace: Option<String>,
+}
+
 async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: &Platform) -> Result<Finding, Error> {
-    let mode = model::text::json(&fission.tenancy).replace('"', "");
+    let mode = model::text::word(&fission.tenancy);
     let mut served = fission.listed.clone();
     if fission.tenancy != Tenancy::Static {
-        let tenants = api.list(&collection_path(Kind::FissionTenant, None), "").await?;
-        served.extend(tenants.iter().filter_map(|tenant| tenant["spec"]["namespace"].as_str()?.parse().ok()));
+        let tenants = api.list::<FissionTenant>(&collection_path(Kind::FissionTenant, None), "").await?;
+        served.extend(tenants.into_iter().filter_map(|tenant| tenant.spec?.namespace?.parse().ok()));
     }
     let needed = platform.tenants.values().flat_map(|tenant| {
         [tenant.namespace.clone()].into_iter().chain(
@@ -200,10 +215,19 @@ async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
     ];
     let ask = async |(verb, group, resource, namespace): (&str, &str, &str, &str)| {
         let (name, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let attributes = json!({ "verb": verb, "group": group, "resource": name, "subresource": subresource, "namespace": namespace });
-        let review = json!({ "spec": { "resourceAttributes": attributes } }).to_string();
-        let answer = api.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review).await?;
-        Ok::<_, Error>((answer["status"]["allowed"] != true).then(|| format!("{verb} {resource}")))
+        let attributes = ResourceAttributes {
+            verb: Some(verb.to_owned()),
+            group: Some(group.to_owned()),
+            resource: Some(name.to_owned()),
+            subresource: Some(subresource.to_owned()),
+            namespace: Some(namespace.to_owned()),
+            ..Default::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let answer = api.post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &review).await?;
+        let is_allowed = answer.status.is_some_and(|status| status.allowed);
+        Ok::<_, Error>((!is_allowed).then(|| format!("{verb} {resource}")))
     };
     let missing: Vec<_> =
         futures::future::try_join_all(managed.chain(others).map(ask)).await?.into_iter().flatten().collect();
@@ -222,7 +246,7 @@ async fn runtime_classes(api: &Api, platform: &Platform) -> Result<Vec<Finding>,
         platform.tenants.values().filter_map(|tenant| tenant.plan.runtime_class.as_ref()).collect();
     let mut findings = Vec::new();
     for class in classes {
-        findings.push(match api.find(&format!("/apis/node.k8s.io/v1/runtimeclasses/{class}")).await {
+        findings.push(match api.find::<RuntimeClass>(&format!("/apis/node.k8s.io/v1/runtimeclasses/{class}")).await {
             Ok(Some(_)) => Finding::ok("runtime class", format!("`{class}` exists")),
             Ok(None) => Finding::problem(
                 "runtime class",

@@ -1,49 +1,51 @@
-//! Fission's static list of namespaces. Each change restarts its components, so changes are batched.
+//! Edits the list of namespaces that Fission watches in static mode.
+//!
+//! Each change restarts Fission's components, so changes are batched.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use serde_json::{Value, json};
+use backon::{ConstantBuilder, Retryable};
+use k8s_openapi::{
+    api::core::v1::{Container, EnvVar, Lifecycle, LifecycleHandler, PodSpec, PodTemplateSpec, SleepAction},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::Serialize;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, sleep, timeout},
 };
 
-use super::discover::{Component, NAMESPACE_LIST, components};
-use crate::cluster::{Api, Error};
+use super::{
+    Error,
+    component::{Component, NAMESPACE_LIST},
+};
+use crate::cluster::{self, Api};
 use model::names::Namespace;
-use planner::json::items;
 
-/// A batch closes when it has been quiet this long, or at the latest after [`LONGEST_BATCH`].
+/// A batch closes when no request has come for this long, or at the latest after [`LONGEST_BATCH`].
 const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_BATCH: Duration = Duration::from_secs(30);
-const ROUTER_LINGERS_SECONDS: u32 = 8;
+const ROUTER_PRE_STOP_SECONDS: i64 = 8;
 const ROLLOUT_DEADLINE: Duration = Duration::from_secs(300);
+const ROLLOUT_POLL: Duration = Duration::from_millis(500);
+/// A component's status is written often during a rollout, so a patch often meets a conflict.
+const CONFLICT_RETRIES: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(170)).with_jitter().with_max_times(19);
 
 struct Request {
+    /// The namespace that Fission is installed in.
     home: Namespace,
     namespace: Namespace,
     done: oneshot::Sender<Result<(), Error>>,
 }
 
+/// Adds namespaces to Fission's list.
 pub struct Enroller(mpsc::UnboundedSender<Request>);
 
 impl Enroller {
     pub fn new(api: Api) -> Self {
-        let (sender, mut requests) = mpsc::unbounded_channel::<Request>();
-        tokio::spawn(async move {
-            while let Some(first) = requests.recv().await {
-                let (home, opened, mut batch) = (first.home.clone(), Instant::now(), vec![first]);
-                while let (true, Ok(Some(next))) =
-                    (opened.elapsed() < LONGEST_BATCH, timeout(QUIET, requests.recv()).await)
-                {
-                    batch.push(next);
-                }
-                batch.retain(|request| !request.done.is_closed());
-                let added: Vec<_> = batch.iter().map(|request| request.namespace.clone()).collect();
-                let outcome = edit_list(&api, &home, |list| list.extend(added.iter().cloned())).await;
-                batch.into_iter().for_each(|request| drop(request.done.send(outcome.clone())));
-            }
-        });
+        let (sender, requests) = mpsc::unbounded_channel();
+        tokio::spawn(enroll_in_batches(api, requests));
         Self(sender)
     }
 
@@ -51,75 +53,110 @@ impl Enroller {
     pub async fn enroll(&self, home: Namespace, namespace: Namespace) -> Result<(), Error> {
         let (done, outcome) = oneshot::channel();
         drop(self.0.send(Request { home, namespace, done }));
-        outcome.await.unwrap_or_else(|_| Err(Error::Unreachable("the program is stopping".to_owned())))
+        outcome.await.unwrap_or(Err(Error::Stopping))
     }
 }
 
-/// Takes namespaces off the list, and waits until no component watches them, so that their roles can go.
+async fn enroll_in_batches(api: Api, mut requests: mpsc::UnboundedReceiver<Request>) {
+    while let Some(first) = requests.recv().await {
+        let home = first.home.clone();
+        let opened = Instant::now();
+        let mut batch = vec![first];
+        while opened.elapsed() < LONGEST_BATCH
+            && let Ok(Some(next)) = timeout(QUIET, requests.recv()).await
+        {
+            batch.push(next);
+        }
+        batch.retain(|request| !request.done.is_closed());
+        let added: Vec<_> = batch.iter().map(|request| request.namespace.clone()).collect();
+        let outcome = edit_lists(&api, &home, |list| list.extend(added.iter().cloned())).await;
+        for request in batch {
+            drop(request.done.send(outcome.clone()));
+        }
+    }
+}
+
+/// Takes namespaces off the list, and waits until no component watches them, so that their roles can be deleted.
 pub async fn withdraw(api: &Api, home: &Namespace, namespaces: &[Namespace]) -> Result<(), Error> {
-    edit_list(api, home, |list| list.retain(|name| !namespaces.contains(name))).await?;
+    edit_lists(api, home, |list| list.retain(|name| !namespaces.contains(name))).await?;
     let started = Instant::now();
-    let is_restarting =
-        |it: &Component| it.listed().is_some() && it.json["spec"]["replicas"] != 0 && !it.is_rolled_out();
-    while components(api, home).await?.iter().any(is_restarting) {
+    let may_have_old_list = |it: &Component| it.watched_namespaces().is_some() && it.is_restarting();
+    while Component::list(api, home).await?.iter().any(may_have_old_list) {
         if started.elapsed() > ROLLOUT_DEADLINE {
-            return Err(Error::Unreachable("Fission's components did not restart in time".to_owned()));
+            return Err(Error::RestartTimedOut);
         }
-        sleep(QUIET).await;
+        sleep(ROLLOUT_POLL).await;
     }
     Ok(())
 }
 
-async fn edit_list(api: &Api, home: &Namespace, edit: impl Fn(&mut BTreeSet<Namespace>)) -> Result<(), Error> {
-    for mut component in components(api, home).await? {
-        // Its status is written often while it rolls, so a conflict is usual.
-        for attempts_left in (0..20).rev() {
-            let Some(before) = component.listed() else { break };
-            let mut list = before.clone();
-            edit(&mut list);
-            if list == before {
-                break;
-            }
-            match api.merge_by_name(&component.path, &patch(&component, &list)).await {
-                Err(error) if error.code() == Some(409) && attempts_left > 0 => {
-                    sleep(QUIET.mul_f64(fastrand::f64())).await;
-                    component.json = api.get(&component.path).await?
-                }
-                outcome => {
-                    outcome?;
-                    tracing::info!(
-                        component = component.name(),
-                        namespaces = list.len(),
-                        "changed Fission's namespace list"
-                    );
-                    break;
-                }
-            }
-        }
-    }
-    Ok(())
-}
-
-fn patch(component: &Component, list: &BTreeSet<Namespace>) -> Value {
-    let list = list.iter().map(Namespace::as_str).collect::<Vec<_>>().join(",");
-    let mut env = vec![json!({ "name": NAMESPACE_LIST, "value": list })];
-    if component.name() == "executor" {
-        // Otherwise the new executor deletes the pods of every tenant.
-        env.push(json!({ "name": "ADOPT_EXISTING_RESOURCES", "value": "true" }));
-    }
-    let readers =
-        component.containers().filter(|container| items(&container["env"]).any(|it| it["name"] == NAMESPACE_LIST));
-    let edited = |container: &Value| {
-        let mut edited = json!({ "name": container["name"], "env": env });
-        if component.name() == "router" && container["lifecycle"]["preStop"].is_null() {
-            // The router stops listening at once, while its Service still sends it calls.
-            edited["lifecycle"] = json!({ "preStop": { "sleep": { "seconds": ROUTER_LINGERS_SECONDS } } });
-        }
-        edited
+/// Applies `edit` to each component's list, and patches those that it changes.
+async fn edit_lists(api: &Api, home: &Namespace, edit: impl Fn(&mut BTreeSet<Namespace>)) -> Result<(), Error> {
+    let changed_list = |component: &Component| {
+        let before = component.watched_namespaces()?;
+        let mut after = before.clone();
+        edit(&mut after);
+        (after != before).then_some(after)
     };
-    let containers: Vec<_> = readers.map(edited).collect();
-    json!({
-        "metadata": { "resourceVersion": component.json["metadata"]["resourceVersion"] },
-        "spec": { "template": { "spec": { "containers": containers } } },
-    })
+    for component in Component::list(api, home).await? {
+        if changed_list(&component).is_none() {
+            continue;
+        }
+        let attempt = || async {
+            let current = component.reload(api).await?;
+            if let Some(list) = changed_list(&current) {
+                api.merge_by_name(&current.path(), &Patch::new(&current, &list)).await?;
+                tracing::info!(component = current.name(), namespaces = list.len(), "changed Fission's namespace list");
+            }
+            Ok(())
+        };
+        attempt.retry(CONFLICT_RETRIES).when(|error: &cluster::Error| error.code() == Some(409)).await?;
+    }
+    Ok(())
+}
+
+/// A strategic merge patch that fits both a Deployment and a DaemonSet.
+#[derive(Serialize)]
+struct Patch {
+    metadata: ObjectMeta,
+    spec: PatchSpec,
+}
+
+#[derive(Serialize)]
+struct PatchSpec {
+    template: PodTemplateSpec,
+}
+
+impl Patch {
+    /// Sets the component's list, provided that the component has not changed since it was read.
+    fn new(component: &Component, list: &BTreeSet<Namespace>) -> Self {
+        let variable = |name: &str, value| EnvVar { name: name.to_owned(), value: Some(value), value_from: None };
+        let mut env = vec![variable(NAMESPACE_LIST, list.iter().map(Namespace::as_str).collect::<Vec<_>>().join(","))];
+        if component.name() == "executor" {
+            // Otherwise the new executor deletes the pods of every tenant.
+            env.push(variable("ADOPT_EXISTING_RESOURCES", "true".to_owned()));
+        }
+        let has_list = |container: &&Container| container.env.iter().flatten().any(|it| it.name == NAMESPACE_LIST);
+        let edited = |container: &Container| {
+            let has_pre_stop = container.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.pre_stop.is_some());
+            // Without a delay, the router stops listening while its Service still sends it calls.
+            let lifecycle = (component.name() == "router" && !has_pre_stop).then(delayed_stop);
+            Container { name: container.name.clone(), env: Some(env.clone()), lifecycle, ..Default::default() }
+        };
+        let containers = component.pod.containers.iter().filter(has_list).map(edited).collect();
+        let pod = PodSpec { containers, ..Default::default() };
+        Self {
+            metadata: ObjectMeta {
+                resource_version: component.metadata.resource_version.clone(),
+                ..Default::default()
+            },
+            spec: PatchSpec { template: PodTemplateSpec { metadata: None, spec: Some(pod) } },
+        }
+    }
+}
+
+fn delayed_stop() -> Lifecycle {
+    let sleep =
+        LifecycleHandler { sleep: Some(SleepAction { seconds: ROUTER_PRE_STOP_SECONDS }), ..Default::default() };
+    Lifecycle { pre_stop: Some(sleep), ..Default::default() }
 }

@@ -1,10 +1,10 @@
-//! What running functions print, read a piece at a time so that following needs no open stream.
+//! Reads the logs of running functions from a cursor on, so that following them needs no open stream.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use http::Method;
 use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
 
 use super::{
     Pods,
@@ -42,7 +42,7 @@ text_form!(LogCursor, { "type": "string" });
 
 impl Pods<'_> {
     /// The lines that a function's pod has printed since `after`, or else its last ones.
-    pub async fn lines(&self, pod: &Value, after: Option<Timestamp>) -> Result<Vec<(Timestamp, String)>, Error> {
+    pub(crate) async fn lines(&self, pod: &Pod, after: Option<Timestamp>) -> Result<Vec<(Timestamp, String)>, Error> {
         let runtime = pods::runtime_container(pod);
         let start = after.map_or(format!("tailLines={FIRST_LINES}"), |after| format!("sinceTime={after:.0}"));
         let query =
@@ -57,12 +57,12 @@ impl Pods<'_> {
     }
 }
 
-/// A line that was cut off is left for the next read: half of a secret would not be recognised.
+/// A line that was cut off is left for the next read, since redaction would not recognise half of a secret.
 fn lines_after(log: &str, after: Option<Timestamp>) -> Vec<(Timestamp, String)> {
     let stamped = |line: &str| line.split_once(' ').and_then(|(at, text)| Some((at.parse().ok()?, text.to_owned())));
     let (whole, cut) = log.rsplit_once('\n').unwrap_or(("", log));
     let lines: Vec<_> = whole.lines().filter_map(stamped).filter(|(at, _)| Some(*at) > after).collect();
-    // Kubernetes can start only at a whole second, so one that holds more than a read would be read for ever.
+    // A read can start only at a whole second. If one second's lines exceed a read, skip to the next second.
     let stuck_at =
         after.max(stamped(cut).map(|(at, _)| at)).filter(|_| lines.is_empty() && log.len() >= limits::LOG_BYTES);
     match stuck_at.and_then(|at| Timestamp::from_second(at.as_second() + 1).ok()) {

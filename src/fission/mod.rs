@@ -1,9 +1,11 @@
 //! A running Fission: finding it, adding namespaces to it, storing archives with it, and starting functions on it.
 
+mod component;
 mod counters;
 mod discover;
-pub mod doctor;
+pub(crate) mod doctor;
 mod enroll;
+mod error;
 mod logs;
 mod pods;
 mod redact;
@@ -12,11 +14,17 @@ mod service;
 mod start;
 mod storage;
 
-pub use discover::{changes, discover};
-pub use enroll::{Enroller, withdraw};
-pub use logs::LogCursor;
-pub use pods::Pods;
-pub use routers::{RouterPods, Scrape, Scraper, watch_routers};
-pub use service::{Error, Services};
-pub use start::{await_builder, start};
-pub use storage::{delete_archive, download_archive, upload_archive};
+pub(crate) use self::{
+    discover::changes,
+    logs::LogCursor,
+    routers::{RouterPods, Scrape, Scraper, watch_routers},
+    service::Services,
+    start::{await_builder, start},
+    storage::{delete_archive, download_archive, upload_archive},
+};
+pub use self::{
+    discover::discover,
+    enroll::{Enroller, withdraw},
+    error::Error,
+    pods::Pods,
+};

@@ -29,7 +29,7 @@ pub async fn redactor(
     let mut redactor = Redactor::default();
     for name in version.secrets().collect::<BTreeSet<_>>() {
         let key = Key::new(Kind::Secret, namespace, name.in_target(target_id).as_str());
-        redactor.add_secret(&api.find(&object_path(&key)).await?.unwrap_or_default());
+        redactor.add_secret(&api.find::<serde_json::Value>(&object_path(&key)).await?.unwrap_or_default());
     }
     Ok(redactor)
 }

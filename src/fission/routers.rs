@@ -1,14 +1,16 @@
-//! The router's pods, each of which counts only the calls that it carried itself.
+//! Watches and scrapes Fission's router pods. Each counts only the calls that it carried, so all must be read.
 
-use std::{collections::BTreeMap, io, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, io, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt};
 use http::{Request, header::HOST};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
-use kube::runtime::watcher;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{core::DynamicObject, runtime::watcher};
+use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
@@ -19,24 +21,23 @@ use tokio_util::{
 use super::{
     Pods,
     counters::Page,
-    pods::{is_ready, name},
-    service::{Connection, Failure, forward, is_in_cluster},
+    pods::{containers, is_ready, name},
+    service::{Connection, TransportError, forward, is_in_cluster},
 };
 use crate::{
-    cluster::{self, Api},
+    cluster::{self, Api, RawObject},
     usage::Counters,
 };
 use model::{names::Namespace, read::Read, text::causes};
-use planner::json::{items, string};
 
 const SELECTOR: &str = "svc=router";
 const DEFAULT_METRICS_PORT: u16 = 8080;
 const DEADLINE: Duration = Duration::from_secs(20);
 const MAX_PAGE_BYTES: usize = 512 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;
-const REWATCH_PAUSE: Duration = Duration::from_secs(10);
+const REWATCH: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(10)).without_max_times();
 
-/// By UID, which a pod keeps through restarts of its container.
+/// The running routers by UID, which a pod keeps through restarts of its container.
 pub type RouterPods = BTreeMap<String, RouterPod>;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -50,95 +51,125 @@ pub struct RouterPod {
 }
 
 impl RouterPod {
-    /// `None` for a pod that has no process.
-    fn of(namespace: &Namespace, pod: &Value) -> Option<Self> {
-        let mut ports = items(&pod["spec"]["containers"]).flat_map(|container| items(&container["ports"]));
-        let port = ports.find(|port| port["name"] == "metrics").and_then(|port| port["containerPort"].as_u64());
+    /// Returns `None` for a pod that is not running.
+    fn of(namespace: &Namespace, pod: &Pod) -> Option<Self> {
+        let status = pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Running"))?;
+        let mut ports = containers(pod).flat_map(|container| container.ports.iter().flatten());
+        let port = ports.find(|port| port.name.as_deref() == Some("metrics"));
         Some(Self {
             namespace: namespace.clone(),
             name: name(pod).to_owned(),
-            ip: pod["status"]["podIP"].as_str().filter(|_| pod["status"]["phase"] == "Running")?.to_owned(),
-            port: port.and_then(|port| port.try_into().ok()).unwrap_or(DEFAULT_METRICS_PORT),
+            ip: status.pod_ip.clone()?,
+            port: port.and_then(|port| port.container_port.try_into().ok()).unwrap_or(DEFAULT_METRICS_PORT),
             is_ready: is_ready(pod),
         })
     }
 }
 
-fn note(pods: &mut RouterPods, namespace: &Namespace, pod: &Value) {
-    let uid = string(&pod["metadata"]["uid"]);
-    pods.remove(uid);
-    pods.extend(RouterPod::of(namespace, pod).map(|pod| (uid.to_owned(), pod)));
+pub(super) async fn router_pods(api: &Api, namespace: &Namespace) -> Result<RouterPods, cluster::Error> {
+    let pods = Pods { api, namespace }.list(SELECTOR).await?;
+    Ok(pods.iter().filter_map(|pod| Some((pod.metadata.uid.clone()?, RouterPod::of(namespace, pod)?))).collect())
 }
 
-pub async fn router_pods(api: &Api, namespace: &Namespace) -> Result<RouterPods, cluster::Error> {
-    let mut pods = RouterPods::new();
-    Pods { api, namespace }.list(SELECTOR).await?.iter().for_each(|pod| note(&mut pods, namespace, pod));
-    Ok(pods)
-}
+/// The pods that a watch has reported, by UID. One that cannot be decoded is kept as its error.
+#[derive(Default)]
+struct WatchedPods(BTreeMap<String, Result<RouterPod, String>>);
 
-/// Keeps `known` true. A watch that broke may have missed a pod, so they are then unknown until they are listed again.
-pub async fn watch_routers(api: &Api, namespace: &Namespace, known: &watch::Sender<Read<RouterPods>>) {
-    let publish = |now: Read<RouterPods>| known.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
-    loop {
-        let config = watcher::Config::default().labels(SELECTOR).fields(&format!("metadata.namespace={namespace}"));
-        let (mut events, mut pods) = (cluster::changes(api, "v1", "pods", config).boxed(), RouterPods::new());
-        while let Some(event) = events.next().await {
-            let is_whole = !matches!(event, Ok(watcher::Event::Init | watcher::Event::InitApply(_)));
-            match event {
-                Ok(watcher::Event::Init) => pods.clear(),
-                Ok(watcher::Event::InitApply(pod) | watcher::Event::Apply(pod)) => {
-                    note(&mut pods, namespace, &pod.json)
-                }
-                Ok(watcher::Event::Delete(pod)) => drop(pods.remove(string(&pod.json["metadata"]["uid"]))),
-                Ok(watcher::Event::InitDone) => {}
-                Err(error) => {
-                    publish(Read::Unknown(format!("cannot watch the router's pods: {}", causes(&error))));
-                    break;
-                }
-            }
-            if is_whole {
-                publish(Read::Complete(pods.clone()));
-            }
+impl WatchedPods {
+    fn uid(object: &RawObject) -> String {
+        DynamicObject::deserialize(&object.json).ok().and_then(|object| object.metadata.uid).unwrap_or_default()
+    }
+
+    fn apply(&mut self, namespace: &Namespace, object: &RawObject) {
+        let decoded = Pod::deserialize(&object.json).map_err(|error| format!("cannot decode a router's pod: {error}"));
+        match decoded.map(|pod| RouterPod::of(namespace, &pod)).transpose() {
+            Some(pod) => drop(self.0.insert(Self::uid(object), pod)),
+            None => self.remove(object),
         }
-        tokio::time::sleep(REWATCH_PAUSE).await;
+    }
+
+    fn remove(&mut self, object: &RawObject) {
+        self.0.remove(&Self::uid(object));
+    }
+
+    /// Unknown while any pod cannot be decoded, since the calls that it carries would go uncounted.
+    fn read(&self) -> Read<RouterPods> {
+        let pods: Result<_, String> = self.0.iter().map(|(uid, pod)| Ok((uid.clone(), pod.clone()?))).collect();
+        pods.map_or_else(Read::Unknown, Read::Complete)
     }
 }
 
-/// Reads routers over connections that it keeps, so that a reading from outside asks nothing new of Kubernetes.
-pub struct Scraper {
-    api: Api,
-    links: BTreeMap<String, Link>,
+/// Keeps `known` up to date, and never returns. A broken watch may have missed a pod, so the pods are then unknown
+/// until they have been listed again.
+pub async fn watch_routers(api: &Api, namespace: &Namespace, known: &watch::Sender<Read<RouterPods>>) {
+    let publish = |now: Read<RouterPods>| {
+        known.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
+    };
+    let watch = || watch_until_broken(api, namespace, &publish);
+    let report = |cause: &String, _| publish(Read::Unknown(format!("cannot watch the router's pods: {cause}")));
+    drop(watch.retry(REWATCH).notify(report).await);
 }
 
-struct Link {
+async fn watch_until_broken(
+    api: &Api,
+    namespace: &Namespace,
+    publish: &impl Fn(Read<RouterPods>),
+) -> Result<Infallible, String> {
+    let config = watcher::Config::default().labels(SELECTOR).fields(&format!("metadata.namespace={namespace}"));
+    let mut events = cluster::changes(api, "v1", "pods", config).boxed();
+    let mut pods = WatchedPods::default();
+    while let Some(event) = events.try_next().await.map_err(|error| causes(&error))? {
+        let is_listing = matches!(event, watcher::Event::Init | watcher::Event::InitApply(_));
+        match event {
+            watcher::Event::Init => pods = WatchedPods::default(),
+            watcher::Event::InitApply(pod) | watcher::Event::Apply(pod) => pods.apply(namespace, &pod),
+            watcher::Event::Delete(pod) => pods.remove(&pod),
+            watcher::Event::InitDone => {}
+        }
+        if !is_listing {
+            publish(pods.read());
+        }
+    }
+    Err("the watch ended".to_owned())
+}
+
+/// Reads the routers' counters. It keeps its connections, so that outside the cluster one port forward is enough.
+pub struct Scraper {
+    api: Api,
+    connections: BTreeMap<String, KeptConnection>,
+}
+
+struct KeptConnection {
     sender: SendRequest<Empty<bytes::Bytes>>,
     _driver: AbortOnDropHandle<hyper::Result<()>>,
 }
 
-/// One round of all routers.
+/// The result of reading every router once.
 #[derive(Default)]
 pub struct Scrape {
-    /// By the pod's UID.
+    /// Each router's counters, by its pod's UID.
     pub counters: BTreeMap<String, Counters>,
-    /// Why these may not be all calls.
+    /// Why some calls may be missing from the counters.
     pub gap: Option<String>,
 }
 
 impl Scraper {
     pub fn new(api: Api) -> Self {
-        Self { api, links: BTreeMap::new() }
+        Self { api, connections: BTreeMap::new() }
     }
 
     pub async fn scrape(&mut self, pods: &RouterPods) -> Scrape {
-        let (api, mut links) = (&self.api, std::mem::take(&mut self.links));
-        let readings = pods.iter().map(|(uid, pod)| tokio::time::timeout(DEADLINE, read(api, pod, links.remove(uid))));
+        let api = &self.api;
+        let mut connections = std::mem::take(&mut self.connections);
+        let readings =
+            pods.iter().map(|(uid, pod)| tokio::time::timeout(DEADLINE, read(api, pod, connections.remove(uid))));
         let readings = futures::future::join_all(readings).await;
         let mut scrape =
             Scrape { gap: pods.is_empty().then(|| "no router is running".to_owned()), ..Scrape::default() };
         for ((uid, pod), reading) in pods.iter().zip(readings) {
             match reading.unwrap_or_else(|_| Err(format!("no answer in {DEADLINE:?}").into())) {
-                Ok((link, counters)) => {
-                    self.links.insert(uid.clone(), link);
+                Ok((open, counters)) => {
+                    self.connections.insert(uid.clone(), open);
                     scrape.counters.insert(uid.clone(), counters);
                 }
                 Err(error) => scrape.gap = Some(format!("port {} of {}: {}", pod.port, pod.name, causes(&*error))),
@@ -148,12 +179,16 @@ impl Scraper {
     }
 }
 
-async fn read(api: &Api, pod: &RouterPod, kept: Option<Link>) -> Result<(Link, Counters), Failure> {
+async fn read(
+    api: &Api,
+    pod: &RouterPod,
+    kept: Option<KeptConnection>,
+) -> Result<(KeptConnection, Counters), TransportError> {
     // Either end may have closed a connection that was kept, which says nothing about the router.
-    if let Some(mut link) = kept
-        && let Ok(counters) = link.counters(pod).await
+    if let Some(mut open) = kept
+        && let Ok(counters) = open.counters(pod).await
     {
-        return Ok((link, counters));
+        return Ok((open, counters));
     }
     let connection: Box<dyn Connection> = if is_in_cluster() {
         Box::new(tokio::net::TcpStream::connect((pod.ip.as_str(), pod.port)).await?)
@@ -161,12 +196,12 @@ async fn read(api: &Api, pod: &RouterPod, kept: Option<Link>) -> Result<(Link, C
         forward(api, &pod.namespace, &pod.name, pod.port).await?
     };
     let (sender, driver) = handshake(TokioIo::new(connection)).await?;
-    let mut link = Link { sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) };
-    link.counters(pod).await.map(|counters| (link, counters))
+    let mut open = KeptConnection { sender, _driver: AbortOnDropHandle::new(tokio::spawn(driver)) };
+    open.counters(pod).await.map(|counters| (open, counters))
 }
 
-impl Link {
-    async fn counters(&mut self, pod: &RouterPod) -> Result<Counters, Failure> {
+impl KeptConnection {
+    async fn counters(&mut self, pod: &RouterPod) -> Result<Counters, TransportError> {
         self.sender.ready().await?;
         let reply =
             self.sender.send_request(Request::get("/metrics").header(HOST, &pod.name).body(Empty::new())?).await?;
@@ -180,5 +215,25 @@ impl Link {
             page.add(&line)?;
         }
         Ok(page.finish()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_cannot_be_decoded_makes_the_routers_unknown_until_it_is_gone() {
+        let namespace = "fission".parse().unwrap();
+        let pod = |uid: &str, status| RawObject::deserialize(json!({ "metadata": { "uid": uid }, "status": status }));
+        let odd = pod("odd", json!({ "phase": 7 })).unwrap();
+        let mut pods = WatchedPods::default();
+        pods.apply(&namespace, &odd);
+        pods.apply(&namespace, &pod("fine", json!({ "phase": "Running", "podIP": "127.0.0.1" })).unwrap());
+        assert!(pods.read().cause().is_some());
+        pods.remove(&odd);
+        assert_eq!(pods.read().complete().unwrap().keys().collect::<Vec<_>>(), ["fine"]);
     }
 }

@@ -14,19 +14,15 @@ use sha2::Sha256;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::pods::{Pods, is_ready, name};
+use super::{
+    Error,
+    pods::{Pods, is_ready, name},
+};
 use crate::cluster::Api;
 use model::{digest::sha256_hex, names::Namespace, text::causes};
 use planner::capabilities::{Capabilities, Tenancy};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
-
-#[derive(Debug, thiserror::Error)]
-#[error("Fission's {service} {what}")]
-pub struct Error {
-    pub(super) service: &'static str,
-    pub(super) what: String,
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Service {
@@ -37,12 +33,12 @@ pub(super) struct Service {
 pub(super) struct Call<'a> {
     pub service: Service,
     pub method: Method,
-    /// With its query.
+    /// The path, including any query.
     pub path: &'a str,
     pub headers: Vec<(&'static str, String)>,
     pub body: UnsyncBoxBody<Bytes, std::io::Error>,
     pub body_sha256: String,
-    /// Outside static mode, archives belong to a namespace, and only its key can read them.
+    /// The namespace whose key signs the call. Outside static mode, only that key can read the namespace's archives.
     pub scope: Option<&'a Namespace>,
     pub deadline: Duration,
 }
@@ -55,6 +51,7 @@ impl<'a> Call<'a> {
     }
 }
 
+/// A client for Fission's executor and storage service.
 #[derive(Clone)]
 pub struct Services {
     pub api: Api,
@@ -64,19 +61,20 @@ pub struct Services {
 pub(super) trait Connection: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Connection for T {}
 
-pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+/// Any failure of a connection or of HTTP on it. It is only ever shown, as the cause of an [`Error`].
+pub(super) type TransportError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) fn is_in_cluster() -> bool {
     std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() && std::env::var_os("KUBECONFIG").is_none()
 }
 
-/// A connection to a pod, through the API server.
+/// Opens a port forward to a pod, through the API server.
 pub(super) async fn forward(
     api: &Api,
     namespace: &Namespace,
     pod: &str,
     port: u16,
-) -> Result<Box<dyn Connection>, Failure> {
+) -> Result<Box<dyn Connection>, TransportError> {
     let pods: kube::Api<Pod> = kube::Api::namespaced(api.client.clone(), namespace.as_str());
     let mut forwarder = pods.portforward(pod, &[port]).await?;
     Ok(Box::new(forwarder.take_stream(port).ok_or("the port was not forwarded")?))
@@ -89,16 +87,19 @@ impl Services {
     }
 
     pub(super) async fn call_for_bytes(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), Error> {
-        let (service, deadline) = (call.service.name, call.deadline);
+        let service = call.service.name;
+        let deadline = call.deadline;
         match tokio::time::timeout(deadline, self.exchange(call, max)).await {
-            Ok(Ok((StatusCode::UNAUTHORIZED, _))) => Err(Error { service, what: "refused our signature".to_owned() }),
+            Ok(Ok((StatusCode::UNAUTHORIZED, _))) => {
+                Err(Error::Service { service, what: "refused our signature".to_owned() })
+            }
             Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(error)) => Err(Error { service, what: format!("cannot be reached: {}", causes(&*error)) }),
-            Err(_) => Err(Error { service, what: format!("did not answer in {deadline:?}") }),
+            Ok(Err(error)) => Err(Error::Service { service, what: format!("cannot be reached: {}", causes(&*error)) }),
+            Err(_) => Err(Error::Service { service, what: format!("did not answer in {deadline:?}") }),
         }
     }
 
-    async fn exchange(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), Failure> {
+    async fn exchange(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), TransportError> {
         let host = format!("{}.{}", call.service.name, self.capabilities.namespace);
         let connection = self.connect(call.service, &host).await?;
         let mut request = Request::builder().method(&call.method).uri(call.path).header(HOST, host);
@@ -111,7 +112,7 @@ impl Services {
         Ok((head.status, Limited::new(body, max).collect().await?.to_bytes()))
     }
 
-    async fn connect(&self, service: Service, host: &str) -> Result<Box<dyn Connection>, Failure> {
+    async fn connect(&self, service: Service, host: &str) -> Result<Box<dyn Connection>, TransportError> {
         if is_in_cluster() {
             return Ok(Box::new(tokio::net::TcpStream::connect((host, 80)).await?));
         }
@@ -121,11 +122,10 @@ impl Services {
         forward(&self.api, namespace, name(pod), service.pod_port).await
     }
 
-    fn signature(&self, call: &Call<'_>) -> Result<Vec<(&'static str, String)>, Failure> {
-        let Some((fission, auth)) = self.capabilities.running.as_ref().and_then(|it| Some((it, it.auth.as_ref()?)))
-        else {
-            return Ok(Vec::new());
-        };
+    /// The headers that authenticate a call, or none if this Fission does not ask for them.
+    fn signature(&self, call: &Call<'_>) -> Result<Vec<(&'static str, String)>, TransportError> {
+        let Some(fission) = &self.capabilities.running else { return Ok(Vec::new()) };
+        let Some(auth) = &fission.auth else { return Ok(Vec::new()) };
         let scope = call.scope.filter(|_| fission.tenancy != Tenancy::Static);
         let purpose = format!(
             "fission-internal-v1:{}{}",

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use http::{Method, StatusCode};
-use serde_json::{Value, json};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
     Pods,
-    pods::{container_trouble, is_ready, name, runtime_container},
+    pods::{container_failure, is_ready, name, runtime_container},
     redact::redactor,
     service::{Call, Service, Services},
 };
@@ -17,41 +18,66 @@ use model::{
     names::Namespace,
     release::{Revision, Workload},
     sops::Redactor,
+    text,
 };
 use planner::{Cause, CauseKind, Fault, Observed, diagnose};
 
 const EXECUTOR: Service = Service { name: "executor", pod_port: 8888 };
 /// Long enough to pull a large image.
 const DEADLINE: Duration = Duration::from_secs(300);
-const LOOK_EVERY: Duration = Duration::from_millis(400);
-/// Room often frees up by itself, as pods finish terminating or a node is added.
-const WAIT_FOR_ROOM: Duration = Duration::from_secs(15);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// Capacity often frees up by itself, as pods finish terminating or a node is added.
+const WAIT_FOR_CAPACITY: Duration = Duration::from_secs(15);
+/// How long after the fetcher's error the runtime may still log a better explanation.
+const WAIT_FOR_TRACEBACK: Duration = Duration::from_secs(5);
 
-/// Watches some pods, and gives a trouble that may clear up by itself the time to do so.
-struct Lookout<'a> {
-    pods: Pods<'a>,
-    redactor: &'a Redactor,
-    short_of_room_since: Option<Instant>,
+/// A Function as the API server returned it. The executor needs all of it, including fields that we do not know.
+#[derive(Serialize, Deserialize)]
+struct LiveFunction {
+    metadata: ObjectMeta,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, serde_json::Value>,
 }
 
-impl<'a> Lookout<'a> {
+/// Tells the executor that a pod from the warm pool is no longer in use.
+#[derive(Serialize)]
+struct Untap<'a> {
+    #[serde(rename = "FnMetadata")]
+    function: &'a ObjectMeta,
+    #[serde(rename = "FnExecutorType")]
+    executor_type: &'static str,
+    /// The pod's host and port, with no scheme.
+    #[serde(rename = "ServiceURL")]
+    address: &'a str,
+}
+
+/// Polls starting pods for a reason that they cannot come up. A lack of capacity is given time to clear.
+struct PodMonitor<'a> {
+    pods: Pods<'a>,
+    redactor: &'a Redactor,
+    short_of_capacity_since: Option<Instant>,
+}
+
+impl<'a> PodMonitor<'a> {
     fn new(pods: Pods<'a>, redactor: &'a Redactor) -> Self {
-        Self { pods, redactor, short_of_room_since: None }
+        Self { pods, redactor, short_of_capacity_since: None }
     }
 
-    /// The pods for `selector`, unless they cannot come up.
-    async fn look(&mut self, selector: &str) -> Result<Vec<Value>, Fault> {
+    /// Lists the pods for `selector`, and fails if they cannot come up.
+    async fn poll(&mut self, selector: &str) -> Result<Vec<Pod>, Fault> {
         let mut pods = self.pods.list(selector).await.map_err(Fault::infrastructure)?;
-        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
         if pods.iter().any(is_ready) {
             return Ok(pods);
         }
-        if let Some((pod, cause)) = pods.iter().find_map(|pod| Some((pod, container_trouble(pod)?))) {
+        if let Some((pod, cause)) = pods.iter().find_map(|pod| Some((pod, container_failure(pod)?))) {
             return Err(diagnose::with_log(cause, &self.runtime_log(pod).await));
         }
-        match self.pods.placement_trouble(selector, &pods).await.map_err(Fault::infrastructure)? {
+        match self.pods.scheduling_failure(selector, &pods).await.map_err(Fault::infrastructure)? {
             Some(cause) if cause.kind != CauseKind::Quota => Err(cause.into()),
-            Some(cause) if self.short_of_room_since.get_or_insert_with(Instant::now).elapsed() > WAIT_FOR_ROOM => {
+            Some(cause)
+                if self.short_of_capacity_since.get_or_insert_with(Instant::now).elapsed() > WAIT_FOR_CAPACITY =>
+            {
                 Err(cause.into())
             }
             _ => Ok(pods),
@@ -59,31 +85,33 @@ impl<'a> Lookout<'a> {
     }
 
     async fn until_ready(&mut self, selector: &str) -> Result<(), Fault> {
-        while !self.look(selector).await?.iter().any(is_ready) {
-            sleep(LOOK_EVERY / 2).await;
+        while !self.poll(selector).await?.iter().any(is_ready) {
+            sleep(POLL_INTERVAL / 2).await;
         }
         Ok(())
     }
 
-    /// Secrets go first: once a line has been cut or reworded, what is left of one would not be recognised.
-    async fn runtime_log(&self, pod: &Value) -> String {
+    /// The log is redacted at once, since a secret would not be recognised after a line is cut or reworded.
+    async fn runtime_log(&self, pod: &Pod) -> String {
         let runtime = runtime_container(pod);
         self.redactor.redact(&self.pods.log(name(pod), runtime.unwrap_or_default()).await)
     }
 }
 
+/// Waits until the Environment's builder pod is ready.
 pub async fn await_builder(services: &Services, namespace: &Namespace, environment: &Observed) -> Result<(), Fault> {
     // Builders are given no secrets.
     let redactor = Redactor::default();
-    let mut lookout = Lookout::new(Pods { api: &services.api, namespace }, &redactor);
+    let mut monitor = PodMonitor::new(Pods { api: &services.api, namespace }, &redactor);
     let selector = format!("owner=buildermgr,envName={}", environment.key.name);
-    let never = || Cause {
+    let timed_out = || Cause {
         kind: CauseKind::Builder,
         ..Cause::infrastructure(format!("the builder did not come up in {DEADLINE:?}"))
     };
-    timeout(DEADLINE, lookout.until_ready(&selector)).await.unwrap_or_else(|_| Err(never().into()))
+    timeout(DEADLINE, monitor.until_ready(&selector)).await.unwrap_or_else(|_| Err(timed_out().into()))
 }
 
+/// Has the executor load the function into a pod, and waits until it is ready for calls.
 pub async fn start(
     services: &Services,
     namespace: &Namespace,
@@ -94,14 +122,14 @@ pub async fn start(
     let redactor = redactor(&services.api, namespace, function, version).await.map_err(Fault::infrastructure)?;
     let starter =
         Starter { services, pods, redactor, function, version, selector: format!("functionUid={}", function.uid) };
-    let late = || {
+    let timed_out = || {
         Cause::new(
             CauseKind::Deadline,
             format!("the function did not start in {DEADLINE:?}"),
             "do less when it is loaded, or `retry` it",
         )
     };
-    timeout(DEADLINE, starter.start()).await.unwrap_or_else(|_| Err(late().into()))
+    timeout(DEADLINE, starter.start()).await.unwrap_or_else(|_| Err(timed_out().into()))
 }
 
 struct Starter<'a> {
@@ -116,24 +144,24 @@ struct Starter<'a> {
 
 impl Starter<'_> {
     async fn start(&self) -> Result<(), Fault> {
-        let mut lookout = Lookout::new(self.pods, &self.redactor);
+        let mut monitor = PodMonitor::new(self.pods, &self.redactor);
         let pool = self.version.environment().filter(|_| self.version.release.spec.scale.is_none());
         if let Some(pool) = pool {
-            lookout.until_ready(&format!("environmentName={},executorType=poolmgr,managed=true", pool.name)).await?;
+            monitor.until_ready(&format!("environmentName={},executorType=poolmgr,managed=true", pool.name)).await?;
         }
         let started = async {
             self.ask_executor(pool.is_some()).await?;
-            // For a Deployment, the executor may answer from its cache.
+            // For a Deployment the executor may answer from its cache, so its answer does not prove a pod is ready.
             match pool {
                 Some(_) => Ok(()),
-                None => Lookout::new(self.pods, &self.redactor).until_ready(&self.selector).await,
+                None => PodMonitor::new(self.pods, &self.redactor).until_ready(&self.selector).await,
             }
         };
-        // The executor retries for half a minute and then says only that it failed. The pod knows sooner, and why.
+        // The executor retries for half a minute and then says only that it failed. The pod shows the cause sooner.
         let mut logs = Logs::default();
         let outcome = tokio::select! {
             outcome = started => outcome,
-            fault = self.first_fault(&mut lookout, &mut logs) => return Err(fault),
+            fault = self.first_fault(&mut monitor, &mut logs) => return Err(fault),
         };
         outcome.map_err(
             |fault| if logs.runtime.is_empty() { fault } else { self.explain(&logs.runtime, &fault.cause.message) },
@@ -141,41 +169,44 @@ impl Starter<'_> {
     }
 
     async fn ask_executor(&self, is_pooled: bool) -> Result<(), Fault> {
-        let function = self.services.api.get(&object_path(&self.function.key)).await.map_err(Fault::infrastructure)?;
-        let post = async |path, body: &Value| {
-            self.services.call(Call::new(EXECUTOR, Method::POST, path, body.to_string(), DEADLINE)).await
+        let path = object_path(&self.function.key);
+        let function: LiveFunction = self.services.api.get(&path).await.map_err(Fault::infrastructure)?;
+        let post = async |path, body| {
+            let call = Call::new(EXECUTOR, Method::POST, path, body, DEADLINE);
+            self.services.call(call).await.map_err(Fault::infrastructure)
         };
-        let (status, reply) = post("/v2/getServiceForFunction", &function).await.map_err(Fault::infrastructure)?;
+        let (status, reply) = post("/v2/getServiceForFunction", text::json(&function)).await?;
         if status != StatusCode::OK {
             return Err(self.explain("", &reply));
         }
         if is_pooled {
-            // Until it is let go, the pod takes no calls and is never reaped. Despite its name, the URL has no scheme.
-            let tap = json!({ "FnMetadata": function["metadata"], "FnExecutorType": "poolmgr", "ServiceURL": reply });
-            post("/v2/unTapService", &tap).await.map_err(Fault::infrastructure)?;
+            // The executor counts the pod as busy, so until this call it takes no calls and is never reaped.
+            let untap = Untap { function: &function.metadata, executor_type: "poolmgr", address: &reply };
+            post("/v2/unTapService", text::json(&untap)).await?;
         }
         Ok(())
     }
 
-    async fn first_fault(&self, lookout: &mut Lookout<'_>, logs: &mut Logs) -> Fault {
+    /// Polls the function's pods until they show why it cannot start. Never returns if they show no fault.
+    async fn first_fault(&self, monitor: &mut PodMonitor<'_>, logs: &mut Logs) -> Fault {
         loop {
-            sleep(LOOK_EVERY).await;
-            let pods = match lookout.look(&self.selector).await {
+            sleep(POLL_INTERVAL).await;
+            let pods = match monitor.poll(&self.selector).await {
                 Ok(pods) => pods,
                 Err(fault) => return fault,
             };
             let Some(pod) = pods.first().filter(|_| self.version.package().is_some()) else { continue };
             let fetcher = self.pods.log(name(pod), "fetcher").await;
-            logs.runtime = lookout.runtime_log(pod).await;
-            if let Some(cause) = container_trouble(pod) {
+            logs.runtime = monitor.runtime_log(pod).await;
+            if let Some(cause) = container_failure(pod) {
                 return diagnose::with_log(cause, &logs.runtime);
             }
             if let Some(error) = diagnose::fetcher_error(&fetcher) {
-                // The traceback, or the kubelet's word that the runtime was killed, can come a moment later.
+                // The traceback, or the kubelet's report that the runtime was killed, can come a moment later.
                 let fault = self.explain(&logs.runtime, &error);
                 let is_clear = fault.cause.file.is_some()
                     || matches!(fault.cause.kind, CauseKind::Entrypoint | CauseKind::MissingData);
-                if is_clear || logs.has_waited() {
+                if is_clear || logs.has_waited_for_traceback() {
                     return fault;
                 }
             }
@@ -194,6 +225,7 @@ impl Starter<'_> {
     }
 }
 
+/// What has been read from a pod that is starting.
 #[derive(Default)]
 struct Logs {
     runtime: String,
@@ -201,7 +233,7 @@ struct Logs {
 }
 
 impl Logs {
-    fn has_waited(&mut self) -> bool {
-        self.failing_since.get_or_insert_with(Instant::now).elapsed() > Duration::from_secs(5)
+    fn has_waited_for_traceback(&mut self) -> bool {
+        self.failing_since.get_or_insert_with(Instant::now).elapsed() > WAIT_FOR_TRACEBACK
     }
 }

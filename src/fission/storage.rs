@@ -10,11 +10,15 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use http::{Method, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
+use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
 use url::Url;
 
-use super::service::{Call, Error, Service, Services};
+use super::{
+    Error,
+    service::{Call, Service, Services},
+};
 use model::{limits, names::Namespace, text::one_line};
 use planner::render::archive::Archive;
 
@@ -22,8 +26,24 @@ const STORAGE: Service = Service { name: "storagesvc", pod_port: 8000 };
 const PATH: &str = "/v1/archive";
 const CHUNK_BYTES: usize = 256 * 1024;
 
+/// The storage service's answer to an upload.
+#[derive(Deserialize)]
+struct Uploaded {
+    id: String,
+}
+
+/// What must be known of an archive before it is sent.
+struct Measured {
+    /// The archive, rewound to its start.
+    archive: File,
+    size: u64,
+    sha256: String,
+    /// The checksum of the request's whole body, which is signed.
+    body_sha256: String,
+}
+
 fn failed(what: impl ToString) -> Error {
-    Error { service: STORAGE.name, what: what.to_string() }
+    Error::Service { service: STORAGE.name, what: what.to_string() }
 }
 
 /// Streams `archive`, so that memory does not grow with its size.
@@ -36,7 +56,7 @@ pub async fn upload_archive(services: &Services, namespace: &Namespace, archive:
     let framing = (opening.clone(), closing.clone());
     let measured =
         tokio::task::spawn_blocking(move || measure(archive, &framing.0, &framing.1)).await.map_err(io::Error::other);
-    let (archive, size, sha256, body_sha256) =
+    let Measured { archive, size, sha256, body_sha256 } =
         measured.flatten().map_err(|error| failed(format!("cannot be sent the archive: {error}")))?;
 
     let headers = vec![
@@ -51,8 +71,8 @@ pub async fn upload_archive(services: &Services, namespace: &Namespace, archive:
     let call =
         Call { headers, body: StreamBody::new(frames).boxed_unsync(), body_sha256, scope: Some(namespace), ..empty };
     let (status, reply) = services.call(call).await?;
-    let answer: serde_json::Value = serde_json::from_str(&reply).unwrap_or_default();
-    let id = answer["id"].as_str().ok_or_else(|| failed(format!("answered {status}: {}", one_line(&reply, 200))))?;
+    let Uploaded { id } =
+        serde_json::from_str(&reply).map_err(|_| failed(format!("answered {status}: {}", one_line(&reply, 200))))?;
     let url = Url::parse_with_params(
         &format!("http://{}.{}{PATH}", STORAGE.name, services.capabilities.namespace),
         [("id", id)],
@@ -60,9 +80,11 @@ pub async fn upload_archive(services: &Services, namespace: &Namespace, archive:
     Ok(Archive::Stored { url: url.map_err(failed)?.into(), sha256 })
 }
 
-/// The archive rewound, its size, its checksum, and the checksum of the request's whole body.
-fn measure(mut archive: File, opening: &str, closing: &str) -> io::Result<(File, u64, String, String)> {
-    let (mut alone, mut framed, mut size) = (Sha256::new(), Sha256::new_with_prefix(opening), 0);
+/// Reads the archive once. The request's body is the archive between `opening` and `closing`.
+fn measure(mut archive: File, opening: &str, closing: &str) -> io::Result<Measured> {
+    let mut alone = Sha256::new();
+    let mut framed = Sha256::new_with_prefix(opening);
+    let mut size = 0;
     archive.rewind()?;
     let mut reader = BufReader::with_capacity(CHUNK_BYTES, &archive);
     while let chunk @ [_, ..] = reader.fill_buf()? {
@@ -73,17 +95,18 @@ fn measure(mut archive: File, opening: &str, closing: &str) -> io::Result<(File,
         reader.consume(length);
     }
     archive.rewind()?;
-    Ok((archive, size, hex::encode(alone.finalize()), hex::encode(framed.chain_update(closing).finalize())))
+    let body_sha256 = hex::encode(framed.chain_update(closing).finalize());
+    Ok(Measured { archive, size, sha256: hex::encode(alone.finalize()), body_sha256 })
 }
 
-/// The path and query of a URL that is the storage service's.
+/// The path and query of `url`, if it points at the storage service.
 fn stored_at(url: &str) -> Option<String> {
     let url = Url::parse(url).ok()?;
     let is_stored = url.path() == PATH && url.host_str()?.split('.').next() == Some(STORAGE.name);
     is_stored.then(|| url[url::Position::BeforePath..].to_owned())
 }
 
-/// `None` for a URL that is not the storage service's.
+/// Returns `None` if `url` does not point at the storage service.
 pub async fn download_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<Option<Bytes>, Error> {
     let Some(path) = stored_at(url) else { return Ok(None) };
     let call = Call::new(STORAGE, Method::GET, &path, String::new(), Duration::from_secs(600));
@@ -93,7 +116,7 @@ pub async fn download_archive(services: &Services, namespace: &Namespace, url: &
     }
 }
 
-/// Passes over a URL that is not the storage service's.
+/// Does nothing if `url` does not point at the storage service.
 pub async fn delete_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<(), Error> {
     let Some(path) = stored_at(url) else { return Ok(()) };
     let call = Call {

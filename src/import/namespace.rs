@@ -1,6 +1,6 @@
 //! Reads the Fission objects of a live namespace. It writes nothing, and never reads a Secret.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
 
 use super::{
     code::{Code, CodeError, File},
@@ -11,11 +11,8 @@ use crate::{
     cluster::{Error, object_path},
     fission::{self, Services},
 };
-use model::names::Namespace;
-use planner::{
-    json::{items, string},
-    render::{Key, Kind, labels},
-};
+use model::names::{DataName, Namespace};
+use planner::render::{Key, Kind, labels};
 
 /// Every namespaced kind of Fission's, so that those we cannot carry over are named too.
 const KINDS: [(&str, &str); 8] = [
@@ -29,24 +26,24 @@ const KINDS: [(&str, &str); 8] = [
     ("CanaryConfig", "canaryconfigs"),
 ];
 
-/// Leaves out what already comes from git.
+/// Objects that fission-gitops manages are left out. The others are read as plain JSON, so that fields which we do
+/// not know can be reported.
 pub async fn read(services: &Services, namespace: &Namespace) -> Result<Inventory, Error> {
-    let (api, by_hand) = (&services.api, format!("{}!={}", labels::MANAGED_BY, labels::MANAGER));
-    let mut found = Vec::new();
+    let api = &services.api;
+    let not_ours = format!("{}!={}", labels::MANAGED_BY, labels::MANAGER);
+    let mut inventory = Inventory::default();
     for (kind, plural) in KINDS {
-        match api.list(&format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}"), &by_hand).await {
-            Ok(objects) => found.extend(objects),
-            // A kind that the cluster does not know has no objects, but without Functions this is no Fission.
+        match api.list(&format!("/apis/fission.io/v1/namespaces/{namespace}/{plural}"), &not_ours).await {
+            Ok(objects) => inventory.objects.extend(objects.into_iter().map(Object::new)),
+            // A kind that the cluster does not know has no objects, but without Functions Fission is not installed.
             Err(error) if error.code() == Some(404) && kind != "Function" => {}
             Err(error) => return Err(error),
         }
     }
-    let mut inventory = Inventory::default();
-    for name in config_names(&found) {
+    for name in config_names(&inventory.objects) {
         let config = api.find(&object_path(&Key::new(Kind::ConfigMap, namespace, name.as_str()))).await?;
         inventory.configs.extend(config.map(Object::new));
     }
-    inventory.objects = found.into_iter().map(Object::new).collect();
     for package in inventory.objects.iter().filter(|object| object.kind == "Package") {
         let Some(url) = package.fields.peek(&format!("{}.url", package::origin(&package.fields))) else { continue };
         let code = match fission::download_archive(services, namespace, &url).await {
@@ -59,7 +56,13 @@ pub async fn read(services: &Services, namespace: &Namespace) -> Result<Inventor
     Ok(inventory)
 }
 
-fn config_names(objects: &[Value]) -> std::collections::BTreeSet<model::names::DataName> {
-    let references = objects.iter().flat_map(|object| items(&object["spec"]["configmaps"]));
-    references.filter_map(|reference| string(&reference["name"]).parse().ok()).collect()
+/// The ConfigMaps that the objects refer to.
+fn config_names(objects: &[Object]) -> BTreeSet<DataName> {
+    let mut names = BTreeSet::new();
+    for Object { fields, .. } in objects {
+        for reference in fields.items("spec.configmaps") {
+            names.extend(fields.peek(&format!("{reference}.name")).and_then(|name| name.parse::<DataName>().ok()));
+        }
+    }
+    names
 }

@@ -13,7 +13,12 @@ impl Access {
     pub(super) async fn redactor(&self, target_id: TargetId) -> Result<Redactor, Refusal> {
         let (engine, mut redactor) = (self.engine(), Redactor::default());
         let namespace = self.listed()?.target(target_id).namespace;
-        for secret in engine.writer.api.list(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm").await? {
+        for secret in engine
+            .writer
+            .api
+            .list::<serde_json::Value>(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm")
+            .await?
+        {
             redactor.add_secret(&secret);
         }
         let snapshot = engine.report(&self.tenant, target_id).and_then(|report| report.source_state.snapshot.clone());

@@ -10,10 +10,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 
 use super::{Engine, TenantState};
-use crate::{
-    cluster::{self, WriteError},
-    fission,
-};
+use crate::{cluster, fission};
 use model::{
     limits,
     release::Recipe,
@@ -37,7 +34,7 @@ const LONGEST_PAUSE_SECONDS: u32 = 300;
 
 type Refusal = (RejectionKind, String);
 
-fn refusal(error: WriteError) -> Refusal {
+fn refusal(error: cluster::Error) -> Refusal {
     (error.kind(), error.to_string())
 }
 

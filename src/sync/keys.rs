@@ -1,7 +1,7 @@
 //! Gives each tenant its keys when it is first seen.
 
 use super::{Engine, Mode, TenantState};
-use crate::cluster::{KeyringError, Keys};
+use crate::cluster::{self, Keys};
 use model::{
     names::{TargetId, TenantName},
     source::Opener,
@@ -9,7 +9,7 @@ use model::{
 
 impl Engine {
     /// New keys would leave every file in git unreadable, so deleted ones are put back for as long as they are known.
-    pub(super) async fn keep_keys(&self, tenant: &TenantState) -> Result<(), KeyringError> {
+    pub(super) async fn keep_keys(&self, tenant: &TenantState) -> Result<(), cluster::Error> {
         let mut stored = self.writer.keys(&tenant.name)?;
         if stored.is_none() && self.mode != Mode::Look {
             let keys = tenant.source_watcher.lock().keys.clone().map_or_else(Keys::generate, |(keys, _)| keys);

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Engine;
 use crate::{
-    cluster::{WriteError, collection_path, object_path},
+    cluster::{self, collection_path, object_path},
     fission,
     git::Mirror,
 };
@@ -35,7 +35,9 @@ pub enum OffboardError {
     )]
     StillServed(Namespace),
     #[error(transparent)]
-    Write(#[from] WriteError),
+    Write(#[from] cluster::Error),
+    #[error(transparent)]
+    Fission(#[from] fission::Error),
 }
 
 impl Engine {
@@ -87,7 +89,7 @@ impl Engine {
     }
 
     /// A component that is told to watch a namespace in which it has no roles crashes.
-    async fn withdraw(&self, objects: &[Arc<Observed>]) -> Result<(), WriteError> {
+    async fn withdraw(&self, objects: &[Arc<Observed>]) -> Result<(), fission::Error> {
         let capabilities = self.capabilities();
         let Some(fission) = capabilities.running.as_ref().filter(|fission| fission.tenancy == Tenancy::Static) else {
             return Ok(());
@@ -108,15 +110,19 @@ impl Engine {
     }
 
     /// If so, Fission served the namespace before we adopted it, and goes on serving what is left there.
-    async fn has_fissions_own_roles(&self, namespace: &Namespace, fission: &Namespace) -> Result<bool, WriteError> {
+    async fn has_fissions_own_roles(&self, namespace: &Namespace, fission: &Namespace) -> Result<bool, cluster::Error> {
         let not_ours = format!("{}!={}", labels::MANAGED_BY, labels::MANAGER);
-        let bindings = self.writer.api.list(&collection_path(Kind::RoleBinding, Some(namespace)), &not_ours).await?;
+        let bindings = self
+            .writer
+            .api
+            .list::<serde_json::Value>(&collection_path(Kind::RoleBinding, Some(namespace)), &not_ours)
+            .await?;
         let mut subjects = bindings.iter().flat_map(|binding| items(&binding["subjects"]));
         Ok(subjects.any(|subject| subject["name"] == "fission-executor" && subject["namespace"] == fission.as_str()))
     }
 
     /// Only a Fission that still serves the namespace releases its finalizers. If it does not, we do.
-    async fn outwait_finalizers(&self, deleted: &[Arc<Observed>]) -> Result<(), WriteError> {
+    async fn outwait_finalizers(&self, deleted: &[Arc<Observed>]) -> Result<(), cluster::Error> {
         let is_left = |live: &&Arc<Observed>| {
             self.writer.cache.read().inventory.get(&live.key).is_some_and(|now| now.uid == live.uid)
         };
@@ -130,7 +136,7 @@ impl Engine {
         for live in deleted.iter().filter(is_left).collect::<Vec<_>>() {
             let patch = json!({ "metadata": { "uid": live.uid, "finalizers": null } });
             match self.writer.api.merge(&object_path(&live.key), &patch).await {
-                Err(error) if error.code() != Some(404) => return Err(error.into()),
+                Err(error) if error.code() != Some(404) => return Err(error),
                 _ => {}
             }
         }

@@ -68,6 +68,8 @@ pub enum StartError {
     #[error(transparent)]
     Cluster(#[from] cluster::Error),
     #[error(transparent)]
+    Fission(#[from] fission::Error),
+    #[error(transparent)]
     Lease(#[from] LeaseError),
 }
 
@@ -247,7 +249,7 @@ impl Engine {
                         (_tenants_watch, is_watching_tenants) =
                             (Some(self.writer.cache.watch(&api, Kind::FissionTenant).await?), true);
                     }
-                    Ok::<_, cluster::Error>(found)
+                    Ok::<_, fission::Error>(found)
                 };
                 match found.await {
                     Ok(found) => break self.adopt_capabilities(found),

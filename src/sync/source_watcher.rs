@@ -276,7 +276,7 @@ impl Engine {
         reader: &mut CommitReader,
         occasion: Occasion,
     ) -> Result<Arc<Snapshot>, SourceError> {
-        self.keep_keys(state).await.map_err(|error| SourceError::Unreachable(error.to_string()))?;
+        self.keep_keys(state).await.map_err(|error| SourceError::Unreachable(causes(&error)))?;
         let (access, context) =
             (self.access(platform, &tenant.repo).await?, self.context(&tenant, TargetId::PRODUCTION));
         // Someone is waiting for a push that we were told of, so it does not queue behind the polls.

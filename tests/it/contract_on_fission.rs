@@ -103,7 +103,8 @@ impl ByHand {
     }
 
     fn pods(&self, selector: &str) -> Vec<Value> {
-        block_on(self.0.cluster.api.list(&format!("/api/v1/namespaces/{}/pods", self.0.namespace), selector)).unwrap()
+        block_on(self.0.cluster.api.list::<Value>(&format!("/api/v1/namespaces/{}/pods", self.0.namespace), selector))
+            .unwrap()
     }
 
     /// Starts a Function in a Deployment, whose pod stays when it fails, and waits for `error` in its fetcher's log.

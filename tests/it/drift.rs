@@ -96,6 +96,6 @@ fn the_lease_keeps_a_sync_from_writing_beside_a_server_and_is_released_on_exit()
     server.daemon.signal("TERM");
     assert!(server.daemon.child.wait().unwrap().success());
     let lease = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/fission-gitops", world.home);
-    assert!(block_on(world.cluster.api.get(&lease)).unwrap()["spec"]["holderIdentity"].is_null());
+    assert!(block_on(world.cluster.api.get::<serde_json::Value>(&lease)).unwrap()["spec"]["holderIdentity"].is_null());
     sync().exits(0);
 }

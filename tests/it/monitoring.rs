@@ -47,7 +47,8 @@ fn metrics_pass_promtool_and_events_tell_of_deploys_failures_and_drift() {
     ];
     wait_until("the Events are in the tenant's namespace", || {
         let events =
-            block_on(world.cluster.api.list(&format!("/api/v1/namespaces/{}/events", world.namespace), "")).unwrap();
+            block_on(world.cluster.api.list::<serde_json::Value>(&format!("/api/v1/namespaces/{}/events", world.namespace), ""))
+                .unwrap();
         told.iter().all(|(kind, reason, text)| {
             events
                 .iter()

@@ -12,7 +12,7 @@ use crate::{
 };
 
 fn pods(lab: &Lab, selector: &str) -> Vec<Value> {
-    block_on(Pods { api: &lab.cluster.api, namespace: &lab.namespace.parse().unwrap() }.list(selector)).unwrap()
+    block_on(lab.cluster.api.list(&format!("/api/v1/namespaces/{}/pods", lab.namespace), selector)).unwrap()
 }
 
 /// A function whose build writes the module that it answers from.
@@ -208,7 +208,7 @@ fn large_archives_and_builds_outlive_the_pruner() {
 
     let home = capabilities().namespace;
     let storage = Pods { api: &lab.cluster.api, namespace: &home };
-    let pod = block_on(storage.list("svc=storagesvc")).unwrap().remove(0);
+    let pod = serde_json::to_value(&block_on(storage.list("svc=storagesvc")).unwrap()[0]).unwrap();
     assert!(pod.to_string().contains(r#"{"name":"PRUNE_INTERVAL","value":"1"}"#), "the pruner must run every minute");
     // It spares archives for a minute, runs once a minute, and then the idle pods are reaped.
     std::thread::sleep(Duration::from_secs(130));

@@ -40,7 +40,7 @@ fn install(cluster: &Cluster) {
 }
 
 fn deployments(cluster: &Cluster) -> Vec<Value> {
-    block_on(cluster.api.list(DEPLOYMENTS, "")).unwrap()
+    block_on(cluster.api.list::<Value>(DEPLOYMENTS, "")).unwrap()
 }
 
 fn roll_out(cluster: &Cluster) {

@@ -73,7 +73,7 @@ fn functions_are_built_and_run_under_the_plans_runtime_class() {
     lab.push().exits(0);
     assert_eq!([lab.answer("/pooled"), lab.answer("/scaled")], ["pooled", "scaled"]);
     let pods = format!("/api/v1/namespaces/{}/pods", lab.namespace);
-    let pods = crate::support::block_on(lab.cluster.api.list(&pods, "")).unwrap();
+    let pods = crate::support::block_on(lab.cluster.api.list::<Value>(&pods, "")).unwrap();
     assert!(pods.len() >= 3 && pods.iter().all(|pod| pod["spec"]["runtimeClassName"] == "sandbox"), "{pods:?}");
 }
 

@@ -49,7 +49,7 @@ fn a_container_answers_with_its_secret_mounted() {
     lab.push().exits(0).says("live");
     lab.answer("/box");
     let pods = format!("/api/v1/namespaces/{}/pods", lab.namespace);
-    let pod = block_on(lab.cluster.api.list(&pods, "executorType=container")).unwrap().remove(0);
+    let pod = block_on(lab.cluster.api.list::<serde_json::Value>(&pods, "executorType=container")).unwrap().remove(0);
     assert!(
         pod["spec"]["containers"][0]["volumeMounts"].to_string().contains(&format!("/secrets/{}/db", lab.namespace))
     );

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use axum::Json;
 use jiff::Timestamp;
+use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -140,7 +141,7 @@ async fn build(
     let Some(version) = status.serving().map(|served| &served.version) else { return Ok(None) };
     let Some(package) = version.package().filter(|package| package.build.is_some()) else { return Ok(None) };
     let key = Key::new(Kind::Package, &report.target.namespace, package.name.as_str());
-    Ok(access.engine().writer.api.find(&object_path(&key)).await?.map(|package| ReleaseLog {
+    Ok(access.engine().writer.api.find::<serde_json::Value>(&object_path(&key)).await?.map(|package| ReleaseLog {
         function: function.clone(),
         release: version.release.name.clone(),
         failure: None,
@@ -165,8 +166,8 @@ async fn read_pods(
     let all = pods.list("functionUid").await?;
     let mut reads = Vec::new();
     for pod in &all {
-        let Some(function) = by_uid.get(string(&pod["metadata"]["labels"]["functionUid"])) else { continue };
-        let name = string(&pod["metadata"]["name"]);
+        let Some(function) = pod.labels().get("functionUid").and_then(|uid| by_uid.get(uid.as_str())) else { continue };
+        let name = pod.metadata.name.as_deref().unwrap_or_default();
         reads.push(async move { pods.lines(pod, after.0.get(name).copied()).await.map(|it| (*function, name, it)) });
     }
     logs.omitted += reads.len().saturating_sub(MAX_SOURCES);

@@ -62,7 +62,7 @@ fn with_two_replicas_a_push_goes_live_though_the_leader_is_killed() {
 
     let holder = string(&lab.lease()["holderIdentity"]).to_owned();
     let pods = format!("/api/v1/namespaces/{}/pods", lab.home);
-    let replicas = block_on(lab.cluster.api.list(&pods, "")).unwrap();
+    let replicas = block_on(lab.cluster.api.list::<serde_json::Value>(&pods, "")).unwrap();
     assert_eq!(replicas.len(), 2);
     let leader = replicas.iter().find(|pod| holder.starts_with(name(pod))).unwrap();
     let process = process_of(string(&leader["metadata"]["uid"]));
@@ -72,7 +72,7 @@ fn with_two_replicas_a_push_goes_live_though_the_leader_is_killed() {
     Run::of(Command::new("sh").args(["-c", &format!("kill -9 {process}")])).exits(0);
     assert!(!lab.serves("hello", "second"), "the leader was killed too late");
     // Or the kubelet would start it again, and it would take up its own Lease.
-    block_on(lab.cluster.api.delete(&format!("{pods}/{}", name(leader)), &json!(null))).unwrap();
+    block_on(lab.cluster.api.delete(&format!("{pods}/{}", name(leader)), None)).unwrap();
 
     wait_until("the push is live", || get(&lab.url("/hello")) == (200, "second".to_owned()));
     println!("live {:.1?} after the kill", killed.elapsed());

@@ -60,7 +60,7 @@ impl World<'_> {
 
     fn lease(&self) -> Value {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases/fission-gitops", self.home);
-        block_on(self.cluster.api.find(&path)).unwrap().unwrap_or_default()["spec"].take()
+        block_on(self.cluster.api.find::<Value>(&path)).unwrap().unwrap_or_default()["spec"].take()
     }
 }
 

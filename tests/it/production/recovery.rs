@@ -53,9 +53,9 @@ fn it_recovers_from_a_restart_of_the_api_server_and_a_compacted_watch() {
         "{}?watch=true&timeoutSeconds=1&resourceVersion={since}",
         path(Kind::HTTPTrigger, &world.namespace, "")
     );
-    local
-        .api_server
-        .wait_until_up(|| block_on(cluster.api.get(&resumed)).is_ok_and(|event| event["object"]["code"] == 410));
+    local.api_server.wait_until_up(|| {
+        block_on(cluster.api.get::<serde_json::Value>(&resumed)).is_ok_and(|event| event["object"]["code"] == 410)
+    });
     proxy.heal();
 
     wait_until("the push is deployed and the trigger is back", || world.serves("a", "2") && world.serves("b", "1"));

@@ -123,7 +123,7 @@ impl Cluster {
         crds.iter().for_each(|crd| drop(self.create(CRDS, crd)));
         for crd in &crds {
             let path = format!("/apis/fission.io/v1/{}", crd["spec"]["names"]["plural"].as_str().unwrap());
-            wait_until("the CRDs are served", || block_on(self.api.get(&path)).is_ok());
+            wait_until("the CRDs are served", || block_on(self.api.get::<Value>(&path)).is_ok());
         }
     }
 
@@ -134,7 +134,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn list(&self, kind: Kind, namespace: &str) -> Vec<Value> {
-        block_on(self.api.list(&path(kind, namespace, ""), "")).unwrap()
+        block_on(self.api.list::<Value>(&path(kind, namespace, ""), "")).unwrap()
     }
 
     pub fn names(&self, kind: Kind, namespace: &str) -> Vec<String> {
@@ -143,7 +143,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Value> {
-        block_on(self.api.find(&path(kind, namespace, name))).unwrap()
+        block_on(self.api.find::<Value>(&path(kind, namespace, name))).unwrap()
     }
 
     /// A merge patch, by the field manager `an-admin`.
@@ -155,7 +155,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn delete(&self, kind: Kind, namespace: &str, name: &str) {
-        block_on(self.api.delete(&path(kind, namespace, name), &Value::Null)).unwrap();
+        block_on(self.api.delete(&path(kind, namespace, name), None)).unwrap();
     }
 }
 

@@ -1,7 +1,6 @@
 //! Counting, with stand-ins for the routers.
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::{BRISK, router::Router};
 use crate::{support::block_on, world::World};
@@ -38,7 +37,7 @@ fn each_call_counts_once_through_redeploys_resets_and_our_own_death() {
     two.restart(1);
     two.call(&second, 404, 4);
     two.await_reading();
-    block_on(world.cluster.api.delete(&format!("/api/v1/namespaces/{}/pods/two", world.home), &Value::Null)).unwrap();
+    block_on(world.cluster.api.delete(&format!("/api/v1/namespaces/{}/pods/two", world.home), None)).unwrap();
     one.call(&world.routed("b").unwrap(), 200, 7);
     one.await_reading();
     assert_eq!([server.count(&world, "a"), server.count(&world, "b")], [[139, 26], [7, 0]]);

@@ -55,15 +55,16 @@ fn nothing_expires_while_the_counters_are_out_of_reach() {
 
     // The account gets a copy of its role that cannot reach into pods.
     let (api, rbac) = (&lab.cluster.api, "/apis/rbac.authorization.k8s.io/v1");
-    let bindings = block_on(api.list(&format!("{rbac}/clusterrolebindings"), "")).unwrap();
+    let bindings = block_on(api.list::<Value>(&format!("{rbac}/clusterrolebindings"), "")).unwrap();
     let mut binding = bindings.into_iter().find(|it| it["subjects"][0]["namespace"] == lab.home.as_str()).unwrap();
     let role =
-        block_on(api.get(&format!("{rbac}/clusterroles/{}", binding["roleRef"]["name"].as_str().unwrap()))).unwrap();
+        block_on(api.get::<Value>(&format!("{rbac}/clusterroles/{}", binding["roleRef"]["name"].as_str().unwrap())))
+            .unwrap();
     let rules = role["rules"].as_array().unwrap();
     let fewer: Vec<_> = rules.iter().filter(|rule| rule["resources"] != json!(["pods/portforward"])).collect();
     let metadata = json!({ "name": lab.home, "ownerReferences": binding["metadata"]["ownerReferences"] });
     lab.cluster.create(&format!("{rbac}/clusterroles"), &json!({ "metadata": metadata, "rules": fewer }));
-    block_on(api.delete(&format!("{rbac}/clusterrolebindings/{}", name(&binding)), &Value::Null)).unwrap();
+    block_on(api.delete(&format!("{rbac}/clusterrolebindings/{}", name(&binding)), None)).unwrap();
     (binding["metadata"], binding["roleRef"]["name"]) = (metadata, json!(lab.home));
     lab.cluster.create(&format!("{rbac}/clusterrolebindings"), &binding);
 
@@ -104,9 +105,9 @@ fn calls_are_counted_exactly_over_a_redeploy_and_a_restart_of_the_router() {
     is_counted_as(70);
 
     let (api, pods) = (&lab.cluster.api, format!("/api/v1/namespaces/{}/pods", lab::capabilities().namespace));
-    let routers = || block_on(api.list(&pods, "svc=router")).unwrap();
+    let routers = || block_on(api.list::<Value>(&pods, "svc=router")).unwrap();
     let old = routers();
-    old.iter().for_each(|pod| block_on(api.delete(&format!("{pods}/{}", name(pod)), &Value::Null)).unwrap());
+    old.iter().for_each(|pod| block_on(api.delete(&format!("{pods}/{}", name(pod)), None)).unwrap());
     wait_until("the old routers are gone", || routers().iter().all(|pod| old.iter().all(|it| name(it) != name(pod))));
     wait_until("a new router answers", || lab::get(&format!("{}/router-healthz", lab.router)).0 == 200);
     lab.answer("/a");
