@@ -4,7 +4,7 @@ use std::io;
 
 use super::output;
 use crate::{
-    cluster, fission, forge, git, store,
+    cluster, fission, forge, git, import, store,
     sync::{ConfigError, StartError},
 };
 use model::{
@@ -102,6 +102,12 @@ impl From<fission::Error> for Error {
             fission::Error::Cluster(error) => error.into(),
             _ => Self::new(Exit::Unreachable, causes(&error)).hint(DOCTOR_HINT),
         }
+    }
+}
+
+impl From<import::Error> for Error {
+    fn from(error: import::Error) -> Self {
+        Self::new(Exit::Failed, causes(&error))
     }
 }
 

@@ -1,7 +1,7 @@
 //! `import`: existing Fission objects as function folders.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     io::{self, Write},
     path::{Path, PathBuf},
     sync::Arc,
@@ -18,12 +18,12 @@ use super::{
 use crate::{
     cluster::Api,
     fission::{self, Services},
-    import::{self, Import, Inventory, Note, Report},
+    import::{self, Import, Inventory, NewRuntime, Note, Report},
 };
 use model::{
-    names::Namespace,
+    names::{Namespace, RuntimeName},
     platform::Platform,
-    text::{causes, count},
+    text::{self, count},
     values::RoutePath,
     yaml::Diagnostic,
 };
@@ -57,6 +57,13 @@ struct Imported {
     problems: Vec<Diagnostic>,
 }
 
+/// A platform file that has only the runtimes to ask the admin for.
+#[derive(Serialize)]
+struct RuntimesOnly<'a> {
+    runtimes: &'a BTreeMap<RuntimeName, NewRuntime>,
+    tenants: BTreeMap<String, ()>,
+}
+
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let platform = setup::platform(args.config.as_ref())?;
     let inventory = match (&args.specs, &args.from_namespace) {
@@ -64,9 +71,8 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         (specs, None) => import::specs::read(&specs.clone().unwrap_or_default()).map_err(Error::Problems)?,
     };
     let prefix = args.prefix.as_ref().map_or("", |prefix| prefix.as_str().trim_end_matches('/'));
-    let Import { files, mut report } =
-        import::convert(inventory, &platform.runtimes, prefix).map_err(io::Error::other)?;
-    import::write(&args.out, &files).map_err(|error| Error::new(Exit::Failed, causes(&error)))?;
+    let Import { files, mut report } = import::convert(inventory, &platform.runtimes, prefix)?;
+    import::write(&args.out, &files)?;
     import::note_ignored(&args.out, &files, &mut report)?;
 
     let imported = Imported { problems: check(&args.out, platform, &report)?, report };
@@ -92,11 +98,12 @@ async fn read_namespace(namespace: &Namespace, platform: &Platform) -> Result<In
     Ok(inventory)
 }
 
+/// Runs `check` on the result, as if the admin had added the runtimes that the report asks for.
 fn check(out: &Path, mut platform: Platform, report: &Report) -> Result<Vec<Diagnostic>, Error> {
     if report.imported.is_empty() {
         return Ok(Vec::new());
     }
-    let asked = serde_json::json!({ "runtimes": report.ask_admin.runtimes, "tenants": {} }).to_string();
+    let asked = text::json(&RuntimesOnly { runtimes: &report.ask_admin.runtimes, tenants: BTreeMap::new() });
     let asked = Platform::parse("the runtimes to ask for", asked.as_bytes(), out).map_err(Error::Problems)?;
     let new = asked.runtimes.iter().filter(|(name, _)| report.ask_admin.runtimes.contains_key(name));
     Arc::make_mut(&mut platform.runtimes).extend(new.map(|(name, runtime)| (name.clone(), runtime.clone())));

@@ -1,11 +1,12 @@
-//! Fitting into other programs: a shell's completions, and the `fission` command's plugins.
+//! Shell completions, and the description that makes this program a plugin of the `fission` command.
 
 use std::io::{self, Write};
 
 use clap::CommandFactory;
-use serde_json::json;
+use serde::Serialize;
 
 use super::{Cli, Error, Exit};
+use model::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,16 +14,24 @@ pub struct Args {
 }
 
 pub fn completions(args: Args) -> Result<Exit, Error> {
-    // Through memory, because the generator panics if a write fails.
+    // The script is buffered, because the generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
     io::stdout().write_all(&script)?;
     Ok(Exit::Fine)
 }
 
+#[derive(Serialize)]
+struct Plugin {
+    name: &'static str,
+    version: &'static str,
+    usage: Option<String>,
+}
+
 /// `fission` runs each `fission-*` on the PATH with `--plugin`, and lists what it answers.
 pub fn describe_plugin() -> Result<Exit, Error> {
     let usage = Cli::command().get_about().map(ToString::to_string);
-    writeln!(io::stdout(), "{}", json!({ "name": "gitops", "version": env!("CARGO_PKG_VERSION"), "usage": usage }))?;
+    let plugin = Plugin { name: "gitops", version: env!("CARGO_PKG_VERSION"), usage };
+    writeln!(io::stdout(), "{}", text::json(&plugin))?;
     Ok(Exit::Fine)
 }

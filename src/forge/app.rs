@@ -1,4 +1,4 @@
-//! Acting as a GitHub App: a signed JWT buys a token that is good for one repository and one hour.
+//! Acting as a GitHub App: a signed JWT is exchanged for a token that is valid for one repository and one hour.
 
 use std::collections::HashMap;
 
@@ -9,14 +9,30 @@ use reqwest::{Method, RequestBuilder};
 use ring::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::json;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Error, FullName, Repo, credentials::read_secret};
-use model::platform::GithubApp;
+use model::{platform::GithubApp, text};
 
 const RENEW_EARLY: SignedDuration = SignedDuration::from_mins(5);
+const JWT_HEADER: &str = r#"{"alg":"RS256","typ":"JWT"}"#;
 
+#[derive(Serialize)]
+struct Claims {
+    #[serde(rename = "iss")]
+    issuer: String,
+    #[serde(rename = "iat")]
+    issued_at: i64,
+    #[serde(rename = "exp")]
+    expires_at: i64,
+}
+
+#[derive(Serialize)]
+struct TokenRequest<'a> {
+    repositories: [&'a str; 1],
+}
+
+/// An installation token, as GitHub issues it.
 #[derive(Clone, Deserialize)]
 struct Grant {
     token: String,
@@ -29,7 +45,8 @@ pub(super) struct Tokens(Mutex<HashMap<FullName, Grant>>);
 impl Repo {
     pub(super) async fn installation_token(&self, app: &GithubApp) -> Result<SecretString, Error> {
         let tokens = &self.session.installation_tokens.0;
-        let (held, now) = (tokens.lock().get(&self.name).cloned(), Timestamp::now());
+        let held = tokens.lock().get(&self.name).cloned();
+        let now = Timestamp::now();
         if let Some(grant) = held.as_ref().filter(|grant| now + RENEW_EARLY < grant.expires_at) {
             return Ok(grant.token.as_str().into());
         }
@@ -51,16 +68,16 @@ impl Repo {
         let Installation { id } = self.send_as_app(app, lookup).await?;
         let url = self.api_url(&["app", "installations", &id.to_string(), "access_tokens"]);
         // Unless it is narrowed, a token opens every repository of the installation.
-        let narrowed = json!({"repositories": [self.name.owner_and_name().1]});
+        let narrowed = TokenRequest { repositories: [self.name.owner_and_name().1] };
         self.send_as_app(app, self.request(Method::POST, url).json(&narrowed)).await
     }
 
-    /// An installation that has used up its rate limit must still get a token to fetch with.
+    /// These calls have their own rate limit, so an installation that has used up its own still gets a token for git.
     async fn send_as_app<T: DeserializeOwned>(&self, app: &GithubApp, request: RequestBuilder) -> Result<T, Error> {
         self.send_as(&jwt(app).await?, &self.session.limits.of(None), request).await?.json()
     }
 
-    /// Returns whether there was one to forget.
+    /// Drops the cached token, and returns whether there was one.
     pub(super) fn forget_installation_token(&self) -> bool {
         self.session.installation_tokens.0.lock().remove(&self.name).is_some()
     }
@@ -81,10 +98,10 @@ impl Repo {
 async fn jwt(app: &GithubApp) -> Result<SecretString, Error> {
     let pem = read_secret(&app.private_key_file).await?;
     let now = Timestamp::now().as_second();
-    // GitHub allows ten minutes. A minute is given up at each end for clocks that differ.
-    let claims = json!({"iss": app.id.to_string(), "iat": now - 60, "exp": now + 9 * 60});
-    let [header, claims] =
-        [json!({"alg": "RS256", "typ": "JWT"}), claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()));
+    // GitHub allows ten minutes. Starting a minute in the past allows for clocks that differ.
+    let claims = Claims { issuer: app.id.to_string(), issued_at: now - 60, expires_at: now + 9 * 60 };
+    let header = BASE64_URL_SAFE_NO_PAD.encode(JWT_HEADER);
+    let claims = BASE64_URL_SAFE_NO_PAD.encode(text::json(&claims));
     let message = format!("{header}.{claims}");
     let signature = sign(pem.expose_secret(), &message).ok_or_else(|| Error::InvalidSecret {
         path: app.private_key_file.clone(),

@@ -1,4 +1,4 @@
-//! Who has vouched for outside code.
+//! Finds who has approved a preview of a pull request from outside the repository.
 //!
 //! An approval is a comment that names a commit in full. A label would outlive the next push, a review would
 //! also approve the merge, and a short commit id can be matched by a second commit made for the purpose.

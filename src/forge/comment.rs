@@ -2,18 +2,23 @@
 
 use jiff::Timestamp;
 use reqwest::Method;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Error, Repo, error::found};
 use model::platform::ForgeKind;
 
-/// What a comment's text should stay under. GitHub refuses more than 65,536 characters.
+/// The size limit for a comment's text. GitHub refuses more than 65,536 characters.
 pub const MAX_COMMENT_BYTES: usize = 60_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct CommentId(pub i64);
+
+/// What is sent to create or edit a comment.
+#[derive(Serialize)]
+struct CommentBody {
+    body: String,
+}
 
 #[derive(Clone, Deserialize)]
 pub(super) struct Comment {
@@ -28,7 +33,7 @@ pub(super) struct Comment {
 }
 
 impl Comment {
-    /// A forge keeps a comment's author when someone else edits it, and does not say who did.
+    /// Only an unedited comment is known to be its author's words, since forges do not say who edited one.
     pub(super) fn is_unedited(&self) -> bool {
         self.created_at.is_some() && self.created_at == self.updated_at
     }
@@ -60,7 +65,7 @@ impl Repo {
         known: Option<CommentId>,
     ) -> Result<CommentId, Error> {
         let marker = format!("<!-- {name} -->");
-        let body = json!({"body": format!("{marker}\n{text}")});
+        let body = CommentBody { body: format!("{marker}\n{text}") };
         if let Some(id) = known
             && found(self.edit_comment(number, id, &body).await)?.is_some()
         {
@@ -72,14 +77,14 @@ impl Repo {
         }
     }
 
-    /// Oldest first.
+    /// The pull request's comments, oldest first.
     pub(super) async fn comments(&self, number: u32) -> Result<Vec<Comment>, Error> {
         let mut comments = self.list::<Comment>(self.comments_url(number)).await?;
         comments.sort_by_key(|comment| comment.id.0);
         Ok(comments)
     }
 
-    /// Anyone can paste the marker, so the author must be us as well.
+    /// Finds our comment by its marker. Anyone can paste the marker, so its author must be our account as well.
     async fn own_comment(&self, number: u32, marker: &str) -> Result<Option<CommentId>, Error> {
         let mut marked = self.comments(number).await?;
         marked.retain(|comment| comment.body.starts_with(marker));
@@ -94,7 +99,7 @@ impl Repo {
         Ok(ours.map(|comment| comment.id))
     }
 
-    async fn edit_comment(&self, number: u32, id: CommentId, body: &Value) -> Result<(), Error> {
+    async fn edit_comment(&self, number: u32, id: CommentId, body: &CommentBody) -> Result<(), Error> {
         let id = id.0.to_string();
         let url = match self.kind() {
             ForgeKind::Gitlab => self.url(&["merge_requests", &number.to_string(), "notes", &id]),

@@ -9,11 +9,11 @@ use crate::git::Token;
 use model::platform::{self, RepoUrl};
 
 impl Forges {
-    /// What git logs in with at `url`, which must lie under `forge`. Only an App may have to ask the forge for it.
+    /// The token that git logs in with at `url`, which must lie under `forge`. Only a GitHub App needs a request for it.
     pub async fn git_token(&self, forge: &platform::Forge, url: &RepoUrl) -> Result<Option<Token>, Error> {
         Ok(match (&forge.app, &forge.token_file) {
             (Some(_), _) => Some(Token { user: "x-access-token", secret: self.repo(forge, url)?.token().await? }),
-            // GitLab's name for a token's user. The others take any.
+            // GitLab requires this user name with a token. The other forges accept any.
             (None, Some(file)) => Some(Token { user: "oauth2", secret: read_secret(file).await? }),
             (None, None) => None,
         })
@@ -34,7 +34,7 @@ pub(super) async fn webhook_secret(forge: &platform::Forge) -> Result<SecretStri
     read_secret(forge.webhook_secret_file.as_deref().ok_or(Error::NotConfigured { key: "webhookSecretFile" })?).await
 }
 
-/// The file's text without what editors put around it. An empty secret is an error: anyone could sign with it.
+/// The file's text, trimmed and without a byte order mark. An empty secret is an error: anyone could sign with it.
 pub(super) async fn read_secret(path: &Path) -> Result<SecretString, Error> {
     let unreadable = |source| Error::UnreadableSecret { path: path.to_owned(), source };
     let text = tokio::fs::read_to_string(path).await.map_err(unreadable)?;

@@ -1,4 +1,4 @@
-//! What is wrong with the forges' set-up, and the fix.
+//! The `doctor` command's checks of each forge's credentials and webhook secret.
 
 use super::{Forges, credentials::webhook_secret};
 use crate::fission::doctor::Finding;
@@ -13,7 +13,7 @@ const CHECK: &str = "forge";
 pub async fn examine(platform: &Platform) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (name, forge) in &platform.forges {
-        findings.extend(api(platform, name, forge).await);
+        findings.extend(check_credentials(platform, name, forge).await);
         if let Err(error) = webhook_secret(forge).await {
             let detail = format!("`{name}` can send no webhooks, so pushes wait for a poll: {}", causes(&error));
             findings.push(Finding::warning(CHECK, detail, "set `webhookSecretFile`, and run `fission-gitops webhook`"));
@@ -23,7 +23,7 @@ pub async fn examine(platform: &Platform) -> Vec<Finding> {
 }
 
 /// Tries the credentials on the repo of the forge's first tenant, if it has one.
-async fn api(platform: &Platform, name: &ForgeName, forge: &Forge) -> Option<Finding> {
+async fn check_credentials(platform: &Platform, name: &ForgeName, forge: &Forge) -> Option<Finding> {
     if !forge.has_credentials() {
         let detail = format!("`{name}` has no credentials, so there are no statuses and no previews");
         return Some(Finding::warning(CHECK, detail, "set `tokenFile` or `app`"));

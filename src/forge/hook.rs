@@ -2,14 +2,13 @@
 
 use reqwest::Method;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Error, Repo, credentials::webhook_secret, webhook::GITLAB_SIGNING_PREFIX};
 use model::platform::ForgeKind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Registration {
     Created,
@@ -19,7 +18,7 @@ pub enum Registration {
 #[derive(Clone, Deserialize)]
 struct Hook {
     id: u64,
-    /// On GitLab, where it delivers.
+    /// Where it delivers, on GitLab. The other forges have that in `config`.
     url: Option<String>,
     config: Option<Config>,
 }
@@ -39,7 +38,7 @@ impl Repo {
     /// Leaves the repository with a webhook that delivers to `target`, signed with the forge's current secret.
     pub async fn register_webhook(&self, target: &Url) -> Result<Registration, Error> {
         let secret = webhook_secret(&self.session.config).await?;
-        let body = hook_body(self.kind(), target, secret.expose_secret());
+        let body = HookBody::new(self.kind(), target, secret.expose_secret());
         let hooks = self.list::<Hook>(self.url(&["hooks"])).await?;
         let Some(hook) = hooks.iter().find(|hook| hook.delivers_to(target)) else {
             self.write(Method::POST, self.url(&["hooks"]), &body).await?;
@@ -49,7 +48,7 @@ impl Repo {
         if self.kind() == ForgeKind::Gitea {
             // Gitea's edit leaves the secret as it was, so the hook is replaced.
             self.write(Method::POST, self.url(&["hooks"]), &body).await?;
-            self.write(Method::DELETE, existing, &json!({})).await?;
+            self.write(Method::DELETE, existing, &EmptyBody {}).await?;
         } else {
             self.update(existing, &body).await?;
         }
@@ -57,24 +56,64 @@ impl Repo {
     }
 }
 
-fn hook_body(kind: ForgeKind, target: &Url, secret: &str) -> Value {
-    if kind == ForgeKind::Gitlab {
-        let proof = if secret.starts_with(GITLAB_SIGNING_PREFIX) { "signing_token" } else { "token" };
-        return json!({
-            "url": target,
-            proof: secret,
-            "push_events": true,
-            "merge_requests_events": true,
-            "note_events": true,
-        });
+#[derive(Serialize)]
+struct EmptyBody {}
+
+/// What is sent to create or edit a webhook.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum HookBody<'a> {
+    Gitlab {
+        url: &'a Url,
+        #[serde(flatten)]
+        secret: GitlabSecret<'a>,
+        push_events: bool,
+        merge_requests_events: bool,
+        note_events: bool,
+    },
+    GithubOrGitea {
+        active: bool,
+        events: [&'static str; 3],
+        config: Delivery<'a>,
+        /// The payload's format, which only Gitea asks for.
+        #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+        format: Option<&'static str>,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum GitlabSecret<'a> {
+    /// GitLab sends it with each delivery.
+    Token(&'a str),
+    /// GitLab signs each delivery with it.
+    SigningToken(&'a str),
+}
+
+#[derive(Serialize)]
+struct Delivery<'a> {
+    url: &'a Url,
+    content_type: &'static str,
+    secret: &'a str,
+}
+
+impl<'a> HookBody<'a> {
+    fn new(kind: ForgeKind, url: &'a Url, secret: &'a str) -> Self {
+        match kind {
+            ForgeKind::Gitlab => {
+                let secret = if secret.starts_with(GITLAB_SIGNING_PREFIX) {
+                    GitlabSecret::SigningToken(secret)
+                } else {
+                    GitlabSecret::Token(secret)
+                };
+                Self::Gitlab { url, secret, push_events: true, merge_requests_events: true, note_events: true }
+            }
+            ForgeKind::Github | ForgeKind::Gitea => Self::GithubOrGitea {
+                active: true,
+                events: ["push", "pull_request", "issue_comment"],
+                config: Delivery { url, content_type: "json", secret },
+                format: (kind == ForgeKind::Gitea).then_some("gitea"),
+            },
+        }
     }
-    let mut body = json!({
-        "active": true,
-        "events": ["push", "pull_request", "issue_comment"],
-        "config": {"url": target, "content_type": "json", "secret": secret},
-    });
-    if kind == ForgeKind::Gitea {
-        body["type"] = "gitea".into();
-    }
-    body
 }

@@ -12,8 +12,7 @@ use reqwest::{
     header::{ACCEPT, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH, LINK},
 };
 use secrecy::{ExposeSecret, SecretString};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use super::{Error, Repo, quote, rate_limit::Limit};
@@ -116,12 +115,12 @@ impl PageCache {
 }
 
 impl Repo {
-    /// An address under the API's root.
+    /// A URL under the API's root.
     pub(super) fn api_url(&self, segments: &[&str]) -> Url {
         join(api_root(&self.session.config), segments)
     }
 
-    /// An address under this repository.
+    /// A URL under this repository in the API.
     pub(super) fn url(&self, segments: &[&str]) -> Url {
         let (owner, name) = self.name.owner_and_name();
         let repo = match self.kind() {
@@ -145,7 +144,7 @@ impl Repo {
         self.send(|| self.request(Method::GET, url.clone())).await?.json()
     }
 
-    pub(super) async fn write(&self, method: Method, url: Url, body: &Value) -> Result<Answer, Error> {
+    pub(super) async fn write(&self, method: Method, url: Url, body: &impl Serialize) -> Result<Answer, Error> {
         let _turn = match self.kind() {
             ForgeKind::Github => Some(self.limit().turn_to_write().await?),
             ForgeKind::Gitlab | ForgeKind::Gitea => None,
@@ -153,12 +152,13 @@ impl Repo {
         self.send(|| self.request(method.clone(), url.clone()).json(body)).await
     }
 
-    pub(super) async fn update(&self, url: Url, body: &Value) -> Result<Answer, Error> {
+    /// Edits an existing resource, with the method that this forge uses for that.
+    pub(super) async fn update(&self, url: Url, body: &impl Serialize) -> Result<Answer, Error> {
         let method = if self.kind() == ForgeKind::Gitlab { Method::PUT } else { Method::PATCH };
         self.write(method, url, body).await
     }
 
-    /// Every item of a listing, or an error: never a part of it.
+    /// Reads every page of a listing. If any page fails, the whole call fails.
     pub(super) async fn list<T>(&self, url: Url) -> Result<Vec<T>, Error>
     where
         T: DeserializeOwned + Clone + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! GitHub, GitLab and Gitea (or Forgejo) behind one seam: [`Repo`].
+//! GitHub, GitLab and Gitea (or Forgejo) behind one type: [`Repo`].
 //!
 //! Each file covers one topic for all three, so their differences stand side by side and nothing outside this
 //! module needs to know which one it is talking to.
@@ -7,7 +7,7 @@ mod app;
 mod approval;
 mod comment;
 mod credentials;
-pub mod doctor;
+pub(crate) mod doctor;
 mod error;
 mod hook;
 mod http;
@@ -24,13 +24,13 @@ use url::Url;
 
 pub use self::{
     approval::approval_command,
-    comment::{CommentId, MAX_COMMENT_BYTES},
+    comment::CommentId,
     error::Error,
     hook::Registration,
-    http::join,
     pulls::{Origin, PullRequest},
     status::{Annotation, State, Status},
 };
+pub(crate) use self::{comment::MAX_COMMENT_BYTES, http::join};
 use model::platform::{self, ForgeKind, RepoUrl};
 
 /// The connections, tokens and rate limits of every forge, which outlive a reload of the platform file.

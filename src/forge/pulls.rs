@@ -9,7 +9,7 @@ use model::{names::CommitId, platform::ForgeKind};
 pub struct PullRequest {
     pub number: u32,
     pub head: CommitId,
-    /// The branch to file its statuses under. `None` for a fork on GitLab, which takes them only in the fork.
+    /// The branch that its commit statuses are set for. `None` for a fork on GitLab, which takes them only in the fork.
     pub status_branch: Option<String>,
     pub origin: Origin,
 }
@@ -23,7 +23,7 @@ pub enum Origin {
 }
 
 impl Repo {
-    /// The open pull requests against `branch`, by number.
+    /// The open pull requests against `branch`, in order of number.
     ///
     /// Pages shift while they are read, so any of `expected` that the listing lacks is looked up on its own
     /// before it is taken for closed.
@@ -74,18 +74,18 @@ impl Repo {
 }
 
 trait Listed: DeserializeOwned + Clone + Send + Sync + 'static {
-    /// Also `None` without a head commit, as when the source branch is gone.
+    /// The pull request, if it is open against `branch` and has a head commit. It has none once its branch is gone.
     fn if_open_against(self, branch: &str) -> Option<PullRequest>;
 }
 
-/// GitHub's and Gitea's shape.
+/// A pull request as GitHub and Gitea list it.
 #[derive(Clone, Deserialize)]
 struct Pull {
     number: u32,
     state: String,
     head: Side,
     base: Side,
-    /// Forgejo only: 1 is AGit.
+    /// Forgejo sets this to 1 for a pull request that was pushed with the AGit flow.
     #[serde(default)]
     flow: u8,
 }
@@ -118,7 +118,7 @@ impl Listed for Pull {
     }
 }
 
-/// GitLab's shape.
+/// A pull request as GitLab lists it.
 #[derive(Clone, Deserialize)]
 struct MergeRequest {
     iid: u32,

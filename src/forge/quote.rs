@@ -1,4 +1,4 @@
-//! Putting a tenant's text where a forge will show it, without letting it act.
+//! Quotes a tenant's text for a forge, so that it cannot mention people, add links or run commands.
 //!
 //! Forges look for mentions, references and links everywhere but in code, and GitLab runs a line that starts
 //! with a slash as a command, with our rights. Its search for code blocks has had gaps, so a fence is not

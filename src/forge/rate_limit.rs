@@ -1,4 +1,4 @@
-//! Staying within what a forge allows. Once it says "enough", calls fail here without reaching it.
+//! Keeps to a forge's rate limits. While a limit is used up, calls fail here without reaching the forge.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -30,7 +30,7 @@ pub(super) struct Limit {
 struct Pause {
     until: Timestamp,
     refusals: u32,
-    /// As the last answer that named it had it.
+    /// How many requests are left, according to the latest answer that said so.
     remaining: Option<i64>,
 }
 
@@ -71,7 +71,7 @@ impl Limit {
         Ok(last_write)
     }
 
-    /// Learns from an answer, and fails if that answer is itself a refusal for going too fast.
+    /// Updates the limit from an answer's headers, and fails if the answer is itself a rate-limit refusal.
     pub(super) fn observe(
         &self,
         status: StatusCode,

@@ -1,18 +1,17 @@
-//! The mark beside a commit.
+//! Commit statuses: the mark that a forge shows beside a commit.
 
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use url::Url;
 
 use super::{Error, Repo, quote};
 use model::{names::CommitId, platform::ForgeKind};
 
-/// GitHub's limit, which is the lowest.
+/// GitHub's limit on a description, which is the lowest of the three forges'.
 const MAX_DESCRIPTION_CHARS: usize = 140;
-/// GitLab's limit.
+/// GitLab refuses a longer link.
 const MAX_LINK_BYTES: usize = 255;
-/// What GitHub takes in one request.
+/// GitHub takes no more annotations in one request.
 const MAX_ANNOTATIONS: usize = 50;
 const MAX_ANNOTATION_CHARS: usize = 4000;
 
@@ -43,14 +42,14 @@ pub struct Status {
 /// An error to show on its line.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Annotation {
-    /// From the root of the repository.
+    /// The file's path from the root of the repository.
     pub path: String,
     pub line: usize,
     pub message: String,
 }
 
 impl Repo {
-    /// Safe to repeat.
+    /// Sets a commit's status. It is safe to repeat after any failure.
     pub async fn set_status(&self, status: &Status) -> Result<(), Error> {
         let url = self.url(&["statuses", &status.commit.to_string()]);
         match self.write(Method::POST, url, &status_body(self.kind(), status)).await {
@@ -65,7 +64,31 @@ impl Repo {
     }
 }
 
-fn status_body(kind: ForgeKind, status: &Status) -> Value {
+#[derive(Serialize)]
+struct StatusBody<'a> {
+    #[serde(flatten)]
+    identity: StatusIdentity<'a>,
+    state: &'static str,
+    description: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    target_url: Option<&'a Url>,
+}
+
+/// The fields by which a forge knows which earlier status to replace.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum StatusIdentity<'a> {
+    Gitlab {
+        name: &'a str,
+        #[serde(rename = "ref")]
+        branch: &'a str,
+    },
+    GithubOrGitea {
+        context: &'a str,
+    },
+}
+
+fn status_body(kind: ForgeKind, status: &Status) -> StatusBody<'_> {
     let state = match (status.state, kind) {
         (State::Pending, _) => "pending",
         (State::Success, _) => "success",
@@ -75,40 +98,63 @@ fn status_body(kind: ForgeKind, status: &Status) -> Value {
         // Gitea's `skipped` and `warning` would satisfy a required check.
         (State::Cancelled, _) => "error",
     };
-    let mut body = match kind {
-        ForgeKind::Gitlab => json!({"name": status.context, "ref": status.branch}),
-        ForgeKind::Github | ForgeKind::Gitea => json!({"context": status.context}),
+    let identity = match kind {
+        ForgeKind::Gitlab => StatusIdentity::Gitlab { name: &status.context, branch: &status.branch },
+        ForgeKind::Github | ForgeKind::Gitea => StatusIdentity::GithubOrGitea { context: &status.context },
     };
-    body["state"] = state.into();
-    body["description"] = quote::line(&status.description, MAX_DESCRIPTION_CHARS).into();
-    if let Some(link) = status.link.as_ref().filter(|link| link.as_str().len() <= MAX_LINK_BYTES) {
-        body["target_url"] = link.as_str().into();
+    StatusBody {
+        identity,
+        state,
+        description: quote::line(&status.description, MAX_DESCRIPTION_CHARS),
+        target_url: status.link.as_ref().filter(|link| link.as_str().len() <= MAX_LINK_BYTES),
     }
-    body
 }
 
-/// A run that only carries annotations. It is created complete, since updating a run appends to its annotations,
-/// and neutral, since the verdict is the status's, which can still change.
-fn check_run_body(status: &Status) -> Value {
-    let annotations = status.annotations.iter().take(MAX_ANNOTATIONS).map(|annotation| {
-        json!({
-            "path": annotation.path,
-            "start_line": annotation.line.max(1),
-            "end_line": annotation.line.max(1),
-            "annotation_level": "failure",
-            "message": quote::line(&annotation.message, MAX_ANNOTATION_CHARS),
-        })
+#[derive(Serialize)]
+struct CheckRun<'a> {
+    name: String,
+    head_sha: &'a CommitId,
+    status: &'static str,
+    conclusion: &'static str,
+    output: CheckOutput<'a>,
+}
+
+#[derive(Serialize)]
+struct CheckOutput<'a> {
+    title: String,
+    summary: String,
+    annotations: Vec<CheckAnnotation<'a>>,
+}
+
+#[derive(Serialize)]
+struct CheckAnnotation<'a> {
+    path: &'a str,
+    start_line: usize,
+    end_line: usize,
+    annotation_level: &'static str,
+    message: String,
+}
+
+/// A GitHub check run that only carries annotations. It is created complete, since updating a run appends to its
+/// annotations. It is neutral, since the commit status gives the verdict, and that can still change.
+fn check_run_body(status: &Status) -> CheckRun<'_> {
+    let annotations = status.annotations.iter().take(MAX_ANNOTATIONS).map(|annotation| CheckAnnotation {
+        path: &annotation.path,
+        start_line: annotation.line.max(1),
+        end_line: annotation.line.max(1),
+        annotation_level: "failure",
+        message: quote::line(&annotation.message, MAX_ANNOTATION_CHARS),
     });
     let errors = status.annotations.len();
-    json!({
-        "name": format!("{} errors", status.context),
-        "head_sha": status.commit,
-        "status": "completed",
-        "conclusion": "neutral",
-        "output": {
-            "title": quote::line(&status.description, MAX_DESCRIPTION_CHARS),
-            "summary": format!("Errors shown on their lines: {} of {errors}.", errors.min(MAX_ANNOTATIONS)),
-            "annotations": annotations.collect::<Vec<_>>(),
+    CheckRun {
+        name: format!("{} errors", status.context),
+        head_sha: &status.commit,
+        status: "completed",
+        conclusion: "neutral",
+        output: CheckOutput {
+            title: quote::line(&status.description, MAX_DESCRIPTION_CHARS),
+            summary: format!("Errors shown on their lines: {} of {errors}.", errors.min(MAX_ANNOTATIONS)),
+            annotations: annotations.collect(),
         },
-    })
+    }
 }

@@ -1,4 +1,4 @@
-//! Webhook deliveries: first the proof of who sent one, then the little that we take from it.
+//! Verifies a webhook delivery's signature, and then reads which repository changed.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::HeaderMap;
@@ -20,7 +20,7 @@ pub const MAX_BODY_BYTES: usize = 25 << 20;
 pub(super) const GITLAB_SIGNING_PREFIX: &str = "whsec_";
 const MAX_SIGNATURE_AGE_SECONDS: u64 = 300;
 
-/// A reason to look at a repository now. What is deployed never depends on it.
+/// A reason to fetch a repository now. What is deployed comes from that fetch, never from the delivery.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hint {
     pub repo: FullName,
@@ -35,10 +35,11 @@ pub enum Change {
         /// The account that pushed. Unlike a commit's author, it is not the pusher's to choose.
         pusher: Option<String>,
     },
-    /// A pull request or its approval.
+    /// A pull request changed, or its preview was approved.
     PullRequest,
 }
 
+/// Why a delivery was not accepted. The server answers each with its own HTTP status.
 #[derive(Debug, thiserror::Error)]
 pub enum Rejection {
     #[error("this forge's webhook secret is not available")]
@@ -62,7 +63,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// Every comparison takes constant time.
+/// Returns `Some` if the delivery is authentic. Every comparison takes constant time.
 fn verify(kind: ForgeKind, secret: &str, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Option<()> {
     let digest = match kind {
         ForgeKind::Github => header(headers, "x-hub-signature-256")?.strip_prefix("sha256=")?,
@@ -79,7 +80,8 @@ fn verify(kind: ForgeKind, secret: &str, headers: &HeaderMap, body: &[u8], now: 
 
 fn verify_gitlab_signature(key: &str, headers: &HeaderMap, body: &[u8], now: Timestamp) -> Option<()> {
     let key = BASE64_STANDARD.decode(key).ok().filter(|key| !key.is_empty())?;
-    let (id, sent) = (header(headers, "webhook-id")?, header(headers, "webhook-timestamp")?);
+    let id = header(headers, "webhook-id")?;
+    let sent = header(headers, "webhook-timestamp")?;
     let recent = now.as_second().abs_diff(sent.parse().ok()?) <= MAX_SIGNATURE_AGE_SECONDS;
 
     let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &key));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Inventory, Report,
+    Error, Inventory, Report,
     code::{File, Files},
     document::to_yaml,
     environment::{self, Inherited},
@@ -21,9 +21,9 @@ pub struct Import {
     pub report: Report,
 }
 
-/// `prefix` is the tenant's, with no final slash. It is taken off each route, since deploying puts it back.
-pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Result<Import, serde_yaml::Error> {
-    let mut work = Work {
+/// `prefix` is the tenant's route prefix, with no final slash. It is taken off each route, since deploying puts it back.
+pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Result<Import, Error> {
+    let mut conversion = Conversion {
         index: Index::of(&inventory.objects),
         names: BTreeSet::new(),
         inventory,
@@ -35,54 +35,60 @@ pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Res
         carried: BTreeSet::new(),
         reported: BTreeSet::new(),
     };
-    for index in work.indices(&["Function"]) {
-        let outcome = work.function(index);
-        work.settle(index, outcome, Report::leave_out);
+    for index in conversion.indices(&["Function"]) {
+        let outcome = conversion.convert_function(index);
+        conversion.record_outcome(index, outcome, Report::leave_out);
     }
-    for index in work.indices(&triggers::KINDS) {
-        let outcome = work.trigger(index, prefix);
-        work.settle(index, outcome, |report, title, reason| report.lose(title, format!("all of it: {reason}")));
+    for index in conversion.indices(&triggers::KINDS) {
+        let outcome = conversion.convert_trigger(index, prefix);
+        conversion
+            .record_outcome(index, outcome, |report, title, reason| report.lose(title, format!("all of it: {reason}")));
     }
-    let mut files = work.data()?;
-    work.account_for_the_rest();
-    files.extend(layout::lay_out(work.functions.into_values().collect(), &mut work.report)?);
-    Ok(Import { files, report: work.report })
+    let mut files = conversion.copy_configs()?;
+    conversion.report_leftovers();
+    files.extend(layout::lay_out(conversion.functions.into_values().collect(), &mut conversion.report)?);
+    Ok(Import { files, report: conversion.report })
 }
 
-/// Objects are known by their index in the inventory.
-struct Work<'a> {
+/// A conversion in progress. Objects are identified by their index in the inventory.
+struct Conversion<'a> {
     inventory: Inventory,
     index: Index,
-    /// Of the functions so far.
+    /// The names of the functions that have been converted.
     names: BTreeSet<FunctionName>,
     catalogue: &'a Catalogue,
     report: Report,
     environments: BTreeMap<usize, Option<Inherited>>,
     packages: BTreeMap<usize, Result<Contents, String>>,
     functions: BTreeMap<usize, Converted>,
-    /// In the result, but for the fields that they still hold.
+    /// Objects that were converted. Any fields that they still hold were not, and will be reported.
     carried: BTreeSet<usize>,
-    /// Not in the result, for a reason that has been given.
+    /// Objects that were left out, and whose reason is already in the report.
     reported: BTreeSet<usize>,
 }
 
-impl Work<'_> {
+impl Conversion<'_> {
     fn indices(&self, kinds: &[&str]) -> Vec<usize> {
         let objects = self.inventory.objects.iter().enumerate();
         objects.filter(|(_, object)| kinds.contains(&object.kind.as_str())).map(|(index, _)| index).collect()
     }
 
-    fn settle(&mut self, index: usize, outcome: Result<(), String>, say: fn(&mut Report, &str, String)) {
+    fn record_outcome(
+        &mut self,
+        index: usize,
+        outcome: Result<(), String>,
+        report_failure: fn(&mut Report, &str, String),
+    ) {
         match outcome {
             Ok(()) => self.carried.insert(index),
             Err(reason) => {
-                say(&mut self.report, &self.inventory.objects[index].title(), reason);
+                report_failure(&mut self.report, &self.inventory.objects[index].title(), reason);
                 self.reported.insert(index)
             }
         };
     }
 
-    fn function(&mut self, index: usize) -> Result<(), String> {
+    fn convert_function(&mut self, index: usize) -> Result<(), String> {
         let object = &mut self.inventory.objects[index];
         let environment = object.take_reference("spec.environment");
         let package = object.take_reference("spec.package.packageref");
@@ -96,14 +102,17 @@ impl Work<'_> {
             None
         } else {
             let inherited = self.environment(&environment.ok_or("it names no Environment")?)?;
-            let laid = self.package(package.as_ref().ok_or("it names no Package")?)?.lay_out(&inherited, entrypoint)?;
-            Some((inherited, laid))
+            let folder =
+                self.package(package.as_ref().ok_or("it names no Package")?)?.lay_out(&inherited, entrypoint)?;
+            Some((inherited, folder))
         };
         let inherited = code.as_ref().map(|(inherited, _)| inherited);
         let mut document = function::convert(&mut self.inventory.objects[index], inherited, &mut self.report)?;
         let mut files = Default::default();
-        if let Some((_, laid)) = code {
-            (files, document.entrypoint, document.build) = (laid.files, laid.entrypoint, laid.build);
+        if let Some((_, folder)) = code {
+            files = folder.files;
+            document.entrypoint = folder.entrypoint;
+            document.build = folder.build;
         }
         self.names.insert(name.clone());
         self.functions.insert(index, Converted { name, document, files, package: package.map(|it| it.name) });
@@ -140,7 +149,7 @@ impl Work<'_> {
         contents.as_ref().map_err(Clone::clone)
     }
 
-    fn trigger(&mut self, index: usize, prefix: &str) -> Result<(), String> {
+    fn convert_trigger(&mut self, index: usize, prefix: &str) -> Result<(), String> {
         let trigger = &mut self.inventory.objects[index];
         if trigger.fields.has("spec.functionref.functionweights") {
             return Err("it splits its traffic among functions".into());
@@ -153,7 +162,7 @@ impl Work<'_> {
     }
 
     /// Copies the configs that functions name. Secrets are never read.
-    fn data(&mut self) -> Result<Files, serde_yaml::Error> {
+    fn copy_configs(&mut self) -> Result<Files, Error> {
         let documents = || self.functions.values().map(|function| &function.document);
         for document in documents() {
             let in_variables = document.env.values().filter_map(|value| match value {
@@ -168,12 +177,14 @@ impl Work<'_> {
         }
         let mut files = Files::new();
         let Inventory { objects, configs, .. } = &mut self.inventory;
-        let (nearby, mut wanted) = (Index::of(configs), BTreeMap::new());
+        let nearby = Index::of(configs);
+        let mut wanted = BTreeMap::new();
         for (place, function) in &self.functions {
             wanted.extend(function.document.configs.iter().map(|name| (name, objects[*place].namespace.clone())));
         }
         for (name, namespace) in wanted {
-            let (wanted, title) = (Reference { name: name.to_string(), namespace }, format!("ConfigMap {name}"));
+            let wanted = Reference { name: name.to_string(), namespace };
+            let title = format!("ConfigMap {name}");
             let index = self.index.find("ConfigMap", &wanted).or_else(|| {
                 objects.push(configs[nearby.find("ConfigMap", &wanted)?].clone());
                 Some(objects.len() - 1)
@@ -194,7 +205,7 @@ impl Work<'_> {
         Ok(files)
     }
 
-    fn account_for_the_rest(&mut self) {
+    fn report_leftovers(&mut self) {
         for (index, object) in std::mem::take(&mut self.inventory.objects).into_iter().enumerate() {
             let title = object.title();
             if self.carried.contains(&index) {

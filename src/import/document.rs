@@ -36,7 +36,7 @@ pub struct Document {
     pub configs: Vec<DataName>,
 }
 
-/// Left out, `http` would give a function that had no route a public one.
+/// Writes `false` for no routes, since a function without `http` would get a public route by default.
 fn routes_or_false<S: serde::Serializer>(routes: &[Route], serializer: S) -> Result<S::Ok, S::Error> {
     if routes.is_empty() { serializer.serialize_bool(false) } else { routes.serialize(serializer) }
 }

@@ -1,4 +1,4 @@
-//! An Environment as a runtime from the catalogue, or as one to ask the admin for.
+//! Converts an Environment to a runtime from the catalogue, or to a new runtime to ask the admin for.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ pub struct Inherited {
     pub resources: Resources,
     pub build_command: Option<String>,
     pub keeps_archive: bool,
-    /// Version 1 loads a lone file and takes no entrypoint.
+    /// An Environment of version 1 loads a lone file and takes no entrypoint.
     pub ignores_entrypoint: bool,
 }
 
@@ -56,7 +56,7 @@ pub fn convert(environment: &mut Object, catalogue: &Catalogue, report: &mut Rep
         like: None,
     };
     let (runtime, conventions) = choose(&title, wanted, catalogue, report);
-    // The pool's size is the plan's now; these are what the Fission CLI writes when nobody chose.
+    // These are the Fission CLI's defaults, so nobody chose them and losing them is not worth a report.
     fields.skip_default("spec.poolsize", 3);
     fields.skip_default("spec.terminationGracePeriod", 360);
     fields.skip_default("spec.allowedFunctionsPerContainer", "single");
@@ -67,7 +67,7 @@ pub fn convert(environment: &mut Object, catalogue: &Catalogue, report: &mut Rep
     }
     let mut env = variables(&title, fields, "spec.runtime.container.env", report);
     env.extend(variables(&title, fields, "spec.runtime.podspec.containers.0.env", report));
-    // A runtime that keeps its archive does so here too.
+    // `keeparchive` is carried over only if the chosen runtime keeps its archive too.
     let keeps_archive = conventions.keep_archive && fields.flag("spec.keeparchive");
     Some(Inherited {
         env,

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 #[derive(Clone, Debug, Default)]
@@ -19,12 +19,12 @@ impl Fields {
     /// Removes the value at a dotted path, in which a number picks a list's item. Like Fission, this
     /// ignores letter case and takes a zero value for an absent one.
     pub fn take(&mut self, path: &str) -> Option<Value> {
-        self.target_id(path).map(Value::take).filter(|value| !is_zero(value))
+        self.find_mut(path).map(Value::take).filter(|value| !is_zero(value))
     }
 
     /// Removes the value only if `read` can use it. One of the wrong type stays, and is reported.
     fn take_as<T>(&mut self, path: &str, read: impl FnOnce(&Value) -> Option<T>) -> Option<T> {
-        let read = read(self.target_id(path)?)?;
+        let read = read(self.find_mut(path)?)?;
         self.take(path).map(|_| read)
     }
 
@@ -56,7 +56,7 @@ impl Fields {
         self.find(path).is_some_and(|(_, value)| !is_zero(value))
     }
 
-    /// Reads text and leaves it.
+    /// Reads text without removing it.
     pub fn peek(&self, path: &str) -> Option<String> {
         scalar_text(self.find(path)?.1).filter(|text| !text.is_empty())
     }
@@ -67,10 +67,11 @@ impl Fields {
         (0..count).map(|index| format!("{path}.{index}")).collect()
     }
 
-    /// Removes a value that says only what would happen without it.
-    pub fn skip_default(&mut self, path: &str, default: impl Into<Value>) {
-        let default = default.into();
-        self.take_as(path, |value| (*value == default).then_some(()));
+    /// Removes the value if it equals `default`, since leaving such a value out changes nothing.
+    pub fn skip_default(&mut self, path: &str, default: impl Serialize) {
+        if let Ok(default) = serde_json::to_value(default) {
+            self.take_as(path, |value| (*value == default).then_some(()));
+        }
     }
 
     /// The paths that still hold something. Values are left out, since any of them may be a credential.
@@ -80,7 +81,7 @@ impl Fields {
         paths
     }
 
-    fn target_id(&mut self, path: &str) -> Option<&mut Value> {
+    fn find_mut(&mut self, path: &str) -> Option<&mut Value> {
         let (pointer, _) = self.find(path)?;
         self.0.pointer_mut(&pointer)
     }

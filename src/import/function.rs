@@ -1,6 +1,6 @@
 //! A Function's own settings: how it scales, what it is given, and for a container what it runs.
 
-use serde_json::json;
+use k8s_openapi::api::autoscaling::v2::{MetricSpec, MetricTarget, ResourceMetricSource};
 
 use super::{
     Report,
@@ -17,6 +17,7 @@ use model::{
 
 const STRATEGY: &str = "spec.InvokeStrategy.ExecutionStrategy";
 const CONTAINER: &str = "spec.podspec.containers.0";
+const DEFAULT_CPU_PERCENT: i32 = 80;
 
 pub fn is_container(function: &Object) -> bool {
     function.fields.peek(&format!("{STRATEGY}.ExecutorType")).as_deref() == Some("container")
@@ -37,11 +38,12 @@ pub fn convert(function: &mut Object, inherited: Option<&Inherited>, report: &mu
     };
     fields.skip_default("spec.idletimeout", 120);
     fields.skip_default("spec.concurrency", 500);
-    // The warm pool has only its Environment's resources. A Deployment lays the Function's over them.
+    // The warm pool has only its Environment's resources. In a Deployment the Function's own override them.
     let own = if document.scale.is_some() { resources(fields, "spec.resources") } else { Resources::default() };
     let base = match inherited {
         Some(inherited) => {
-            (document.runtime, document.env) = (Some(inherited.runtime.clone()), inherited.env.clone());
+            document.runtime = Some(inherited.runtime.clone());
+            document.env = inherited.env.clone();
             inherited.resources
         }
         None => {
@@ -65,19 +67,31 @@ pub fn convert(function: &mut Object, inherited: Option<&Inherited>, report: &mu
 
 fn scale(fields: &mut Fields) -> Option<Scale> {
     let at = |key: &str| format!("{STRATEGY}.{key}");
-    let busy = json!({ "type": "Resource", "resource": { "name": "cpu", "target": { "type": "Utilization", "averageUtilization": 80 } } });
     fields.take("spec.InvokeStrategy.StrategyType");
-    fields.skip_default(&at("TargetCPUPercent"), 80);
-    fields.skip_default(&at("hpaMetrics"), [busy]);
-    // Fission raises anything lower to this.
+    fields.skip_default(&at("TargetCPUPercent"), DEFAULT_CPU_PERCENT);
+    fields.skip_default(&at("hpaMetrics"), [default_metric()]);
+    // Fission raises any lower timeout to 120 seconds, so such a value has no effect.
     if fields.peek(&at("SpecializationTimeout")).is_some_and(|seconds| seconds.parse().is_ok_and(|it: u32| it <= 120)) {
         fields.take(&at("SpecializationTimeout"));
     }
     let is_pooled = fields.text(&at("ExecutorType")).is_none_or(|executor| executor == "poolmgr");
-    let (min, max) = (fields.get(&at("MinScale")), fields.get(&at("MaxScale")));
+    let min = fields.get(&at("MinScale"));
+    let max = fields.get(&at("MaxScale"));
     (!is_pooled).then(|| Scale { min: min.unwrap_or(0), max })
 }
 
+/// The autoscaler's metric that `scale` gives a function.
+fn default_metric() -> MetricSpec {
+    let target = MetricTarget {
+        type_: "Utilization".to_owned(),
+        average_utilization: Some(DEFAULT_CPU_PERCENT),
+        ..Default::default()
+    };
+    let resource = ResourceMetricSource { name: "cpu".to_owned(), target };
+    MetricSpec { type_: "Resource".to_owned(), resource: Some(resource), ..Default::default() }
+}
+
+/// Takes the names in a list of references to Secrets or ConfigMaps.
 fn names(fields: &mut Fields, path: &str) -> Result<Vec<DataName>, String> {
     let items = fields.items(path);
     let name = |item: String| {

@@ -14,7 +14,7 @@ pub struct Inventory {
     pub objects: Vec<Object>,
     /// Archives by the URL that a Package names them with.
     pub archives: BTreeMap<String, Result<Code, CodeError>>,
-    /// ConfigMaps that happen to be near. Only those that a function names are of interest.
+    /// ConfigMaps from the same namespace or project folder. Only those that a function names are imported.
     pub configs: Vec<Object>,
 }
 
@@ -47,7 +47,7 @@ impl Object {
         Self { kind, name, namespace, fields }
     }
 
-    /// How the report names it.
+    /// The object's name in the report.
     pub fn title(&self) -> String {
         format!("{} {}", self.kind, self.name)
     }

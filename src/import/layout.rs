@@ -21,7 +21,8 @@ pub struct Converted {
 }
 
 pub fn lay_out(functions: Vec<Converted>, report: &mut Report) -> Result<Files, serde_yaml::Error> {
-    let (mut groups, mut places) = (Vec::<Vec<Converted>>::new(), HashMap::new());
+    let mut groups = Vec::<Vec<Converted>>::new();
+    let mut places = HashMap::new();
     for function in functions {
         let place = *places.entry(function.files.clone()).or_insert(groups.len());
         match groups.get_mut(place).filter(|_| !function.files.is_empty()) {

@@ -1,4 +1,4 @@
-//! A Package as the files of a folder, and how a function builds and enters them.
+//! Converts a Package to the files of a folder, with a function's `build` and `entrypoint`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,12 +19,12 @@ const DEFAULT_BUILD: &str = "build";
 #[derive(Debug, Clone)]
 pub struct Contents {
     code: Code,
-    /// Otherwise it is ready to run.
+    /// Whether the code must be built before it can run.
     is_source: bool,
     build_command: Option<String>,
 }
 
-/// The archive that the Package was made from. A build's output is left behind, since it is built again.
+/// The path of the archive that the Package was made from. A build's output is left behind, since it is built again.
 pub fn origin(package: &Fields) -> &'static str {
     let was_built = package.peek("status.buildstatus").is_some_and(|status| status != "none");
     let is_uploaded = package.peek("spec.deployment.url").is_some_and(|url| url.starts_with("archive://"));
@@ -69,14 +69,14 @@ pub fn convert(package: &mut Object, archives: &BTreeMap<String, Result<Code, Co
 }
 
 /// A Package as one function uses it.
-pub struct Laid {
+pub struct FunctionFiles {
     pub files: Arc<Files>,
     pub entrypoint: Option<String>,
     pub build: Option<Build>,
 }
 
 impl Contents {
-    pub fn lay_out(&self, inherited: &Inherited, written: Option<String>) -> Result<Laid, String> {
+    pub fn lay_out(&self, inherited: &Inherited, written: Option<String>) -> Result<FunctionFiles, String> {
         if inherited.keeps_archive && !self.is_source {
             return Err("its Package is a built archive, such as a jar; commit its source instead".into());
         }
@@ -97,10 +97,10 @@ impl Contents {
             Some(command) => Some(Build::Command(command.clone())),
             None => (self.is_source != builds_by_default).then_some(Build::Enabled(self.is_source)),
         };
-        Ok(Laid { files, entrypoint, build })
+        Ok(FunctionFiles { files, entrypoint, build })
     }
 
-    /// The lone file's own name, unless an entrypoint could not spell it.
+    /// The lone file's own name, or a conventional one if an entrypoint could not refer to its own.
     fn file_name(&self, own: Option<&str>, inherited: &Inherited) -> String {
         let conventions = inherited.conventions;
         let is_spellable = |name: &&str| {

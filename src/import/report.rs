@@ -40,7 +40,7 @@ impl Note {
 pub struct Request {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub runtimes: BTreeMap<RuntimeName, NewRuntime>,
-    /// For the tenant's plan.
+    /// Rules to add to the tenant's plan.
     pub queues: Vec<NewQueueRule>,
 }
 

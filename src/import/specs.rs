@@ -20,10 +20,11 @@ use model::{
     yaml::{self, Diagnostic, Node, ScalarKind, Value},
 };
 
-/// All or nothing: a trigger in a file that cannot be read would otherwise be lost unnoticed.
+/// Fails if any file cannot be read, since a trigger in it would otherwise be lost unnoticed.
 pub fn read(specs: &Path) -> Result<Inventory, Vec<Diagnostic>> {
     let project = Project::around(&specs.canonicalize().map_err(|error| vec![unreadable(specs, &error)])?);
-    let (mut inventory, mut problems) = (Inventory::default(), Vec::new());
+    let mut inventory = Inventory::default();
+    let mut problems = Vec::new();
     for entry in walk(specs).add_custom_ignore_filename(".specignore").build() {
         match entry.map_err(|error| unreadable(specs, &error)).and_then(|entry| objects_in(entry.path())) {
             Ok(objects) => inventory.objects.extend(objects),
@@ -96,8 +97,8 @@ impl Project {
         Self { base: base.into(), boundary: boundary.into() }
     }
 
-    /// `fission spec` applies no ConfigMaps, so projects keep them beside the specs, for kubectl. The
-    /// other files there are not ours to judge.
+    /// `fission spec` applies no ConfigMaps, so projects keep them beside the specs, for kubectl. Other
+    /// files there may hold anything, so those that do not parse are skipped.
     fn config_maps(&self) -> Vec<Object> {
         let files = walk(&self.base).max_depth(Some(1)).build().flatten();
         let objects = files.flat_map(|file| objects_in(file.path()).unwrap_or_default());

@@ -1,4 +1,4 @@
-//! Triggers as a function's `http`, `schedule` and `queues`.
+//! Converts triggers to a function's `http`, `schedule` and `queues`.
 
 use std::collections::BTreeSet;
 
@@ -54,7 +54,8 @@ fn parse<T: std::str::FromStr<Err: ToString>>(text: Option<String>) -> Result<T,
 }
 
 fn route(fields: &mut Fields, tenant_prefix: &str) -> Result<Route, String> {
-    let (exact, prefix) = (fields.text("spec.relativeurl"), fields.text("spec.prefix"));
+    let exact = fields.text("spec.relativeurl");
+    let prefix = fields.text("spec.prefix");
     let is_prefix = prefix.is_some();
     let whole = prefix.or(exact).unwrap_or_default();
     let path: RoutePath = match whole.strip_prefix(tenant_prefix) {
@@ -73,7 +74,7 @@ fn route(fields: &mut Fields, tenant_prefix: &str) -> Result<Route, String> {
         fields.take("spec.ingressconfig");
     }
     let cors = fields.get("spec.corsConfig.allowOrigins").map(|origins| {
-        fields.skip_default("spec.corsConfig.allowMethods", serde_json::json!(methods));
+        fields.skip_default("spec.corsConfig.allowMethods", &methods);
         let headers = fields.get("spec.corsConfig.allowHeaders").unwrap_or_default();
         Cors { origins, headers, credentials: fields.flag("spec.corsConfig.allowCredentials") }
     });

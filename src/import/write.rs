@@ -4,42 +4,34 @@ use std::{
     fs::{self, OpenOptions},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use super::{
-    Report,
+    Error, Report,
     code::{File, Files},
 };
 use crate::git::Worktree;
 use model::names::RepoPath;
 
-#[derive(Debug, thiserror::Error)]
-pub enum WriteError {
-    #[error("nothing was written, because these are in the way: {}; move them, or choose another --out", .0.join(", "))]
-    InTheWay(Vec<String>),
-    #[error("cannot write {}", path.display())]
-    Io { path: PathBuf, source: io::Error },
-}
-
 /// Writes `files` under `out`. A file that is already there with the same content is fine, so an
 /// import can be repeated once a missing archive has been built.
-pub fn write(out: &Path, files: &Files) -> Result<(), WriteError> {
+pub fn write(out: &Path, files: &Files) -> Result<(), Error> {
     let blocked: Vec<String> =
         files.iter().filter(|(path, file)| is_blocked(out, path, file)).map(|(path, _)| path.clone()).collect();
     if !blocked.is_empty() {
-        return Err(WriteError::InTheWay(blocked));
+        return Err(Error::InTheWay(blocked));
     }
     for (path, file) in files {
         let path = out.join(path);
         if !path.exists() {
-            create(&path, file).map_err(|source| WriteError::Io { path, source })?;
+            create(&path, file).map_err(|source| Error::Write { path, source })?;
         }
     }
     Ok(())
 }
 
-/// A file that `git add` passes over would be missing from the function, with no error until it is called.
+/// Warns of files that git ignores. They would be missing from the function, with no error until it is called.
 pub fn note_ignored(out: &Path, files: &Files, report: &mut Report) -> io::Result<()> {
     if files.is_empty() {
         return Ok(());
@@ -48,7 +40,8 @@ pub fn note_ignored(out: &Path, files: &Files, report: &mut Report) -> io::Resul
     let is_ignored = |path: &&String| path.parse().is_ok_and(|path| seen.find(&path).is_none());
     let ignored: Vec<_> = files.keys().filter(is_ignored).filter_map(|path| path.split_once('/')).collect();
     for in_folder in ignored.chunk_by(|a, b| a.0 == b.0) {
-        let ((folder, first), number) = (in_folder[0], in_folder.len());
+        let (folder, first) = in_folder[0];
+        let number = in_folder.len();
         let advice = format!("git ignores {number} of its files, such as `{first}`; use `git add --force {folder}`");
         report.advise(folder, advice);
     }
