@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     server::api::tokens::{CreatedToken, ID_LENGTH, NewToken},
-    store::Token,
+    store::{Role, Token},
 };
 use model::names::TenantName;
 
@@ -23,13 +23,13 @@ pub struct Args {
 enum Command {
     /// Create a token, and print it this once
     Create {
-        /// The one tenant that it may see and steer
+        /// The one tenant that it may see and operate
         #[arg(required_unless_present = "admin")]
         tenant: Option<TenantName>,
-        /// Let it see and steer every tenant, and manage tokens
+        /// Let it see and operate every tenant, and manage tokens
         #[arg(long, conflicts_with = "tenant")]
         admin: bool,
-        /// Who or what will hold it; manual steps are recorded under this name
+        /// Who or what will hold it; operations are recorded under this name
         #[arg(long)]
         name: Option<String>,
         #[command(flatten)]
@@ -72,7 +72,10 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             let mut tokens: Vec<Token> = remote.connect()?.list("/tokens", &(), usize::MAX).await?;
             tokens.sort_by_key(|token| token.created_at);
             let rows = tokens.iter().map(|token| {
-                let scope = token.tenant.as_ref().map_or("(all)", TenantName::as_str);
+                let scope = match &token.role {
+                    Role::Admin => "(all)",
+                    Role::Operator(tenant) => tenant.as_str(),
+                };
                 let state = if token.revoked { "revoked" } else { "valid" };
                 [&token.id, &token.name, scope, &format!("{:.0}", token.created_at), state].map(str::to_owned)
             });

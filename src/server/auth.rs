@@ -1,4 +1,4 @@
-//! Who is asking, and what they may see. A handler gets at the [`App`] only through one of these extractors.
+//! Authenticates requests and checks their rights. A handler reaches the [`App`] only through these extractors.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::{App, Refusal};
 use crate::{
-    store::{EventFilter, Hashed, Stored},
+    store::{EventFilter, Hashed, Role, Stored},
     sync::{Engine, Report},
 };
 use model::{
@@ -25,49 +25,59 @@ const MAX_REASON: usize = 300;
 
 /// The holder of a valid token.
 #[derive(Clone)]
-pub struct Caller {
-    pub app: Arc<App>,
-    /// As it is recorded with manual steps.
+pub struct Principal {
+    /// The name that is recorded with the holder's operations.
     pub name: String,
-    /// `None` for an admin.
-    pub tenant: Option<TenantName>,
-    /// What happened up to this time was an earlier tenant's of the same name, and is not shown.
+    pub role: Role,
+    /// History up to this time belongs to an earlier tenant of the same name, and is hidden.
     pub horizon: Timestamp,
 }
 
+/// An authenticated request.
+#[derive(Clone)]
+pub struct Caller {
+    pub app: Arc<App>,
+    pub principal: Principal,
+}
+
+/// A caller with the admin role.
 pub struct Admin(pub Caller);
 
-/// A caller who may see the `{tenant}` in the path. It may have left the platform file, or never have been in it.
+/// A caller who may see the `{tenant}` in the path. That tenant need not be in the platform file.
 pub struct Access {
     pub caller: Caller,
     pub tenant: TenantName,
 }
 
-/// 256 random bits.
+/// Returns 256 random bits in hexadecimal.
 pub fn new_secret() -> Result<String, Refusal> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| Refusal::unavailable("the system's randomness", &error))?;
     Ok(hex::encode(bytes))
 }
 
-impl Caller {
+impl Principal {
     /// Only hashes are compared, so the time that it takes says nothing about any secret.
-    pub async fn holding(app: &Arc<App>, token: &Hashed) -> Result<Option<Self>, Refusal> {
-        let mut horizon = Timestamp::UNIX_EPOCH;
+    async fn holding(app: &App, token: &Hashed) -> Result<Option<Self>, Refusal> {
         if app.admin_token.as_ref() == Some(token) {
-            return Ok(Some(Self { app: app.clone(), name: "admin".to_owned(), tenant: None, horizon }));
+            return Ok(Some(Self { name: "admin".to_owned(), role: Role::Admin, horizon: Timestamp::UNIX_EPOCH }));
         }
-        let token = app.engine.history.store.valid_token(token).await?;
-        if let Some(tenant) = token.as_ref().and_then(|it| it.tenant.as_ref()) {
-            app.rates.admit(tenant, tokio::time::Instant::now())?;
-            horizon = app.engine.history.store.horizon(tenant).await?;
-        }
-        Ok(token.map(|it| Self {
-            app: app.clone(),
-            name: format!("{} (token {})", it.name, it.id),
-            tenant: it.tenant,
-            horizon,
-        }))
+        let Some(token) = app.engine.history.store.valid_token(token).await? else { return Ok(None) };
+        let horizon = match &token.role {
+            Role::Admin => Timestamp::UNIX_EPOCH,
+            Role::Operator(tenant) => {
+                app.rates.admit(tenant, tokio::time::Instant::now())?;
+                app.engine.history.store.horizon(tenant).await?
+            }
+        };
+        Ok(Some(Self { name: format!("{} (token {})", token.name, token.id), role: token.role, horizon }))
+    }
+}
+
+impl Caller {
+    /// The caller who holds `token`, or `None` if it is unknown or revoked.
+    pub async fn holding(app: &Arc<App>, token: &Hashed) -> Result<Option<Self>, Refusal> {
+        Ok(Principal::holding(app, token).await?.map(|principal| Self { app: app.clone(), principal }))
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
@@ -75,22 +85,22 @@ impl Caller {
     }
 
     pub fn is_admin(&self) -> bool {
-        self.tenant.is_none()
+        self.principal.role == Role::Admin
     }
 
     /// The first day from `day` on whose usage the caller may see.
     pub fn usage_from(&self, day: Day) -> Day {
-        day.max(Day::after(self.horizon))
+        day.max(Day::after(self.principal.horizon))
     }
 
-    /// A manual step that this caller takes now.
+    /// Who, why and when, for an operation that this caller asks for now.
     pub fn manual(&self, reason: &str) -> Result<Manual, Refusal> {
         match one_line(reason, MAX_REASON + 1) {
             reason if reason.is_empty() => Err(Refusal::bad_request("give a reason; it is kept with the step")),
             reason if reason.chars().count() > MAX_REASON => {
                 Err(Refusal::bad_request(format!("the reason is longer than {MAX_REASON} characters")))
             }
-            reason => Ok(Manual { by: self.name.clone(), reason, at: Timestamp::now() }),
+            reason => Ok(Manual { by: self.principal.name.clone(), reason, at: Timestamp::now() }),
         }
     }
 }
@@ -99,7 +109,7 @@ impl Access {
     pub async fn of(caller: Caller, parts: &mut Parts) -> Result<Self, Refusal> {
         let params = RawPathParams::from_request_parts(parts, &()).await;
         let named = params.iter().flatten().find(|(key, _)| *key == "tenant").and_then(|(_, name)| name.parse().ok());
-        let tenant = named.filter(|named| caller.tenant.as_ref().is_none_or(|own| own == named));
+        let tenant = named.filter(|named| caller.principal.role.covers(named));
         Ok(Self { tenant: tenant.ok_or_else(Refusal::no_tenant)?, caller })
     }
 
@@ -120,7 +130,7 @@ impl Access {
         limit: u32,
     ) -> Result<Vec<Stored>, Refusal> {
         let mut events = self.engine().history.store.events(&self.tenant, filter, before, limit).await?;
-        events.retain(|stored| stored.event.at > self.caller.horizon);
+        events.retain(|stored| stored.event.at > self.caller.principal.horizon);
         Ok(events)
     }
 
@@ -133,7 +143,7 @@ impl Access {
     }
 }
 
-/// A function of a report that the caller may see.
+/// The status of `function` in `report`, or a refusal that suggests a similar name.
 pub fn status_in<'a>(report: &'a Report, function: &FunctionName) -> Result<&'a Status, Refusal> {
     report.status(function).ok_or_else(|| {
         let hint = suggest(function.as_str(), report.states.iter().map(|(name, _)| name.as_str()));
@@ -142,7 +152,7 @@ pub fn status_in<'a>(report: &'a Report, function: &FunctionName) -> Result<&'a 
     })
 }
 
-/// From the `Authorization` header alone: a browser sends cookies by itself, and so must not reach the API with one.
+/// Only the `Authorization` header counts. Browsers send cookies unasked, so accepting one would allow forged requests.
 impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Refusal;
 

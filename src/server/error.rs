@@ -41,7 +41,7 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, error)
     }
 
-    /// The same for a tenant that does not exist as for one that is someone else's.
+    /// The answer is the same whether the tenant does not exist or is someone else's, so that no name leaks.
     pub fn no_tenant() -> Self {
         Self::not_found("there is no such tenant, or this token is not for it")
     }

@@ -22,7 +22,7 @@ pub use events::{EventFilter, Stored};
 pub use meter::{MeterState, MeterUpdate};
 pub use notices::{Notice, Queued};
 use sqlx::{AnyPool, Executor, any::AnyPoolOptions, migrate::MigrateError};
-pub use tokens::{Hashed, Token};
+pub use tokens::{Hashed, Role, Token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Error, Store};
 use model::{digest::sha256_hex, names::TenantName, text};
@@ -17,14 +17,48 @@ impl Hashed {
     }
 }
 
+/// What the holder of a token may do.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Role {
+    /// Sees and operates every tenant, and manages tokens.
+    Admin,
+    /// Sees and operates one tenant.
+    Operator(TenantName),
+}
+
+impl Role {
+    /// Whether the role may see and operate `tenant`.
+    pub(crate) fn covers(&self, tenant: &TenantName) -> bool {
+        match self {
+            Self::Admin => true,
+            Self::Operator(own) => own == tenant,
+        }
+    }
+
+    /// In the API and the database, a role is its tenant's name, or an explicit null for an admin.
+    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Admin => serializer.serialize_none(),
+            Self::Operator(tenant) => serializer.serialize_some(tenant),
+        }
+    }
+
+    /// Serde refuses a missing field that has its own reader, so a token that names no role is never an admin's.
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Option::deserialize(deserializer)?.map_or(Self::Admin, Self::Operator))
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Token {
     pub id: String,
     /// Who or what holds it. Manual steps are recorded under this name.
     pub name: String,
-    /// Absent for an admin's token.
-    pub tenant: Option<TenantName>,
+    /// Null for an admin's token.
+    #[serde(rename = "tenant", serialize_with = "Role::write", deserialize_with = "Role::read")]
+    #[schemars(with = "Option<TenantName>")]
+    pub role: Role,
     pub created_by: String,
     #[schemars(with = "String")]
     pub created_at: Timestamp,
@@ -37,10 +71,15 @@ fn read((body, revoked): (String, i64)) -> Result<Token, Error> {
 
 impl Store {
     pub async fn add_token(&self, token: &Token, hash: &Hashed) -> Result<(), Error> {
+        // The column lets offboarding revoke a tenant's tokens. Rights are read from the body alone.
+        let tenant = match &token.role {
+            Role::Admin => "",
+            Role::Operator(tenant) => tenant.as_str(),
+        };
         sqlx::query("INSERT INTO tokens (id, hash, revoked, tenant, body) VALUES ($1, $2, 0, $3, $4)")
             .bind(&token.id)
             .bind(&hash.0)
-            .bind(token.tenant.as_ref().map_or("", TenantName::as_str))
+            .bind(tenant)
             .bind(text::json(token))
             .execute(&self.pool)
             .await?;
@@ -53,7 +92,7 @@ impl Store {
         query.bind(&hash.0).fetch_optional(&self.pool).await?.map(read).transpose()
     }
 
-    /// A page, in order of id.
+    /// Up to `limit` tokens whose ids come after `after`, in order of id.
     pub async fn tokens(&self, after: &str, limit: u32) -> Result<Vec<Token>, Error> {
         let query = sqlx::query_as("SELECT body, revoked FROM tokens WHERE id > $1 ORDER BY id LIMIT $2");
         query.bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?.into_iter().map(read).collect()
@@ -64,7 +103,7 @@ impl Store {
         query.bind(id).fetch_all(&self.pool).await?.pop().map(read).transpose()
     }
 
-    /// Clears out the sessions that have expired, too.
+    /// Stores a new session, and deletes those that have expired.
     pub async fn add_session(&self, session: &Hashed, token: &Hashed, expires_at: Timestamp) -> Result<(), Error> {
         let now = Timestamp::now().as_microsecond();
         sqlx::query("DELETE FROM sessions WHERE expires_at <= $1").bind(now).execute(&self.pool).await?;
@@ -86,5 +125,32 @@ impl Store {
     pub async fn end_session(&self, session: &Hashed) -> Result<(), Error> {
         sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(&session.0).execute(&self.pool).await?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn body(tenant: &str) -> String {
+        format!(
+            r#"{{"id":"1","name":"n",{tenant}"createdBy":"admin","createdAt":"2027-01-01T00:00:00Z","revoked":false}}"#
+        )
+    }
+
+    #[test]
+    fn a_stored_token_keeps_its_role_and_its_form() {
+        let operator = Role::Operator("acme".parse().unwrap());
+        for (stored, role) in [(body(r#""tenant":null,"#), Role::Admin), (body(r#""tenant":"acme","#), operator)] {
+            let token = read((stored.clone(), 0)).unwrap();
+            assert_eq!(token.role, role);
+            assert_eq!(text::json(&token), stored);
+        }
+    }
+
+    #[test]
+    fn a_token_that_names_no_role_is_refused() {
+        assert!(read((body(""), 0)).is_err());
+        assert!(read((body(r#""tenant":"","#), 0)).is_err());
     }
 }

@@ -42,7 +42,10 @@ fn real_router(cluster: &Cluster) -> String {
     assert!(capabilities.running.is_some(), "no Fission runs in the cluster that FISSION_KUBECONFIG names");
     std::env::var("FISSION_ROUTER_URL").unwrap_or_else(|_| {
         let path = format!("/api/v1/namespaces/{}/services/router", capabilities.namespace);
-        format!("http://{}", block_on(cluster.api.get::<serde_json::Value>(&path)).unwrap()["spec"]["clusterIP"].as_str().unwrap())
+        format!(
+            "http://{}",
+            block_on(cluster.api.get::<serde_json::Value>(&path)).unwrap()["spec"]["clusterIP"].as_str().unwrap()
+        )
     })
 }
 

@@ -46,9 +46,10 @@ fn metrics_pass_promtool_and_events_tell_of_deploys_failures_and_drift() {
         ("Warning", "Repaired", "HTTPTrigger"),
     ];
     wait_until("the Events are in the tenant's namespace", || {
-        let events =
-            block_on(world.cluster.api.list::<serde_json::Value>(&format!("/api/v1/namespaces/{}/events", world.namespace), ""))
-                .unwrap();
+        let events = block_on(
+            world.cluster.api.list::<serde_json::Value>(&format!("/api/v1/namespaces/{}/events", world.namespace), ""),
+        )
+        .unwrap();
         told.iter().all(|(kind, reason, text)| {
             events
                 .iter()

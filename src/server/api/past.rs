@@ -24,7 +24,7 @@ pub struct Filter {
 pub(super) async fn show(access: Access, Query(Filter { at, function }): Query<Filter>) -> Result<Json<Past>, Refusal> {
     let past = access.engine().past(&access.tenant, at).await;
     let past = past.map_err(|error| Refusal::unavailable("the ledger", &error))?;
-    let Some(mut past) = past.filter(|_| at > access.caller.horizon) else {
+    let Some(mut past) = past.filter(|_| at > access.caller.principal.horizon) else {
         access.listed()?;
         return Err(Refusal::not_found(format!("the ledger knows nothing of `{}` as early as {at}", access.tenant)));
     };

@@ -12,6 +12,7 @@ use crate::{
         Health, Refusal,
         auth::{Access, Caller, status_in},
     },
+    store::Role,
     sync::{Engine, Report, TargetView},
 };
 use model::names::{FunctionName, TargetId, TenantName};
@@ -73,11 +74,11 @@ impl TenantSummary {
 
 pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result<Json<Page<TenantSummary>>, Refusal> {
     let (platform, limit, after) = (caller.engine().platform(), paging.limit()?, paging.after::<TenantName>()?);
-    let names: Vec<_> = match &caller.tenant {
-        Some(own) => {
+    let names: Vec<_> = match &caller.principal.role {
+        Role::Operator(own) => {
             platform.tenants.get(own).map(|it| &it.name).filter(|own| Some(*own) > after.as_ref()).into_iter().collect()
         }
-        None => {
+        Role::Admin => {
             let rest = platform.tenants.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
             rest.map(|(name, _)| name).take(limit as usize + 1).collect()
         }

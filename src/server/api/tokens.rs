@@ -11,7 +11,7 @@ use crate::{
         Refusal,
         auth::{Admin, new_secret},
     },
-    store::{Hashed, Token},
+    store::{Hashed, Role, Token},
 };
 use model::{names::TenantName, text::one_line};
 
@@ -40,21 +40,24 @@ pub struct CreatedToken {
 }
 
 pub(super) async fn create(Admin(caller): Admin, Body(new): Body<NewToken>) -> Result<Json<CreatedToken>, Refusal> {
-    if new.admin == new.tenant.is_some() {
-        return Err(Refusal::bad_request("give either `tenant` or `admin`"));
-    }
-    if new.tenant.as_ref().is_some_and(|tenant| !caller.engine().platform().tenants.contains_key(tenant)) {
-        return Err(Refusal::not_found("the platform file has no such tenant"));
-    }
-    let name = new.name.unwrap_or_else(|| new.tenant.as_ref().map_or("admin", TenantName::as_str).to_owned());
+    let (role, default_name) = match (new.tenant, new.admin) {
+        (None, true) => (Role::Admin, "admin".to_owned()),
+        (Some(tenant), false) if caller.engine().platform().tenants.contains_key(&tenant) => {
+            (Role::Operator(tenant.clone()), tenant.to_string())
+        }
+        (Some(_), false) => return Err(Refusal::not_found("the platform file has no such tenant")),
+        (None, false) | (Some(_), true) => return Err(Refusal::bad_request("give either `tenant` or `admin`")),
+    };
+    let name = new.name.unwrap_or(default_name);
     if name.is_empty() || name != one_line(&name, MAX_NAME) {
         return Err(Refusal::bad_request(format!("a token's name is one line of 1 to {MAX_NAME} characters")));
     }
-    let (id, secret) = (format!("{:.ID_LENGTH$}", new_secret()?), format!("{PREFIX}{}", new_secret()?));
-    let created_by = caller.name.clone();
-    let token = Token { id, name, tenant: new.tenant, created_by, created_at: Timestamp::now(), revoked: false };
+    let id = format!("{:.ID_LENGTH$}", new_secret()?);
+    let secret = format!("{PREFIX}{}", new_secret()?);
+    let created_by = caller.principal.name.clone();
+    let token = Token { id, name, role, created_by, created_at: Timestamp::now(), revoked: false };
     caller.engine().history.store.add_token(&token, &Hashed::of(&secret)).await?;
-    tracing::info!(id = token.id, name = token.name, by = caller.name, "created a token");
+    tracing::info!(id = token.id, name = token.name, by = caller.principal.name, "created a token");
     Ok(Json(CreatedToken { secret, token }))
 }
 
@@ -67,6 +70,6 @@ pub(super) async fn list(Admin(caller): Admin, Query(paging): Query<Paging>) -> 
 pub(super) async fn revoke(Admin(caller): Admin, Path(id): Path<String>) -> Result<Json<Token>, Refusal> {
     let token = caller.engine().history.store.revoke_token(&id).await?;
     let token = token.ok_or_else(|| Refusal::not_found("no token has this id").hint("`token list` shows the ids"))?;
-    tracing::info!(id, by = caller.name, "revoked a token");
+    tracing::info!(id, by = caller.principal.name, "revoked a token");
     Ok(Json(token))
 }

@@ -11,6 +11,7 @@ use crate::{
         Refusal,
         auth::{Access, Caller, status_in},
     },
+    store::Role,
     usage::{Grouping, RECENT_DAYS, Row},
 };
 use model::{
@@ -56,7 +57,10 @@ async fn read(caller: &Caller, tenant: Option<&TenantName>, filter: &Filter) -> 
 }
 
 pub(super) async fn of_all(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Usage>, Refusal> {
-    read(&caller, caller.tenant.as_ref(), &filter).await.map(Json)
+    match &caller.principal.role {
+        Role::Admin => read(&caller, None, &filter).await.map(Json),
+        Role::Operator(own) => read(&caller, Some(own), &filter).await.map(Json),
+    }
 }
 
 /// Usage outlasts both functions and tenants, so a name is refused only if it has none: a typing error is not a zero.

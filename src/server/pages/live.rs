@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Sse, sse::Event};
 use futures::{StreamExt, stream};
 
 use super::session::{Visit, Visitor};
-use crate::server::auth::Caller;
+use crate::{server::auth::Caller, store::Role};
 use model::names::TenantName;
 
 /// The browser then connects again, which checks its sign-in and brings the page's times up to date.
@@ -15,7 +15,10 @@ const STREAM_LIFETIME: Duration = Duration::from_secs(30);
 const PACE: Duration = Duration::from_millis(500);
 
 pub async fn of_all(Visitor(caller): Visitor) -> impl IntoResponse {
-    changes(&caller, caller.tenant.clone())
+    match &caller.principal.role {
+        Role::Admin => changes(&caller, None),
+        Role::Operator(own) => changes(&caller, Some(own.clone())),
+    }
 }
 
 pub async fn of_tenant(Visit(access): Visit) -> impl IntoResponse {

@@ -5,9 +5,12 @@ use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
 
 use super::{Failure, session::Visitor};
-use crate::server::{
-    Health, Refusal,
-    api::{DEFAULT_PAGE, Query, status::TenantSummary},
+use crate::{
+    server::{
+        Health, Refusal,
+        api::{DEFAULT_PAGE, Query, status::TenantSummary},
+    },
+    store::Role,
 };
 use model::names::TenantName;
 
@@ -36,7 +39,7 @@ struct Overview<'a> {
 }
 
 pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusal>) -> Result<Response, Failure> {
-    if let Some(own) = &caller.tenant {
+    if let Role::Operator(own) = &caller.principal.role {
         return Ok(Redirect::to(&format!("/tenants/{own}")).into_response());
     }
     let (Query(search), engine, health_index) = (search?, caller.engine(), &caller.app.health_index);
