@@ -13,7 +13,8 @@ use serde_json::Value;
 use super::{Api, Cache, Error, cache::Via, collection_path, object_path};
 use model::names::Namespace;
 use planner::{
-    Observed, pointed_at,
+    Observed,
+    api::{Resource, TriggerSpec},
     render::{DesiredObject, Key, Kind, labels, owned_fields},
 };
 
@@ -116,16 +117,15 @@ impl Writer {
 
     /// The Functions that any trigger points at. This asks the API server, since the cache lacks others' triggers.
     pub async fn functions_in_use(&self, namespace: &Namespace) -> Result<HashSet<String>, Error> {
-        /// The spec stays JSON, so that one odd trigger cannot fail the whole list.
-        #[derive(Deserialize)]
-        struct Trigger {
-            #[serde(default)]
-            spec: Value,
-        }
-
-        let list = async |kind| self.api.list::<Trigger>(&collection_path(kind, Some(namespace)), "").await;
+        let list =
+            async |kind| self.api.list::<Resource<TriggerSpec>>(&collection_path(kind, Some(namespace)), "").await;
         let triggers = futures::future::try_join_all(Kind::TRIGGERS.map(list)).await?;
-        Ok(triggers.iter().flatten().flat_map(|trigger| pointed_at(&trigger.spec)).map(str::to_owned).collect())
+        Ok(triggers
+            .iter()
+            .flatten()
+            .flat_map(|trigger| trigger.spec.functionref.functions())
+            .map(str::to_owned)
+            .collect())
     }
 
     /// Creates our own namespace, which holds the records and the Lease, unless it exists.

@@ -9,12 +9,13 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::APIResourceList,
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Scraper, discover, routers::router_pods};
 use crate::cluster::{Api, Error, collection_path};
 use model::{names::Namespace, platform::Platform};
 use planner::{
+    api::{FissionTenantSpec, Resource},
     capabilities::{Capabilities, Installation, Tenancy},
     render::Kind,
 };
@@ -115,23 +116,12 @@ fn version(fission: &Installation, namespace: &Namespace) -> Finding {
     }
 }
 
-/// The part of a FissionTenant that says which namespace Fission serves.
-#[derive(Deserialize)]
-struct FissionTenant {
-    spec: Option<FissionTenantSpec>,
-}
-
-#[derive(Deserialize)]
-struct FissionTenantSpec {
-    namespace: Option<String>,
-}
-
 async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: &Platform) -> Result<Finding, Error> {
     let mode = model::text::word(&fission.tenancy);
     let mut served = fission.listed.clone();
     if fission.tenancy != Tenancy::Static {
-        let tenants = api.list::<FissionTenant>(&collection_path(Kind::FissionTenant, None), "").await?;
-        served.extend(tenants.into_iter().filter_map(|tenant| tenant.spec?.namespace?.parse().ok()));
+        let tenants = api.list::<Resource<FissionTenantSpec>>(&collection_path(Kind::FissionTenant, None), "").await?;
+        served.extend(tenants.into_iter().filter_map(|tenant| tenant.spec.namespace.parse().ok()));
     }
     let needed = platform.tenants.values().flat_map(|tenant| {
         [tenant.namespace.clone()].into_iter().chain(

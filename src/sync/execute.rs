@@ -130,7 +130,7 @@ impl Engine {
             Action::TakeOver(object) => self.writer.take_over(object).await.map_err(refusal),
             Action::Delete(live) => {
                 if live.key.kind == Kind::Function
-                    && in_use.as_ref().map_err(|error| refusal(error.clone().into()))?.contains(&live.key)
+                    && in_use.as_ref().map_err(|error| refusal(error.clone()))?.contains(&live.key)
                 {
                     return Err((RejectionKind::Passing, "a trigger still points at it".to_owned()));
                 }
