@@ -1,4 +1,4 @@
-//! How the commands that ask a server reach it.
+//! The HTTP client of the commands that talk to a running server.
 
 use std::{str::FromStr, time::Duration};
 
@@ -27,7 +27,7 @@ pub struct Remote {
     server: Url,
 }
 
-/// `TENANT` or `TENANT/FUNCTION`.
+/// What a command acts on, written as `TENANT` or `TENANT/FUNCTION`.
 #[derive(Clone)]
 pub struct Subject {
     pub tenant: TenantName,
@@ -102,7 +102,8 @@ impl Client {
         query: &impl Serialize,
         limit: usize,
     ) -> Result<Vec<T>, Error> {
-        let (mut items, mut after) = (Vec::new(), None);
+        let mut items = Vec::new();
+        let mut after = None;
         while items.len() < limit {
             let paging = Paging { after, limit: Some((limit - items.len()).min(api::MAX_PAGE as usize) as u32) };
             let page: Page<T> = answer(self.request(Method::GET, path).query(query).query(&paging)).await?;
@@ -116,6 +117,7 @@ impl Client {
     }
 }
 
+/// Sends `request`, and decodes the answer or turns the server's refusal into an error.
 pub async fn answer<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Error> {
     let response = request.send().await.map_err(unreachable)?;
     let status = response.status();

@@ -1,4 +1,4 @@
-//! `doctor`: what is wrong, and the fix.
+//! `doctor`: checks the cluster, Fission and the forges, and prints a fix for each problem.
 
 use super::{
     Error, Exit,

@@ -13,7 +13,8 @@ use model::{
 #[derive(clap::Args)]
 #[command(after_help = "Example: fission-gitops encrypt password --to age1… > secrets/db.yaml")]
 pub struct Args {
-    /// Take all of stdin as the value of this key, less the newline after a single line. Default: stdin has `key: value` lines
+    /// Take all of stdin as the value of this key, less the newline after a single line.
+    /// Default: stdin has `key: value` lines
     key: Option<DataKey>,
     /// The public key that `status` shows. Repeat it with your own, to edit the file with `sops` later
     #[arg(long, required = true, value_name = "AGE_KEY")]
@@ -45,7 +46,7 @@ fn one_value(input: Vec<u8>) -> Result<String, Error> {
         |_| Error::new(Exit::Failed, "the value is not UTF-8 text").hint("encode it first, as with `base64`");
     let text = String::from_utf8(input).map_err(not_text)?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
-    // `echo` adds a newline that is not meant, while OpenSSH refuses a key that lacks its last one.
+    // A single line loses the newline that `echo` adds. Several lines keep theirs, as OpenSSH needs it in a key.
     let line = text.strip_suffix("\r\n").or(text.strip_suffix('\n')).filter(|line| !line.contains('\n'));
     match line.unwrap_or(text) {
         "" => Err(Error::new(Exit::Failed, "there is no value on stdin")),

@@ -20,6 +20,7 @@ pub enum Exit {
     Fine = 0,
     /// The input or a function failed, or is held.
     Failed = 1,
+    /// The command was used wrongly.
     WrongCall = 2,
     Unreachable = 3,
 }

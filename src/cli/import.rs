@@ -1,4 +1,4 @@
-//! `import`: existing Fission objects as function folders.
+//! `import`: converts existing Fission objects to function folders.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

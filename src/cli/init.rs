@@ -1,4 +1,4 @@
-//! `init`: a working function to start from.
+//! `init`: writes a working function to start from.
 
 use std::{fs, io::Write, path::PathBuf};
 
@@ -54,7 +54,7 @@ pub fn run(Args { dir, runtime }: Args) -> Result<Exit, Error> {
     let name = FunctionName::from_folder(&folder.file_name().unwrap_or_default().to_string_lossy());
     let name = name
         .map_err(|error| Error::new(Exit::WrongCall, error.to_string()).hint("choose another name for the folder"))?;
-    // A folder that is, or may become, a repo's root has no name of its own in git.
+    // Git does not record the name of a repo's root folder, so a function there must name itself.
     let is_inside_repo = Worktree::top(&folder).is_some_and(|top| top != folder);
     let naming = if is_inside_repo { String::new() } else { format!("name: {name}\n") };
     let manifest = format!("{naming}runtime: {runtime}\n{settings}");

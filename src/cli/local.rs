@@ -27,6 +27,7 @@ pub struct Folder {
     config: Option<PathBuf>,
 }
 
+/// A folder of functions, as read from disk.
 pub struct Local {
     pub tenant: Tenant,
     pub capabilities: Capabilities,
@@ -35,7 +36,7 @@ pub struct Local {
 }
 
 impl Local {
-    /// Every error and warning, with those that take reading the code to find.
+    /// Every error and warning, including those that are found by reading the functions' code.
     pub fn problems(&self) -> Result<Vec<Diagnostic>, Error> {
         let reader = Reader::new(&self.worktree.root, &self.worktree);
         let warnings = self.source.hard_coded_mounts(&reader, &self.tenant.namespace);
@@ -77,7 +78,7 @@ impl Folder {
             |error: std::io::Error| Error::new(Exit::WrongCall, format!("{}: {error}", self.dir.display()));
         let dir = self.dir.canonicalize().map_err(unreadable)?;
         let dir = if dir.is_file() { dir.parent().unwrap_or(&dir) } else { &dir };
-        let (root, within) = split(dir);
+        let (root, within) = find_root(dir);
         let capabilities = Capabilities::assumed(platform.fission.namespace.as_ref());
         let has_data = |folder: &RepoPath| {
             ["configs", "secrets"].iter().any(|name| root.join(folder.child(name).as_str()).is_dir())
@@ -87,16 +88,18 @@ impl Folder {
         let context = Context {
             target: tenant.target(TargetId::PRODUCTION),
             runtimes: platform.runtimes.clone(),
-            path: match root.join(tenant.path.as_str()).is_dir() && !tenant.path.is_root() {
-                true => tenant.path.clone(),
-                false => ancestors.find(has_data).unwrap_or_default(),
+            path: if root.join(tenant.path.as_str()).is_dir() && !tenant.path.is_root() {
+                tenant.path.clone()
+            } else {
+                ancestors.find(has_data).unwrap_or_default()
             },
             fission_namespace: capabilities.namespace.clone(),
             opener: Opener::ShapeOnly,
             signing_keys: Vec::new(),
         };
         let within = if within.is_root() { context.path.clone() } else { within };
-        let (mut scanner, mut wanted) = (Scanner::new(context).within(within.clone()), vec![within]);
+        let mut scanner = Scanner::new(context).within(within.clone());
+        let mut wanted = vec![within];
         // What a function includes from outside its folder is known only once it has been read.
         let (worktree, source) = loop {
             let worktree = Worktree::read(root, &wanted).map_err(unreadable)?;
@@ -118,15 +121,16 @@ impl Folder {
     }
 }
 
-/// The folder to take as the repo's root, and the way from there to `dir`.
-fn split(dir: &Path) -> (&Path, RepoPath) {
+/// The folder to treat as the repo's root, and the path from there to `dir`.
+fn find_root(dir: &Path) -> (&Path, RepoPath) {
     let is_function = manifest::FILE_NAMES.iter().any(|name| dir.join(name).exists());
-    // One function's folder has a name, and may include code from beside it.
+    // A function takes its name from its folder and may include code from beside it, so the root must lie above it.
     let root = if is_function { Worktree::top(dir).or(dir.parent()).unwrap_or(dir) } else { dir };
     let within = dir.strip_prefix(root).ok().and_then(|within| within.to_str()?.parse().ok());
     within.map_or((dir, RepoPath::default()), |within| (root, within))
 }
 
+/// Rules that allow every queue.
 fn any_queue() -> Vec<QueueRule> {
     QueueKind::ALL.map(|kind| QueueRule { kind, topics: vec!["*".to_owned()], brokers: vec!["*".to_owned()] }).into()
 }

@@ -1,4 +1,4 @@
-//! `logs`: why a release did not build or start, and what the one that serves prints.
+//! `logs`: prints why a release did not build or start, and the output of the release that serves.
 
 use std::{
     io::{self, Write},
@@ -18,7 +18,7 @@ use crate::server::api::{
 };
 use model::text::{count, json};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,14 +40,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let (client, path) = (args.remote.connect()?, args.subject.path("/logs"));
+    let client = args.remote.connect()?;
+    let path = args.subject.path("/logs");
     let filter = Filter { function: args.subject.function, preview: args.preview };
-    let (mut selection, mut shown) = (Selection { build: args.build, after: None }, Vec::new());
+    let mut selection = Selection { build: args.build, after: None };
+    let mut shown = Vec::new();
     loop {
         let mut logs: Logs = answer(client.request(Method::GET, &path).query(&filter).query(&selection)).await?;
         let earlier = std::mem::replace(&mut shown, logs.releases.clone());
         logs.releases.retain(|release| !earlier.contains(release));
-        let (is_empty, is_first) = (logs.releases.is_empty() && logs.lines.is_empty(), selection.after.is_none());
+        let is_empty = logs.releases.is_empty() && logs.lines.is_empty();
+        let is_first = selection.after.is_none();
         match args.output.output {
             Format::Json if args.follow && is_empty => {}
             Format::Json if args.follow => writeln!(io::stdout(), "{}", json(&logs))?,
@@ -64,7 +67,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             return Ok(Exit::Fine);
         }
         selection.after = Some(logs.next);
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

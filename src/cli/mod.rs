@@ -52,7 +52,7 @@ enum Command {
     Encrypt(encrypt::Args),
     /// Show what a sync would change, field by field
     Diff(diff::Args),
-    /// Deploy once, and return when every function has settled
+    /// Deploy once, and return when every function has its outcome
     Sync(sync::Args),
     /// Deploy every push, repair drift, and answer over HTTP
     Serve(serve::Args),
@@ -62,19 +62,19 @@ enum Command {
     Status(status::Args),
     /// Show what happened, newest first
     History(history::Args),
-    /// Show how much was called
+    /// Show how often functions were called
     Usage(usage::Args),
     /// Show why a release did not build or start, and what the running one prints
     Logs(logs::Args),
     /// Go back to an earlier release, until a commit changes the function
     Rollback(operations::Rollback),
-    /// Stop deploying and repairing; what serves goes on serving
+    /// Stop deploying and repairing drift; running functions keep serving
     Suspend(operations::Suspend),
     /// End a suspension
     Resume(operations::Args),
-    /// Let through what is held
+    /// Approve a change that is held
     Approve(operations::Args),
-    /// Build and start again what has failed
+    /// Build and start failed releases again
     Retry(operations::Args),
     /// Bring back a function that has expired, without a build
     Revive(operations::Args),

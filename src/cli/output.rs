@@ -28,14 +28,14 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints `data` as JSON, or else as `text` writes it. A reader that has had enough changes neither what the
-    /// command does next nor its exit code.
+    /// Prints `data` as JSON, or else as `text` writes it. A closed pipe is ignored, so it changes neither what
+    /// the command does next nor its exit code.
     pub fn print<T: Serialize>(self, data: &T, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let printed = self.stream(data, text);
         printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
     }
 
-    /// For a command that goes on only for as long as someone reads.
+    /// Like [`Self::print`], but fails on a closed pipe, which ends a command that would otherwise print for ever.
     pub fn stream<T: Serialize>(self, data: &T, text: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let mut out = io::BufWriter::new(io::stdout().lock());
         match self.output {
@@ -49,7 +49,7 @@ impl Output {
 }
 
 pub fn note(text: impl Display) {
-    // There is nowhere left to say that stderr is closed.
+    // If stderr is closed, there is nowhere to report that.
     drop(writeln!(io::stderr(), "{text}"));
 }
 
@@ -58,7 +58,7 @@ pub fn problems<'a>(problems: impl IntoIterator<Item = &'a Diagnostic>) {
     problems.into_iter().for_each(|problem| note(format_args!("{}\n", problem.render(colour))));
 }
 
-/// Columns as wide as their contents.
+/// Prints a table whose columns are as wide as their contents.
 pub fn table<const N: usize>(
     out: &mut dyn Write,
     header: [&str; N],
@@ -82,7 +82,7 @@ pub fn spinner(message: &'static str) -> ProgressBar {
     spinner
 }
 
-/// One row for each function.
+/// Prints a table with one row for each function.
 pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> {
     let rows = targets.iter().flat_map(|target| {
         target.functions.iter().map(|function| {
@@ -106,9 +106,11 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
     table(out, ["FUNCTION", "STATE", "SERVING", "DETAIL"], rows)
 }
 
-/// Everything about a target that someone has to act on, each once and with its way out.
+/// Prints each of a target's errors and warnings once, with its hint.
 pub fn troubles(target: &TargetView) {
-    target.error.iter().for_each(|error| note(format!("error: {}: {error}", target.tenant)));
+    if let Some(error) = &target.error {
+        note(format!("error: {}: {error}", target.tenant));
+    }
     problems(&target.problems);
     for (name, expiry) in target.functions.iter().filter_map(|it| Some((&it.name, it.expiry.filter(|it| it.is_near)?)))
     {
@@ -117,11 +119,11 @@ pub fn troubles(target: &TargetView) {
     let is_in_problems = |cause: &&planner::Cause| {
         target.problems.iter().any(|it| Some(&it.file) == cause.file.as_ref() && it.is_error())
     };
-    let mut told = std::collections::HashSet::new();
+    let mut printed = std::collections::HashSet::new();
     let of_functions =
         target.functions.iter().filter_map(|it| Some((format!("{}/{}", target.tenant, it.name), it.cause.as_ref()?)));
     for (subject, cause) in target.blocked.iter().map(|cause| (target.tenant.to_string(), cause)).chain(of_functions) {
-        if !is_in_problems(&cause) && told.insert(cause.to_string()) {
+        if !is_in_problems(&cause) && printed.insert(cause.to_string()) {
             note(format!("error: {subject}: {cause}\nhelp: {}", cause.hint));
         }
     }

@@ -1,4 +1,4 @@
-//! `usage`: how much was called.
+//! `usage`: prints how often functions were called.
 
 use std::io::{self, Write};
 

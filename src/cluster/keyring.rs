@@ -57,9 +57,9 @@ impl Writer {
     /// Reads a tenant's keys from the cache, with no request.
     pub fn keys(&self, tenant: &TenantName) -> Result<Option<Keys>, Error> {
         let name = self.keyring(tenant);
-        let Some(live) = self.cache.read().inventory.get(&name).cloned() else { return Ok(None) };
+        let Some(observed) = self.cache.read().inventory.get(&name).cloned() else { return Ok(None) };
         let read = |entry| {
-            let Detail::State(entries) = &live.detail else { return None };
+            let Detail::State(entries) = &observed.detail else { return None };
             String::from_utf8(BASE64_STANDARD.decode(entries.get(entry)?.text()).ok()?).ok()?.parse().ok()
         };
         let (production, preview) = read(PRODUCTION).zip(read(PREVIEW)).ok_or(Error::DamagedKeys(name))?;

@@ -72,20 +72,20 @@ impl Writer {
     }
 
     /// Patches the fields that we own. Returns false if that changed nothing.
-    pub async fn update(&self, object: &DesiredObject, live: &Observed) -> Result<bool, Error> {
+    pub async fn update(&self, object: &DesiredObject, observed: &Observed) -> Result<bool, Error> {
         let mut patch = object.body();
-        owned_fields::add_removals(&mut patch, &live.owned_fields());
+        owned_fields::add_removals(&mut patch, &observed.owned_fields());
         // With the UID, the patch fails if another object has taken the name.
-        patch["metadata"]["uid"] = Value::from(&*live.uid);
+        patch["metadata"]["uid"] = Value::from(&*observed.uid);
         if let (Kind::Package, Some(fields)) = (object.key.kind, patch.as_object_mut()) {
             fields.remove("spec");
         }
         let updated = match self.api.merge(&object_path(&object.key), &patch).await {
             Ok(updated) => self.parse(object.key.kind, updated),
-            Err(error) => return self.forget_if_gone(live, error).map(|()| false),
+            Err(error) => return self.forget_if_gone(observed, error).map(|()| false),
         };
         // Only a patch that changed nothing proves that the difference is the API server's own doing.
-        let is_as_accepted = updated.fingerprint == live.fingerprint;
+        let is_as_accepted = updated.fingerprint == observed.fingerprint;
         self.cache.observe(Observed { is_as_accepted, ..updated }, Via::Write);
         Ok(!is_as_accepted)
     }
@@ -97,21 +97,21 @@ impl Writer {
     }
 
     /// Deletes the object by its UID, so that another that has taken its name is left alone.
-    pub async fn delete(&self, live: &Observed) -> Result<(), Error> {
-        let same_object = Preconditions { uid: Some(live.uid.to_string()), resource_version: None };
-        self.cache_deletion(live, self.api.delete(&object_path(&live.key), Some(same_object)).await)
+    pub async fn delete(&self, observed: &Observed) -> Result<(), Error> {
+        let same_object = Preconditions { uid: Some(observed.uid.to_string()), resource_version: None };
+        self.cache_deletion(observed, self.api.delete(&object_path(&observed.key), Some(same_object)).await)
     }
 
-    pub(super) fn cache_deletion(&self, live: &Observed, answer: Result<(), Error>) -> Result<(), Error> {
-        answer.map(|()| self.cache.mark_terminating(live)).or_else(|error| self.forget_if_gone(live, error))
+    pub(super) fn cache_deletion(&self, observed: &Observed, answer: Result<(), Error>) -> Result<(), Error> {
+        answer.map(|()| self.cache.mark_terminating(observed)).or_else(|error| self.forget_if_gone(observed, error))
     }
 
     /// Treats a 404 as success, and drops the object from the cache.
-    fn forget_if_gone(&self, live: &Observed, error: Error) -> Result<(), Error> {
+    fn forget_if_gone(&self, observed: &Observed, error: Error) -> Result<(), Error> {
         if error.code() != Some(404) {
             return Err(error);
         }
-        self.cache.forget(&live.key, live.revision);
+        self.cache.forget(&observed.key, observed.revision);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::git::Token;
 use model::platform::{self, RepoUrl};
 
 impl Forges {
-    /// The token that git logs in with at `url`, which must lie under `forge`. Only a GitHub App needs a request for it.
+    /// The token that git logs in with at `url`, which must lie under `forge`. Only a GitHub App's takes a request.
     pub async fn git_token(&self, forge: &platform::Forge, url: &RepoUrl) -> Result<Option<Token>, Error> {
         Ok(match (&forge.app, &forge.token_file) {
             (Some(_), _) => Some(Token { user: "x-access-token", secret: self.repo(forge, url)?.token().await? }),

@@ -12,7 +12,7 @@ pub(super) const REFUSED: &str = "the server refused our credentials";
 #[derive(Debug, Clone, Default)]
 pub struct Access {
     pub token: Option<Token>,
-    /// Without it, SSH uses the agent and `~/.ssh/known_hosts`.
+    /// The SSH key and known hosts. Without them, SSH uses the agent and `~/.ssh/known_hosts`.
     pub ssh: Option<Ssh>,
 }
 
@@ -29,7 +29,7 @@ impl Token {
 }
 
 impl Access {
-    /// For fetching from or pushing to `repo`.
+    /// The callbacks that log in to `repo` and check its host key, for a fetch or a push.
     pub fn callbacks<'a>(&'a self, repo: &'a RepoUrl) -> RemoteCallbacks<'a> {
         let mut callbacks = RemoteCallbacks::new();
         let mut has_answered = false;
@@ -63,7 +63,7 @@ impl Access {
             let with_key: Vec<_> =
                 known.iter().filter(|entry| entry.public_key().to_bytes().is_ok_and(|key| key == offered)).collect();
             let is_revoked = with_key.iter().any(|entry| entry.marker().is_some());
-            if !is_revoked && with_key.iter().any(|entry| names(entry, &name)) {
+            if !is_revoked && with_key.iter().any(|entry| is_for_host(entry, &name)) {
                 return Ok(CertificateCheckStatus::CertificateOk);
             }
             Err(git2::Error::from_str(&format!("the host key of {name} is not in {file}")))
@@ -72,7 +72,7 @@ impl Access {
     }
 }
 
-fn names(entry: &Entry, host: &str) -> bool {
+fn is_for_host(entry: &Entry, host: &str) -> bool {
     match entry.host_patterns() {
         HostPatterns::Patterns(patterns) => patterns.iter().any(|pattern| pattern.eq_ignore_ascii_case(host)),
         HostPatterns::HashedName { salt, hash } => {

@@ -1,6 +1,6 @@
 //! Carries git's smart protocol over HTTP, in place of libgit2's own client.
 //!
-//! That one leaves Nagle's algorithm on, which stalls every POST for 40 ms, and shakes hands anew for each fetch.
+//! libgit2's client leaves Nagle's algorithm on, which stalls every POST for 40 ms, and reconnects for each fetch.
 
 use std::{
     io::{self, Read},
@@ -21,17 +21,17 @@ use reqwest::{
 };
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{FETCH_DEADLINE, SILENCE, access::REFUSED};
+use super::{FETCH_DEADLINE, IDLE_TIMEOUT, access::REFUSED};
 use crate::tls;
 use model::{limits, text::causes};
 
 const PUSH_DEADLINE: Duration = Duration::from_secs(600);
 
-/// Follows no redirect, so that a token stays with its forge. The timeout is for each wait, not for the whole.
+/// Follows no redirect, so that a token stays with its forge. The timeout applies to each read, not to a request.
 static CLIENT: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
     // Some forges speak the smart protocol only to an agent that starts with `git/`.
     let builder = Client::builder().user_agent(concat!("git/2.0 (fission-gitops ", env!("CARGO_PKG_VERSION"), ")"));
-    builder.redirect(Policy::none()).timeout(SILENCE).tls_certs_merge(tls::displaced_roots()).build()
+    builder.redirect(Policy::none()).timeout(IDLE_TIMEOUT).tls_certs_merge(tls::displaced_roots()).build()
 });
 
 pub(super) fn transport<'r>(remote: &'r Remote<'_>) -> Result<Transport<'r>, git2::Error> {
@@ -41,13 +41,14 @@ pub(super) fn transport<'r>(remote: &'r Remote<'_>) -> Result<Transport<'r>, git
 /// One fetch or push.
 #[derive(Clone, Default)]
 struct Session {
-    /// Set once the server has asked for it.
+    /// The user and token, which are set once the server has asked for them.
     login: Arc<OnceLock<(String, SecretString)>>,
 }
 
 impl SmartSubtransport<Exchange> for Session {
     fn action(&self, repo: &str, service: Service) -> Result<Exchange, git2::Error> {
-        let (session, repo) = (self.clone(), repo.trim_end_matches('/').to_owned());
+        let session = self.clone();
+        let repo = repo.trim_end_matches('/').to_owned();
         Ok(Exchange { session, repo, service, body: Vec::new(), started: Instant::now(), answer: None })
     }
 
@@ -83,7 +84,8 @@ impl Exchange {
     }
 
     fn request(&self, client: &Client, body: &Bytes) -> RequestBuilder {
-        let (repo, program) = (&self.repo, self.program());
+        let repo = &self.repo;
+        let program = self.program();
         let post = || {
             let request = client.post(format!("{repo}/{program}")).header(ACCEPT, self.answer_type());
             request.header(CONTENT_TYPE, format!("application/x-{program}-request")).body(body.clone())
@@ -115,7 +117,7 @@ impl Exchange {
         }
         let is_git = answer.headers().get(CONTENT_TYPE).is_some_and(|it| *it == self.answer_type());
         match answer.status() {
-            // The size of a pack is for the fetch to judge.
+            // A pack's size is limited by the fetch's progress callback, so only the list of refs is capped here.
             StatusCode::OK if is_git => Ok(answer.take(if self.is_listing() { limits::REFS_BYTES } else { u64::MAX })),
             StatusCode::OK => Err(failure("the answer is not a git server's; is this the address to clone?")),
             StatusCode::UNAUTHORIZED => Err(failure(REFUSED)),

@@ -1,4 +1,4 @@
-//! The commit that merging a pull request would make.
+//! Computes the commit that merging a pull request would make.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,8 @@ use model::names::CommitId;
 impl Objects<'_> {
     /// Writes the merge of `head` into `base` to the mirror, under no ref. `None` if they conflict.
     pub fn merge(&self, base: &CommitId, head: &CommitId) -> Result<Option<CommitId>, Error> {
-        let (ours, theirs) = (self.find_commit(self.oid(base)?)?, self.find_commit(self.oid(head)?)?);
+        let ours = self.find_commit(self.oid(base)?)?;
+        let theirs = self.find_commit(self.oid(head)?)?;
         let ancestor = match self.repo.merge_base(ours.id(), theirs.id()) {
             Err(error) if error.code() == ErrorCode::NotFound => return Ok(None),
             found => self.find_commit(found?)?,
@@ -32,14 +33,15 @@ impl Objects<'_> {
         Ok(self.repo.commit(None, &us, &us, "Merge", &tree, &[&ours, &theirs])?.to_string().parse().ok())
     }
 
-    /// libgit2 expands all three trees, and loads each file that both sides changed.
+    /// Checks the limits first, since libgit2 expands all three trees and loads each file that both sides changed.
     fn refuse_if_costly(&self, trees: &[Tree<'_>; 3]) -> Result<(), Error> {
         trees.iter().try_for_each(|tree| self.root(super::object_id(tree.id())).map(drop))?;
         let [ancestor, sides @ ..] = trees;
         let mut changed = HashMap::new();
         for side in sides {
             for delta in self.repo.diff_tree_to_tree(Some(ancestor), Some(side), None)?.deltas() {
-                let (old, new) = (delta.old_file(), delta.new_file());
+                let old = delta.old_file();
+                let new = delta.new_file();
                 if let Some(other) = changed.insert(new.path_bytes().map(<[u8]>::to_vec), new.id()) {
                     let mut blobs = [old.id(), new.id(), other].into_iter().filter(|id| !id.is_zero());
                     blobs.try_for_each(|id| self.refuse_if_huge(id))?;

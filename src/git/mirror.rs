@@ -8,7 +8,7 @@ use git2::{
 };
 use parking_lot::Mutex;
 
-use super::{Access, Error, FETCH_DEADLINE, Objects, objects::Folders, weigh};
+use super::{Access, Error, FETCH_DEADLINE, Objects, local_size, objects::Folders};
 use model::{
     limits,
     names::CommitId,
@@ -70,7 +70,7 @@ impl Mirror {
         let mirror =
             if self.path.exists() { Repository::open_bare(&self.path)? } else { self.create(ObjectFormat::Sha1)? };
         let (mirror, tips) = match fetch_into(&mirror, repo, refs, access) {
-            Err(Fetch::OtherFormat(format)) => {
+            Err(Unfinished::OtherFormat(format)) => {
                 drop(std::fs::remove_dir_all(&self.path));
                 let mirror = self.create(format)?;
                 let tips = fetch_into(&mirror, repo, refs, access);
@@ -80,15 +80,18 @@ impl Mirror {
         };
         match tips {
             Ok(tips) => Ok((Objects::new(mirror, &self.folders), tips)),
-            Err(Fetch::Failed(error)) => Err(error),
-            Err(Fetch::OtherFormat(_)) => Err(Error::Damaged("the remote keeps changing its object format".to_owned())),
+            Err(Unfinished::Failed(error)) => Err(error),
+            Err(Unfinished::OtherFormat(_)) => {
+                Err(Error::Damaged("the remote keeps changing its object format".to_owned()))
+            }
         }
     }
 
     /// Whether the remote says that `branch` is still at `tip`. Cheaper than a fetch, which opens the mirror.
     pub fn is_current(&self, repo: &RepoUrl, branch: &Branch, tip: &CommitId, access: &Access) -> bool {
         let is_listed = || {
-            let (mut remote, name) = (Remote::create_detached(repo.to_string())?, format!("refs/heads/{branch}"));
+            let mut remote = Remote::create_detached(repo.to_string())?;
+            let name = format!("refs/heads/{branch}");
             let connection = remote.connect_auth(Direction::Fetch, Some(access.callbacks(repo)), None)?;
             let is_it = |head: &RemoteHead<'_>| head.name() == name && head.oid().to_string() == tip.as_str();
             connection.list().map(|heads| heads.iter().any(is_it))
@@ -115,6 +118,7 @@ impl Mirror {
         )
     }
 
+    /// Whether so many packs have piled up that a fresh mirror is better.
     fn is_overgrown(&self) -> bool {
         let packs = std::fs::read_dir(self.path.join("objects/pack")).into_iter().flatten().flatten();
         let sizes: Vec<u64> = packs.filter_map(|pack| Some(pack.metadata().ok()?.len())).collect();
@@ -122,7 +126,9 @@ impl Mirror {
     }
 }
 
-enum Fetch {
+/// Why a fetch into an existing mirror did not finish.
+enum Unfinished {
+    /// The remote uses another hash, SHA-1 or SHA-256, so the mirror must be made again.
     OtherFormat(ObjectFormat),
     Failed(Error),
 }
@@ -132,18 +138,19 @@ fn fetch_into(
     repo: &RepoUrl,
     refs: &[String],
     access: &Access,
-) -> Result<BTreeMap<String, CommitId>, Fetch> {
+) -> Result<BTreeMap<String, CommitId>, Unfinished> {
     let huge_object = || {
         Error::TooLarge(format!(
             "its history has a file over {} MiB; rewrite it out",
             limits::OBJECT_BYTES / limits::MIB
         ))
     };
-    // A repo that cannot be read is for the fetch to report.
-    if matches!(repo, RepoUrl::Local(path) if weigh::has_huge_object(path, refs, mirror).unwrap_or(false)) {
-        return Err(Fetch::Failed(huge_object()));
+    // If the local repo cannot be read, the fetch below reports that.
+    if matches!(repo, RepoUrl::Local(path) if local_size::has_huge_object(path, refs, mirror).unwrap_or(false)) {
+        return Err(Unfinished::Failed(huge_object()));
     }
-    let (started, is_too_large) = (Instant::now(), Cell::new(false));
+    let started = Instant::now();
+    let is_too_large = Cell::new(false);
     let mut callbacks = access.callbacks(repo);
     callbacks.transfer_progress(|progress| {
         is_too_large.set(
@@ -157,17 +164,17 @@ fn fetch_into(
 
     let unreachable = |cause: &str| Error::Unreachable { repo: repo.to_string(), cause: one_line(cause, 200) };
     if matches!(repo, RepoUrl::Local(path) if !path.exists()) {
-        return Err(Fetch::Failed(unreachable("there is no such folder")));
+        return Err(Unfinished::Failed(unreachable("there is no such folder")));
     }
     let mut remote =
-        mirror.remote_anonymous(&repo.to_string()).map_err(|error| Fetch::Failed(unreachable(error.message())))?;
+        mirror.remote_anonymous(&repo.to_string()).map_err(|error| Unfinished::Failed(unreachable(error.message())))?;
     let refspecs: Vec<_> = refs.iter().map(|name| format!("+{name}:{name}")).collect();
     let fetched = remote.fetch(&refspecs, Some(&mut options), None);
     let heads = remote.list().unwrap_or_default();
     if let Some(format) =
         heads.first().map(|head| head.oid().object_format()).filter(|it| *it != mirror.object_format())
     {
-        return Err(Fetch::OtherFormat(format));
+        return Err(Unfinished::OtherFormat(format));
     }
     let error = match fetched {
         Ok(()) if heads.is_empty() => Error::Empty,
@@ -186,7 +193,7 @@ fn fetch_into(
             huge_object()
         }
         Err(_) if started.elapsed() >= FETCH_DEADLINE => unreachable("it took too long"),
-        // Once the remote has answered, an error that is not of the network may well be the mirror's.
+        // Once the remote has answered, an error that is not a network error probably means a damaged mirror.
         Err(error)
             if !heads.is_empty()
                 && !matches!(error.class(), ErrorClass::Net | ErrorClass::Http | ErrorClass::Ssh | ErrorClass::Ssl) =>
@@ -195,5 +202,5 @@ fn fetch_into(
         }
         Err(error) => unreachable(error.message()),
     };
-    Err(Fetch::Failed(error))
+    Err(Unfinished::Failed(error))
 }

@@ -1,24 +1,25 @@
-//! Git, read as objects from bare mirrors. Nothing of a tenant's is ever checked out or run.
+//! Fetches repos into bare mirrors and reads their objects. A tenant's files are never checked out or run.
 
 mod access;
 mod http;
+mod local_size;
 mod merge;
 mod mirror;
 mod objects;
 mod signature;
-mod weigh;
 mod worktree;
 
-use model::names::ObjectId;
 use std::{sync::Once, time::Duration};
+
+use model::names::ObjectId;
 
 pub use access::{Access, Token};
 pub use mirror::Mirror;
 pub use objects::Objects;
-pub use worktree::Worktree;
+pub(crate) use worktree::Worktree;
 
 /// How long a server may stay silent.
-const SILENCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const FETCH_DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +32,7 @@ pub enum Error {
     NoBranch(String),
     #[error("the repo is too large: {0}")]
     TooLarge(String),
-    /// Fetching into a fresh mirror may help.
+    /// The local mirror cannot be read. Fetching into a fresh one may help.
     #[error("cannot read the mirror: {0}")]
     Damaged(String),
 }
@@ -48,11 +49,11 @@ impl From<model::source::Unreadable> for Error {
     }
 }
 
-/// Sets libgit2's process-wide options. Every way into this module passes here first.
+/// Sets libgit2's process-wide options. It must be called before any repo is opened.
 pub(crate) fn configure() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let millis = SILENCE.as_millis() as i32;
+        let millis = IDLE_TIMEOUT.as_millis() as i32;
         // SAFETY: these write plain globals, and `Once` holds back every other user of a repo until they are set.
         #[expect(unsafe_code, reason = "libgit2 keeps its limits and transports in globals")]
         let results = unsafe {

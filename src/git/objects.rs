@@ -1,4 +1,4 @@
-//! Commits, trees and blobs from a mirror.
+//! Reads commits, trees and blobs from a mirror.
 
 use std::sync::{Arc, Weak};
 
@@ -6,8 +6,7 @@ use foldhash::HashMap;
 use git2::{Oid, Repository};
 use parking_lot::Mutex;
 
-use super::Error;
-use super::{object_id, oid};
+use super::{Error, object_id, oid};
 use model::{
     limits,
     names::{CommitId, ObjectId},
@@ -22,6 +21,7 @@ const MAX_OBJECT_BYTES: u64 = 16 * limits::MIB;
 #[derive(Default)]
 pub(super) struct Folders {
     loaded: HashMap<Oid, Weak<Dir>>,
+    /// How many entries were alive when the dead ones were last dropped.
     in_use: usize,
 }
 
@@ -40,7 +40,8 @@ impl<'a> Objects<'a> {
         let commit = self.find_commit(self.oid(id)?)?;
         // A forge's merge commit has its own message, so the tip that it merges counts too.
         let merged = commit.parent_ids().nth(1).map(|id| self.find_commit(id)).transpose()?;
-        let (author, text) = (commit.author(), String::from_utf8_lossy);
+        let author = commit.author();
+        let text = String::from_utf8_lossy;
         let described = Commit {
             id: id.clone(),
             summary: one_line(&text(commit.summary_bytes().unwrap_or_default()), 200),
@@ -51,7 +52,7 @@ impl<'a> Objects<'a> {
         Ok((described, object_id(commit.tree_id())))
     }
 
-    /// Whether `earlier` is `tip` or leads up to it. A mirror has all of a branch's history, so a missing one does not.
+    /// Whether `earlier` is `tip` or an ancestor of it. A mirror has all of the history, so a missing commit is not.
     pub fn leads_to(&self, earlier: &CommitId, tip: &CommitId) -> Result<bool, Error> {
         let id = |commit: &CommitId| Oid::from_str_ext(commit.as_str(), self.repo.object_format());
         let Ok(earlier) = id(earlier) else { return Ok(false) };
@@ -59,6 +60,7 @@ impl<'a> Objects<'a> {
             || (self.repo.odb()?.exists(earlier) && self.repo.graph_descendant_of(id(tip)?, earlier)?))
     }
 
+    /// Loads a commit's root folder, sharing the subfolders that are already in memory.
     pub fn root(&self, tree: ObjectId) -> Result<Arc<Dir>, Error> {
         let mut folders = self.folders.lock();
         if folders.loaded.len() > 2 * folders.in_use {
@@ -96,22 +98,13 @@ impl<'a> Objects<'a> {
         depth: usize,
         seen: &mut u64,
     ) -> Result<Arc<Dir>, Error> {
-        let within_limits = |entries: u64, depth: usize| match () {
-            () if entries > limits::REPO_ENTRIES => {
-                Err(Error::TooLarge(format!("it has more than {} files and folders", limits::REPO_ENTRIES)))
-            }
-            () if depth > limits::TREE_DEPTH => {
-                Err(Error::TooLarge(format!("its folders nest more than {} deep", limits::TREE_DEPTH)))
-            }
-            () => Ok(()),
-        };
         if let Some(dir) = loaded.get(&id).and_then(Weak::upgrade) {
             return Ok(dir);
         }
         self.refuse_if_huge(id)?;
         let tree = self.repo.find_tree(id)?;
         *seen += tree.len() as u64;
-        within_limits(*seen, depth)?;
+        check_limits(*seen, depth)?;
         let mut entries = Vec::with_capacity(tree.len());
         for item in &tree {
             let id = object_id(item.id());
@@ -124,12 +117,23 @@ impl<'a> Objects<'a> {
             entries.push((item.name_bytes().to_vec(), entry));
         }
         let dir = Arc::new(Dir::new(object_id(id), entries));
-        within_limits(dir.weight, dir.depth)?;
+        check_limits(dir.weight, dir.depth)?;
         loaded.insert(id, Arc::downgrade(&dir));
         Ok(dir)
     }
 }
 
+fn check_limits(entries: u64, depth: usize) -> Result<(), Error> {
+    if entries > limits::REPO_ENTRIES {
+        return Err(Error::TooLarge(format!("it has more than {} files and folders", limits::REPO_ENTRIES)));
+    }
+    if depth > limits::TREE_DEPTH {
+        return Err(Error::TooLarge(format!("its folders nest more than {} deep", limits::TREE_DEPTH)));
+    }
+    Ok(())
+}
+
+/// Whether the commit's message has the trailer `Confirm-Delete: yes`.
 fn confirms_deletion(commit: &git2::Commit<'_>) -> bool {
     let is_trailer = |line: &str| {
         line.split_once(':').is_some_and(|(key, value)| {

@@ -11,7 +11,9 @@ use planner::Signature;
 const PURPOSE: &str = "git";
 
 impl Objects<'_> {
-    /// For a commit that [`Self::commit`] has read. `None` if there are no `keys`, and so nothing to check.
+    /// Checks the commit's signature against `keys`, or returns `None` if there are no keys.
+    ///
+    /// Call [`Self::commit`] first, since that refuses a commit which is too large to load.
     pub fn signature(&self, commit: &CommitId, keys: &[SigningKey]) -> Result<Option<Signature>, Error> {
         if keys.is_empty() {
             return Ok(None);

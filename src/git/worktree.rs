@@ -55,10 +55,12 @@ impl Worktree {
 /// Takes from `walk` the entries at `depth`, with everything below them.
 fn read_folder(walk: &mut Peekable<Walk>, depth: usize, blobs: &mut HashMap<ObjectId, Blob>) -> io::Result<Arc<Dir>> {
     let hash = |bytes: &[u8]| Oid::hash_object(ObjectType::Blob, bytes).map(super::object_id).map_err(io::Error::other);
-    let (mut entries, mut listing) = (Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut listing = Vec::new();
     while let Some(item) = walk.next_if(|item| item.as_ref().map_or(true, |item| item.depth() == depth)) {
         let item = item.map_err(io::Error::other)?;
-        let (path, Some(kind)) = (item.path(), item.file_type()) else { continue };
+        let path = item.path();
+        let Some(kind) = item.file_type() else { continue };
         let (id, entry) = if kind.is_dir() {
             let dir = read_folder(walk, depth + 1, blobs)?;
             match dir.weight {

@@ -21,7 +21,7 @@ pub struct Import {
     pub report: Report,
 }
 
-/// `prefix` is the tenant's route prefix, with no final slash. It is taken off each route, since deploying puts it back.
+/// `prefix` is the tenant's route prefix, with no final slash. It is taken off each route, as deploying adds it.
 pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Result<Import, Error> {
     let mut conversion = Conversion {
         index: Index::of(&inventory.objects),

@@ -1,4 +1,4 @@
-//! What every type that is parsed from text shares: its error, and its serde and schema forms.
+//! Support for types that are parsed from text: their common error, and macros for serde and JSON Schema.
 
 use std::borrow::Cow;
 
@@ -31,7 +31,7 @@ macro_rules! text_form {
 }
 pub use text_form;
 
-/// Why a piece of text is not a value of some type, and what would be.
+/// Says that a piece of text is not a valid value of some type, and gives the rule that it breaks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{text}` is not {what}: {rule}")]
 pub struct Invalid {
@@ -46,7 +46,7 @@ impl Invalid {
     }
 }
 
-/// Declares a string that has passed `$check`. Equal ones share their text, however many objects repeat it.
+/// Declares a string type whose values have passed `$check`. They are interned, so equal values share memory.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $type:ident, $what:literal, $check:expr, $rule:expr, $schema:tt) => {
         $(#[$doc])*

@@ -12,7 +12,7 @@ use crate::checked::{Invalid, text_form};
 pub struct Digest([u8; 16]);
 
 impl Digest {
-    /// Of the value's JSON form. Field names and order are therefore part of every stored digest.
+    /// The digest of the value's JSON form. Renaming or reordering a field therefore changes every stored digest.
     pub fn of(value: &impl Serialize) -> Self {
         Self::of_bytes(crate::text::json(value).as_bytes())
     }

@@ -1,10 +1,10 @@
-//! Unknown is not empty.
+//! Keeps a failed read apart from an empty one, so that an outage is never taken for a deletion.
 
-/// The result of looking at something outside. Only a complete read may lead to a deletion.
+/// The result of reading something external, such as a repo. Only a complete read may lead to a deletion.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Read<T> {
     Complete(T),
-    /// Why it could not be read, for people.
+    /// The read failed, for the reason in this message.
     Unknown(String),
 }
 

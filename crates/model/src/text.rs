@@ -4,7 +4,7 @@ use std::error::Error;
 
 use serde::Serialize;
 
-/// `text` with nothing that could steer a terminal: control characters other than newline and tab are replaced.
+/// Makes `text` safe to print on a terminal, by replacing control characters other than newline and tab.
 pub fn printable(text: &str) -> String {
     let safe = |c: char| if c.is_control() && c != '\n' && c != '\t' { char::REPLACEMENT_CHARACTER } else { c };
     text.chars().filter(|&c| c != '\r').map(safe).collect()
@@ -21,15 +21,15 @@ pub fn tail(text: &str, max: usize) -> &str {
     &text[text.ceil_char_boundary(text.len().saturating_sub(max))..]
 }
 
-/// An error and its causes, each said once.
+/// An error's message followed by those of its causes, leaving out any that it already contains.
 pub fn causes(error: &dyn Error) -> String {
-    let mut said = error.to_string();
+    let mut message = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
-        if !said.contains(&cause) {
-            said = format!("{said}: {cause}");
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
         }
     }
-    said
+    message
 }
 
 /// "did you mean …?" if one of `known` is close to `typed`, and otherwise the choices.
@@ -44,12 +44,12 @@ pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-/// "1 function", "2 functions".
+/// A number with its noun, as in "1 function" or "2 functions".
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Compact JSON for one of this crate's own types.
+/// Compact JSON for a type that always serializes. It panics on a map whose keys are not strings.
 #[expect(clippy::expect_used, reason = "our types have only string keys, so writing them to memory cannot fail")]
 pub fn json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("a type with string keys serializes")

@@ -45,7 +45,7 @@ pub struct Manifest {
     #[schemars(with = "Option<TextOr<Vec<Cron>>>")]
     pub schedule: Vec<Cron>,
     pub queues: Vec<Queue>,
-    /// Present: its own Deployment with an autoscaler. Absent: the warm pool.
+    /// Gives the function its own Deployment with an autoscaler. Without it, the function runs in the warm pool.
     pub scale: Option<Scale>,
     pub resources: Resources,
     pub requests_per_pod: Option<std::num::NonZeroU16>,
@@ -65,20 +65,20 @@ pub struct Manifest {
 #[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SourceSpec {
-    /// Relative to this file, never outside the repo.
+    /// The folder with the code, relative to this file and inside the repo.
     pub dir: Option<String>,
     /// Shared code, packed under its own folder name.
     pub include: Vec<String>,
-    /// In gitignore syntax.
+    /// Files to leave out, in gitignore syntax.
     pub exclude: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RouteSpec {
-    /// Literal segments and `{name}` only.
+    /// The exact path to match, made of literal segments and `{name}` variables.
     pub path: Option<RoutePath>,
-    /// Matches everything below it.
+    /// Matches every path below this one.
     pub prefix: Option<RoutePath>,
     /// Pass the whole path to the function, prefix included.
     pub keep_prefix: bool,
@@ -98,7 +98,7 @@ pub struct Cors {
     pub credentials: bool,
 }
 
-/// With `metadata`, a KEDA scaler; without, Fission's own Kafka consumer.
+/// A queue trigger. With `metadata` it uses a KEDA scaler, and without it Fission's own Kafka consumer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Queue {

@@ -26,11 +26,11 @@ const BROKER_KEYS: [&str; 10] = [
     "monitoringendpoint",
 ];
 
-/// Something that a plan must allow.
+/// A topic or broker that a queue would connect to, and that the tenant's plan must therefore allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reach {
     Topic(String),
-    /// Without its user and password.
+    /// A broker's address, without its user and password.
     Broker(String),
     /// A topic or broker that is to be read from a variable, and so is not known here.
     Indirect,
@@ -51,7 +51,7 @@ impl Reach {
     }
 }
 
-/// Left in, a login could make `amqp://allowed:x@elsewhere` look like the allowed host.
+/// Removes the user and password, which could make `amqp://allowed:x@elsewhere` look like the allowed host.
 fn without_login(address: &str) -> String {
     let start = address.find("://").map_or(0, |at| at + "://".len());
     let (scheme, rest) = address.split_at(start);
@@ -60,7 +60,7 @@ fn without_login(address: &str) -> String {
 }
 
 impl Queue {
-    /// Each with its dotted path in the queue.
+    /// Every topic and broker that the queue names, each with the dotted path of the key that names it.
     pub fn reaches(&self) -> Vec<(String, Reach)> {
         let own = [
             ("topic", Some(&self.topic)),

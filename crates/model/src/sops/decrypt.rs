@@ -13,17 +13,17 @@ use crate::{
     yaml::{self, Diagnostic, Node, Position, Value},
 };
 
-const LEAKED: &str = "treat the value as leaked if it was pushed, and encrypt a new one with `sops` or \
+const LEAKED_HINT: &str = "treat the value as leaked if it was pushed, and encrypt a new one with `sops` or \
                       `fission-gitops encrypt`";
-const PLAIN_COMMENT: &str = "delete it, and treat what it held as leaked if it was pushed; `sops edit` encrypts the \
+const PLAIN_COMMENT_HINT: &str = "delete it, and treat what it held as leaked if it was pushed; `sops edit` encrypts the \
     comments of a file that has no `encrypted_regex`";
-const ALTERED: &str = "restore the file from git, or encrypt it again; edit it only through `sops`";
+const ALTERED_HINT: &str = "restore the file from git, or encrypt it again; edit it only through `sops`";
 
 /// A well-formed file in which every value is encrypted.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sealed {
     file: Box<str>,
-    /// In document order, which the MAC depends on. SOPS leaves an empty value as it is.
+    /// The values in document order, which the MAC depends on. An empty one is `None`, as SOPS does not encrypt it.
     values: Vec<(DataKey, Position, Option<Ciphertext>)>,
     /// The file's key, encrypted to each recipient.
     envelopes: Vec<Envelope>,
@@ -42,14 +42,16 @@ impl Sealed {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let document = parse(file, bytes)?;
         let Some(metadata) = document.root.get(METADATA) else {
-            return Err(error_at(&document, &document.root, "this secret is not encrypted").hint(LEAKED));
+            return Err(error_at(&document, &document.root, "this secret is not encrypted").hint(LEAKED_HINT));
         };
         let mut values = Vec::new();
         for entry in entries(&document)? {
             let problem = |message: &str| error_at(&document, entry.node, format!("`{}` {message}", entry.key));
             let value = match Ciphertext::parse(entry.text) {
-                None if entry.text.starts_with(Ciphertext::OPENING) => return Err(problem("is damaged").hint(ALTERED)),
-                None if !entry.text.is_empty() => return Err(problem("is not encrypted").hint(LEAKED)),
+                None if entry.text.starts_with(Ciphertext::OPENING) => {
+                    return Err(problem("is damaged").hint(ALTERED_HINT));
+                }
+                None if !entry.text.is_empty() => return Err(problem("is not encrypted").hint(LEAKED_HINT)),
                 value => value,
             };
             values.push((entry.key, entry.node.position, value));
@@ -57,7 +59,10 @@ impl Sealed {
         // A line that was commented out may be an old password.
         let is_plain = |comment: &str| !comment.is_empty() && Ciphertext::parse(comment).is_none();
         if let Some((position, _)) = document.comments().find(|(_, comment)| is_plain(comment.trim())) {
-            return Err(document.error_at(position, "this comment is not encrypted").unquoted().hint(PLAIN_COMMENT));
+            return Err(document
+                .error_at(position, "this comment is not encrypted")
+                .unquoted()
+                .hint(PLAIN_COMMENT_HINT));
         }
 
         let envelopes = envelopes(metadata);
@@ -67,7 +72,9 @@ impl Sealed {
         }
         let text = |key| metadata.get(key).and_then(Node::text);
         let (Some(mac), Some(last_modified)) = (text("mac").and_then(Ciphertext::parse), text("lastmodified")) else {
-            return Err(error_at(&document, metadata, "`mac` or `lastmodified` is missing or damaged").hint(ALTERED));
+            return Err(
+                error_at(&document, metadata, "`mac` or `lastmodified` is missing or damaged").hint(ALTERED_HINT)
+            );
         };
         let mac_only_encrypted = text("mac_only_encrypted").and_then(yaml::boolean).unwrap_or(false);
         Ok(Self { file: file.into(), values, envelopes, mac, last_modified: last_modified.into(), mac_only_encrypted })
@@ -77,7 +84,7 @@ impl Sealed {
         self.values.iter().map(|(key, ..)| key)
     }
 
-    /// Gives every value, or none if anything was changed, added, removed or moved.
+    /// Decrypts every value. Fails if any was changed, added, removed or moved since the file was encrypted.
     pub fn open(&self, identity: &PrivateKey) -> Result<Values, Diagnostic> {
         let file_key = self.file_key(identity)?;
         let mut digest = Sha512::new();
@@ -117,7 +124,7 @@ impl Sealed {
     }
 
     fn altered(&self, what: &str) -> Diagnostic {
-        Diagnostic::error(&self.file, format!("{what} was changed after it was encrypted")).hint(ALTERED)
+        Diagnostic::error(&self.file, format!("{what} was changed after it was encrypted")).hint(ALTERED_HINT)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use secrecy::ExposeSecret;
+use serde::Serialize;
 use serde_yaml::Mapping;
 use sha2::{Digest, Sha512};
 
@@ -23,6 +24,23 @@ pub enum EncryptError {
     Age(#[from] age::EncryptError),
     #[error("cannot write YAML")]
     Yaml(#[from] serde_yaml::Error),
+}
+
+/// What SOPS keeps under its own key in a file.
+#[derive(Serialize)]
+struct Metadata<'a> {
+    age: Vec<Envelope>,
+    lastmodified: &'a str,
+    mac: String,
+    unencrypted_regex: &'static str,
+    version: &'static str,
+}
+
+/// The file's key, encrypted to one recipient.
+#[derive(Serialize)]
+struct Envelope {
+    recipient: String,
+    enc: String,
 }
 
 /// Reads the `key: value` lines that are to be encrypted. Values keep their spelling: `0123` stays `0123`.
@@ -54,18 +72,18 @@ pub fn encrypt(values: &Values, recipients: &[PublicKey], now: Timestamp) -> Res
     }
     let envelope = |recipient: &PublicKey| {
         let armored = age::encrypt_and_armor(&recipient.0, &key_bytes)?;
-        Ok(serde_json::json!({ "recipient": recipient.to_string(), "enc": armored }))
+        Ok(Envelope { recipient: recipient.to_string(), enc: armored })
     };
     let last_modified = format!("{now:.0}");
-    let metadata = serde_json::json!({
-        "age": recipients.iter().map(envelope).collect::<Result<Vec<_>, EncryptError>>()?,
-        "lastmodified": last_modified,
-        "mac": seal(mac(digest).as_bytes(), &last_modified)?,
+    let metadata = Metadata {
+        age: recipients.iter().map(envelope).collect::<Result<Vec<_>, EncryptError>>()?,
+        lastmodified: &last_modified,
+        mac: seal(mac(digest).as_bytes(), &last_modified)?,
         // With no rule, SOPS leaves keys that end in `_unencrypted` plain. With an `encrypted_regex`, it leaves
         // comments plain. This rule exempts nothing.
-        "unencrypted_regex": "^$",
-        "version": FORMAT_VERSION,
-    });
+        unencrypted_regex: "^$",
+        version: FORMAT_VERSION,
+    };
     document.insert(METADATA.into(), serde_yaml::to_value(metadata)?);
     // Unquoted, SOPS would read a date where it needs text.
     Ok(serde_yaml::to_string(&document)?.replace(&last_modified, &format!("\"{last_modified}\"")))

@@ -19,7 +19,7 @@ pub enum KeyError {
     Public,
 }
 
-/// Decrypts. Its `Debug` form shows only the public half.
+/// A key that decrypts secrets. Its `Debug` form shows only the public half.
 #[derive(Clone)]
 pub struct PrivateKey(pub(super) x25519::Identity);
 
@@ -60,7 +60,7 @@ impl fmt::Debug for PrivateKey {
     }
 }
 
-/// Encrypts. Safe to show to anyone.
+/// A key that secrets are encrypted to. It is safe to show to anyone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicKey(pub(super) x25519::Recipient);
 

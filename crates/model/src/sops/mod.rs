@@ -40,7 +40,7 @@ fn mac(digest: Sha512) -> String {
 
 fn parse(file: &str, bytes: &[u8]) -> Result<Document, Diagnostic> {
     yaml::parse_one(file, bytes).map_err(|problem| Diagnostic {
-        // The parser's own words can repeat a piece of the text.
+        // The parser's own message may quote the text, so it is replaced.
         message: "this is not a single, valid YAML document".into(),
         ..problem.unquoted()
     })

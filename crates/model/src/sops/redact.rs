@@ -9,7 +9,7 @@ use base64::{
 
 const MARK: &str = "<hidden>";
 
-/// A value shorter than this is hidden only where it stands alone, or `1` would shred every log.
+/// A value shorter than this is hidden only where it stands alone, or a secret `1` would hide every digit 1.
 const SHORT: usize = 4;
 
 /// Knows each value as it is, and as programs commonly print it by accident. It cannot stop a
@@ -32,7 +32,7 @@ impl Redactor {
         if value.len() >= SHORT {
             spellings.extend([BASE64_STANDARD_NO_PAD.encode(value), hex::encode(value)]);
         }
-        // Logs are cut into lines, so each line of a certificate or a JSON key must go by itself.
+        // Logs are cut into lines, so each line of a certificate or a JSON key must be hidden by itself.
         let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORT);
         for part in lines.chain([text.trim()]) {
             let json = serde_json::Value::from(part).to_string();
@@ -71,11 +71,11 @@ impl Redactor {
         shown
     }
 
-    /// Of the spellings that `text` starts with, longest first. The search takes hardly longer for many than for few.
+    /// The lengths of the spellings that `text` starts with, longest first. Each step is one search of the sorted set.
     fn lengths_at_start<'a>(&'a self, mut text: &'a str) -> impl Iterator<Item = usize> + 'a {
         std::iter::from_fn(move || {
             loop {
-                // Whatever `text` starts with sorts no later than this one, and so starts it too.
+                // A spelling that starts `text` also starts the last spelling that sorts no later than `text`.
                 let nearest = self.spellings.range::<str, _>((Bound::Unbounded, Bound::Included(text))).next_back()?;
                 let shared = nearest.bytes().zip(text.bytes()).take_while(|(a, b)| a == b).count();
                 let is_match = shared == nearest.len();

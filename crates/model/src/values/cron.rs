@@ -17,7 +17,7 @@ pub struct Cron(String);
 
 enum Timing {
     Every(Span),
-    /// Fires when any of these does.
+    /// Fires whenever any of these schedules does, in this time zone.
     Calendar(Vec<cron::Schedule>, TimeZone),
 }
 
@@ -70,13 +70,16 @@ fn timing(line: &str) -> Result<Timing, String> {
         [second, minute, hour, day, month, weekday] => (second, [minute, hour, day, month, weekday]),
         _ => return Err("give five fields (minute, hour, day, month, weekday), or a word such as @daily".to_owned()),
     };
+    // Each field is rewritten as a list of numbers. `shift` is for weekdays, which the `cron` crate counts from 1.
     let list = |name, text, low, high, words: &[&str], shift: u32| {
         let values = field(text, low, high, words).ok_or_else(|| format!("the {name} takes {low} to {high}"))?;
         Ok::<_, String>(values.iter().map(|value| (value + shift).to_string()).collect::<Vec<_>>().join(","))
     };
     let time = [list("second", second, 0, 59, &[], 0)?, list("minute", minute, 0, 59, &[], 0)?].join(" ");
-    let (hours, days) = (list("hour", hour, 0, 23, &[], 0)?, list("day", day, 1, 31, &[], 0)?);
-    let (months, weekdays) = (list("month", month, 1, 12, &MONTHS, 0)?, list("weekday", weekday, 0, 6, &WEEKDAYS, 1)?);
+    let hours = list("hour", hour, 0, 23, &[], 0)?;
+    let days = list("day", day, 1, 31, &[], 0)?;
+    let months = list("month", month, 1, 12, &MONTHS, 0)?;
+    let weekdays = list("weekday", weekday, 0, 6, &WEEKDAYS, 1)?;
     let is_any = |text: &str| text.split(',').any(|part| matches!(part, "*" | "?" | "*/1" | "?/1"));
     let days = if is_any(day) || is_any(weekday) {
         vec![(&*days, &*weekdays)]
@@ -104,7 +107,10 @@ fn field(text: &str, low: u32, high: u32, words: &[&str]) -> Option<BTreeSet<u32
             Some((first, last)) => (value(first)?, value(last)?),
             None => (value(range)?, if step.is_some() { high } else { value(range)? }),
         };
-        (first <= last).then(|| values.extend((first..=last).step_by(step.unwrap_or(1) as usize)))?;
+        if first > last {
+            return None;
+        }
+        values.extend((first..=last).step_by(step.unwrap_or(1) as usize));
     }
     Some(values)
 }

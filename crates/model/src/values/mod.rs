@@ -1,4 +1,4 @@
-//! The small languages inside the two files: quantities, durations, days, cron lines and routes.
+//! Value types of `function.yaml` and `platform.yaml`: quantities, durations, days, cron lines and routes.
 
 mod cron;
 mod quantity;

@@ -4,11 +4,11 @@ use std::{fmt, str::FromStr};
 
 use crate::checked::{Invalid, text_form};
 
-/// Thousandths of a core.
+/// An amount of CPU, in thousandths of a core.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cpu(pub u64);
 
-/// Bytes.
+/// An amount of memory, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Memory(pub u64);
 
@@ -16,7 +16,7 @@ const BINARY: [(&str, u64); 4] = [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 
 const DECIMAL: [(&str, u64); 5] =
     [("T", 1_000_000_000_000), ("G", 1_000_000_000), ("M", 1_000_000), ("k", 1_000), ("", 1)];
 
-/// `<decimal><unit>`, rounded up to a whole number of the smallest unit.
+/// Parses `<decimal><unit>`, rounded up to a whole number of the smallest unit.
 fn amount(text: &str, units: impl IntoIterator<Item = (&'static str, u64)>) -> Option<u64> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     let (_, scale) = units.into_iter().find(|(name, _)| *name == unit.trim_start())?;
@@ -26,6 +26,7 @@ fn amount(text: &str, units: impl IntoIterator<Item = (&'static str, u64)>) -> O
     digits.checked_mul(scale.into())?.div_ceil(divisor).try_into().ok()
 }
 
+/// Writes `amount` in the first of `units` that divides it exactly.
 fn write_in(
     f: &mut fmt::Formatter<'_>,
     amount: u64,
@@ -56,7 +57,7 @@ impl fmt::Display for Cpu {
 impl FromStr for Memory {
     type Err = Invalid;
 
-    /// A bare `128` or `128m` means bytes or less to Kubernetes, and is never what was meant.
+    /// Refuses tiny amounts. Kubernetes reads `128` as bytes and `128m` as millibytes, which nobody means.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let bytes =
             amount(text, BINARY.into_iter().chain(DECIMAL)).filter(|bytes| (1_000_000..1 << 50).contains(bytes));

@@ -1,4 +1,4 @@
-//! The parts of a route. Fission's router is shared, so these admit nothing that could match outside a prefix.
+//! The parts of a route. Fission's router is shared, so none may match outside its tenant's prefix.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,7 +57,7 @@ impl RoutePath {
         Self::shape_of(&self.0)
     }
 
-    /// The same for any path that Fission takes, such as that of a trigger made by hand.
+    /// Like [`Self::shape`], for any path that Fission takes, such as that of a trigger made by hand.
     pub fn shape_of(path: &str) -> String {
         path.split('/')
             .map(|segment| if segment.starts_with('{') { "{}" } else { segment })
@@ -65,7 +65,7 @@ impl RoutePath {
             .join("/")
     }
 
-    /// `/<name>`, for a name that is a DNS label.
+    /// A function's default route, `/<name>`.
     pub fn of_function(name: &crate::names::FunctionName) -> Self {
         Self(format!("/{name}").into())
     }

@@ -72,7 +72,7 @@ impl Day {
         Self(TimeZone::UTC.to_datetime(time).date())
     }
 
-    /// So many days, of which this is the last.
+    /// The range of `days` days that ends with this one.
     pub fn ending(self, days: u16) -> std::ops::RangeInclusive<Self> {
         Self(self.0.saturating_sub(jiff::SignedDuration::from_hours(24 * (i64::from(days) - 1))))..=self
     }
@@ -85,7 +85,7 @@ impl Day {
 impl FromStr for Day {
     type Err = Invalid;
 
-    /// Takes the spellings that can mean only one day.
+    /// Accepts common date formats, but refuses text that could mean two days, such as `01/02/2027`.
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let words: Vec<_> = text.split(['-', '/', '.', ' ', ',']).filter(|word| !word.is_empty()).collect();
         let spelled = ["%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%d %m %Y", "%m %d %Y"];

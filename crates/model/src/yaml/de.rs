@@ -1,4 +1,6 @@
-//! Fills typed values from the tree. Every struct is an allow-list, and one value may stand for a list of one.
+//! A serde deserializer over a tree of YAML nodes. Unknown keys are errors, and one value may stand for a list of one.
+//!
+//! Serde stops at the first error. To find them all, the caller reads again with each failed node left out.
 
 use std::{collections::HashSet, fmt};
 
@@ -28,8 +30,8 @@ impl Error {
         Self { message, hint: Some(hint), ..Self::default() }
     }
 
-    /// The innermost value that fails is the one to blame.
-    fn blame(self, node: &Node, position: Position) -> Self {
+    /// Attributes the error to `node`, unless a value inside it has already been named.
+    fn locate(self, node: &Node, position: Position) -> Self {
         Self { node: self.node.or(Some(node)), position: self.position.or(Some(position)), ..self }
     }
 }
@@ -88,7 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     fn inner<'de, S: DeserializeSeed<'de>>(self, seed: S, node: &'a Node) -> Result<S::Value, Error> {
-        seed.deserialize(Reader { node, ..self }).map_err(|error| error.blame(node, node.position))
+        seed.deserialize(Reader { node, ..self }).map_err(|error| error.locate(node, node.position))
     }
 }
 
@@ -134,7 +136,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         if self.node.value == Value::Null { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    /// Lets a type that also takes `false` or a word look before it reads: see [`super::Switch`].
+    /// Gives [`super::TextOr`] a scalar as text, and anything else as a nested value.
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
         match (name, self.node.text()) {
             (super::switch::SCALAR_OR_NESTED, Some(text)) => visitor.visit_str(text),
@@ -189,7 +191,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     }
 }
 
-/// The ways that people write yes and no.
+/// Reads `true`, `yes` and `on`, or their opposites, in any letter case.
 pub fn boolean(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Some(true),
@@ -223,19 +225,19 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
         for (key, value) in self.rest.by_ref().filter(|(_, value)| self.reader.keeps(value)) {
-            let blame = |error: Error| error.blame(value, key.position);
+            let locate = |error: Error| error.locate(value, key.position);
             if let Some(allowed) = self.allowed {
                 let name = key.text().unwrap_or_default();
                 if !allowed.contains(&name) {
                     let message = format!("unknown key `{}`", one_line(name, 40));
-                    return Err(blame(Error::hinted(message, suggest(name, allowed.iter().copied()))));
+                    return Err(locate(Error::hinted(message, suggest(name, allowed.iter().copied()))));
                 }
                 if value.value == Value::Null {
                     continue;
                 }
             }
             self.value = Some(value);
-            return seed.deserialize(Reader { node: key, ..self.reader }).map(Some).map_err(blame);
+            return seed.deserialize(Reader { node: key, ..self.reader }).map(Some).map_err(locate);
         }
         Ok(None)
     }

@@ -11,7 +11,7 @@ use crate::text::printable;
 /// How much of a very long source line is kept.
 const MAX_QUOTE: usize = 400;
 
-/// Counted in characters, from 1.
+/// A place in a file. Lines and columns count from 1, and columns are in characters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Position {
     pub line: usize,
@@ -40,7 +40,8 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn error(file: &str, message: impl Into<String>) -> Self {
-        let (file, message) = (printable(file).into(), printable(&message.into()).into());
+        let file = printable(file).into();
+        let message = printable(&message.into()).into();
         Self { severity: Severity::Error, file, position: None, message, hint: None, source_line: None }
     }
 
@@ -59,7 +60,7 @@ impl Diagnostic {
         Self { position: Some(position), source_line, ..self }
     }
 
-    /// For files whose lines may hold secrets.
+    /// Drops the quoted line, for a file whose lines may hold secrets.
     pub fn unquoted(self) -> Self {
         Self { source_line: None, ..self }
     }
@@ -68,7 +69,7 @@ impl Diagnostic {
         self.severity == Severity::Error
     }
 
-    /// As a compiler would print it.
+    /// Renders the problem as a compiler would, with its line quoted and marked.
     pub fn render(&self, colour: bool) -> String {
         let level = if self.is_error() { Level::ERROR } else { Level::WARNING };
         let title = level.primary_title(&*self.message);

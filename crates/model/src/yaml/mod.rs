@@ -1,4 +1,4 @@
-//! Reads YAML that people type: every problem at once, each with its place.
+//! Reads hand-written YAML, and reports all of a file's problems at once, each with its line and column.
 
 mod de;
 mod diagnostic;
@@ -25,7 +25,7 @@ pub struct Document {
     pub root: Node,
 }
 
-/// The file's documents, without the empty ones.
+/// Parses a file into its documents, and skips the empty ones.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Diagnostic> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
@@ -33,12 +33,13 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Diagnostic> {
         let problem = Diagnostic::error(file, "this line is not valid UTF-8").hint("save the file as UTF-8");
         return Err(problem.at(Position { line, column: 1, length: 1 }, &text));
     }
-    let (file, text): (Arc<str>, Arc<str>) = (file.into(), text.into());
+    let file: Arc<str> = file.into();
+    let text: Arc<str> = text.into();
     let roots = node::parse(&file, &text)?.into_iter().filter(|root| root.value != Value::Null);
     Ok(roots.map(|root| Document { file: file.clone(), text: text.clone(), root }).collect())
 }
 
-/// For files that hold exactly one document.
+/// Parses a file that must hold exactly one document.
 pub fn parse_one(file: &str, bytes: &[u8]) -> Result<Document, Diagnostic> {
     let mut documents = parse(file, bytes)?.into_iter();
     match (documents.next(), documents.next()) {
@@ -72,7 +73,7 @@ impl Document {
         self.error_at(self.root.nearest(path).position, message)
     }
 
-    /// Tells `[]` from a list whose items were all left out.
+    /// Whether `path` is written as `[]`. A list also reads as empty when all of its items were invalid.
     pub fn is_empty_list(&self, path: &str) -> bool {
         self.root.nearest(path).value == Value::List(Vec::new())
     }

@@ -20,14 +20,14 @@ pub struct Node {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     Null,
-    /// Spelled as it was typed: `1.10` stays `1.10`.
+    /// A single value, spelled as it was typed: `1.10` stays `1.10`.
     Scalar(String, ScalarKind),
     List(Vec<Node>),
     /// Keys and values in document order.
     Map(Vec<(Node, Node)>),
 }
 
-/// What YAML takes a scalar for.
+/// The type that YAML gives a scalar.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ScalarKind {
     Text,
@@ -51,6 +51,7 @@ impl Node {
         }
     }
 
+    /// The node at a dotted path. A step that does not exist is skipped, so the result is as near as the file allows.
     pub(super) fn nearest(&self, path: &str) -> &Node {
         path.split('.').fold(self, |node, key| node.get(key).unwrap_or(node))
     }
@@ -76,12 +77,12 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
     options.alias_limits.max_total_replayed_events = events;
     match serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(text, options) {
         Ok(roots) => Ok(roots.into_iter().map(|root| locate(root, text)).collect()),
-        Err(error) => Err(pasted(file, text).unwrap_or_else(|| explain(&error, file, text))),
+        Err(error) => Err(paste_mistake(file, text).unwrap_or_else(|| explain(&error, file, text))),
     }
 }
 
-/// What comes along when YAML is copied from a page, and makes the parser complain of something else.
-fn pasted(file: &str, text: &str) -> Option<Diagnostic> {
+/// Finds what copying YAML from a web page leaves in it. The parser's own message for these is misleading.
+fn paste_mistake(file: &str, text: &str) -> Option<Diagnostic> {
     text.lines().zip(1..).find_map(|(content, line)| {
         let (message, hint) = match content {
             _ if content.starts_with("```") => ("this is a Markdown fence, not YAML", "remove the line"),
@@ -134,6 +135,7 @@ fn locate(raw: Spanned<Raw>, text: &str) -> Node {
     Node { position: position(raw.referenced), value }
 }
 
+/// A value as the parser gives it, before numbers and booleans get their original spelling back.
 enum Raw {
     Null,
     Text(String),
