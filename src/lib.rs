@@ -9,6 +9,7 @@ pub mod import;
 pub mod ledger;
 pub mod server;
 pub mod store;
+mod supervisor;
 pub mod sync;
 pub mod tls;
 pub mod usage;

@@ -50,17 +50,21 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let state_dir = state.open_dir()?;
     let config = args.scope.source(&state_dir)?;
     let running = state.start(Mode::Look, args.home, state_dir, config).await?;
-    let (engine, platform) = (&running.engine, running.engine.platform());
-    until_all(engine, &spinner, |_| true).await;
+    let services = &running.services;
+    let platform = services.platform.get();
+    until_all(services, &spinner, |_| true).await?;
 
-    let (mut diff, mut exit) = (Diff::default(), Exit::Fine);
+    let mut diff = Diff::default();
+    let mut exit = Exit::Fine;
     for (name, tenant) in &platform.tenants {
-        let Some((report, state)) = engine.report(name, TargetId::PRODUCTION).zip(engine.tenant(name)) else {
+        let Some((report, state)) = services.reports.get(name, TargetId::PRODUCTION).zip(services.tenants.get(name))
+        else {
             continue;
         };
         let mut forecast = Default::default();
         if let Some(snapshot) = &report.source_state.snapshot {
-            forecast = engine
+            forecast = services
+                .forecaster
                 .forecast(&state, tenant, snapshot)
                 .await
                 .map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
@@ -70,10 +74,15 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             function,
             change,
         }));
-        let (target, source_state, suspension) =
-            (report.target.clone(), report.source_state.clone(), report.suspension.clone());
-        let (states, blocked) = (forecast.states, forecast.blocked.map(|cause| (cause, None)));
-        let after = Report { target, source_state, suspension, states, blocked, is_busy: false, ..*report };
+        let after = Report {
+            target: report.target.clone(),
+            source_state: report.source_state.clone(),
+            suspension: report.suspension.clone(),
+            states: forecast.states,
+            blocked: forecast.blocked.map(|cause| (cause, None)),
+            is_busy: false,
+            ..*report
+        };
         exit = exit.max(exit_of(&after));
         diff.tenants.push(TargetView::of(&after, platform.router_url.as_ref()));
     }

@@ -5,6 +5,7 @@ use std::io;
 use super::output;
 use crate::{
     cluster, fission, forge, git, import, store,
+    supervisor::TaskDied,
     sync::{ConfigError, StartError},
 };
 use model::{
@@ -82,6 +83,7 @@ impl From<ConfigError> for Error {
         match error {
             ConfigError::Invalid(problems) => Self::Problems(problems),
             ConfigError::Git(git::Error::Unreachable { .. }) => Self::new(Exit::Unreachable, causes(&error)),
+            ConfigError::Token(_) => Self::new(Exit::WrongCall, causes(&error)),
             ConfigError::Git(_) => Self::new(Exit::Failed, causes(&error)),
         }
     }
@@ -109,6 +111,13 @@ impl From<fission::Error> for Error {
 impl From<import::Error> for Error {
     fn from(error: import::Error) -> Self {
         Self::new(Exit::Failed, causes(&error))
+    }
+}
+
+impl From<TaskDied> for Error {
+    fn from(death: TaskDied) -> Self {
+        Self::new(Exit::Failed, death.to_string())
+            .hint("this is a bug in fission-gitops; please report it with the log")
     }
 }
 

@@ -1,4 +1,4 @@
-//! `serve`: the loop, and its HTTP server.
+//! `serve`: reconciles continuously, and answers HTTP.
 
 use std::time::Duration;
 
@@ -37,24 +37,29 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         listener.map_err(|error| Error::new(Exit::WrongCall, format!("cannot listen on {}: {error}", args.listen)))?;
     let state_dir = args.state.open_dir()?;
     let config = args.config.source(&state_dir)?;
-    let mut running = tokio::select! {
+    let running = tokio::select! {
         running = args.state.start(Mode::Serve, args.home, state_dir, config) => running?,
         () = &mut interrupted => return Ok(Exit::Fine),
     };
-    let engine = running.engine.clone();
-    tracing::info!(address = %listener.local_addr()?, tenants = engine.platform().tenants.len(), "serving");
-    let app = server::App::start(&mut running, admin_token);
-    let stopping = engine.stopping.clone().cancelled_owned();
-    let server =
-        tokio::spawn(axum::serve(listener, server::router(app)).with_graceful_shutdown(stopping).into_future());
-    interrupted.await;
+    let services = &running.services;
+    tracing::info!(address = %listener.local_addr()?, tenants = services.platform.get().tenants.len(), "serving");
+    let router = server::start(services.clone(), admin_token);
+    let stopping = services.leadership.stopping.clone().cancelled_owned();
+    let mut server = tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(stopping).into_future());
+    let outcome = tokio::select! {
+        () = interrupted => Ok(Exit::Fine),
+        death = services.supervisor.death() => Err(death.into()),
+        _ = &mut server => Err(Error::new(Exit::Failed, "the HTTP server died")),
+    };
     tracing::info!("stopping");
     running.stop().await;
-    drop(tokio::time::timeout(GRACE, server).await);
-    Ok(Exit::Fine)
+    if !server.is_finished() {
+        drop(tokio::time::timeout(GRACE, server).await);
+    }
+    outcome
 }
 
-/// Never a flag, which every user of the machine could read.
+/// The token is never taken from a flag, which every user of the machine could read.
 fn admin_token() -> Result<Option<Hashed>, Error> {
     match std::env::var(ADMIN_TOKEN).unwrap_or_default().trim() {
         "" => {

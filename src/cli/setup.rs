@@ -1,4 +1,4 @@
-//! The flags that the commands with a cluster share, and starting the engine from them.
+//! The flags that the commands with a cluster share, and starting the services from them.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -7,9 +7,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Error, Exit, output};
 use crate::{
     cluster::Api,
-    git::{Access, Mirror, Token},
+    git::Mirror,
     store::Store,
-    sync::{ConfigSource, Mode, Options, Running, StateDir},
+    sync::{ConfigSource, GitConfig, Mode, Options, Running, StateDir},
 };
 use model::{
     names::{Namespace, RepoPath, TenantName},
@@ -135,16 +135,21 @@ impl Config {
             .to_string_lossy()
             .parse()
             .map_err(|error| Error::new(Exit::WrongCall, format!("--config: {error}")))?;
-        let token = self.config_token_file.as_ref().map(|file| Token::from_file("oauth2", file)).transpose();
-        let token = token.map_err(|error| Error::new(Exit::WrongCall, format!("--config-token-file: {error}")))?;
         let ssh = self
             .config_ssh_key
             .clone()
             .zip(self.config_known_hosts.clone())
             .map(|(key_file, known_hosts_file)| Ssh { key_file, known_hosts_file });
         // No tenant's name has an underscore.
-        let mirror = Box::new(Mirror::new(state_dir.mirror("_platform")));
-        Ok(ConfigSource::Git { repo, branch: self.config_branch.clone(), path, access: Access { token, ssh }, mirror })
+        let mirror = Mirror::new(state_dir.mirror("_platform"));
+        Ok(ConfigSource::Git(Box::new(GitConfig {
+            repo,
+            branch: self.config_branch.clone(),
+            path,
+            token_file: self.config_token_file.clone(),
+            ssh,
+            mirror,
+        })))
     }
 }
 
@@ -183,7 +188,8 @@ pub fn tenant(platform: &Platform, name: &TenantName, has_file: bool) -> Result<
 
 /// Resolves at the first SIGTERM or Ctrl-C. A second one ends the program on the spot.
 pub fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let (first, heard) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn(async move {
         let mut first = Some(first);

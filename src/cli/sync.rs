@@ -10,7 +10,7 @@ use super::{
     output::{self, Output},
     setup::{self, Home, Scope, State},
 };
-use crate::sync::{Engine, Mode, Outcome, Report, TargetView};
+use crate::sync::{Mode, Outcome, Report, Services, TargetView};
 use model::{
     names::{TargetId, TenantName},
     text::count,
@@ -38,7 +38,8 @@ struct Synced {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let (spinner, interrupted) = (output::spinner("reading the cluster"), setup::interruption()?);
+    let spinner = output::spinner("reading the cluster");
+    let interrupted = setup::interruption()?;
     let mut cut_short = std::pin::pin!(async {
         let message = tokio::select! {
             () = tokio::time::sleep(args.timeout.duration()) => format!("not everything had settled after {}", args.timeout),
@@ -52,14 +53,14 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         running = args.state.start(Mode::Once, args.home, state_dir, config) => running?,
         error = &mut cut_short => return Err(error),
     };
-    let engine = running.engine.clone();
+    let services = running.services.clone();
     let cut_short = tokio::select! {
-        () = until_all(&engine, &spinner, Report::is_settled) => None,
+        done = until_all(&services, &spinner, Report::is_settled) => done.err(),
         error = cut_short => Some(error),
     };
-    let platform = engine.platform();
+    let platform = services.platform.get();
     let reports: Vec<_> =
-        platform.tenants.keys().filter_map(|tenant| engine.report(tenant, TargetId::PRODUCTION)).collect();
+        platform.tenants.keys().filter_map(|tenant| services.reports.get(tenant, TargetId::PRODUCTION)).collect();
     running.stop().await;
     drop(spinner);
 
@@ -80,9 +81,15 @@ pub fn exit_of(report: &Report) -> Exit {
 }
 
 /// Waits until `is_done` holds for the latest report of every tenant's production.
-pub async fn until_all(engine: &Engine, spinner: &indicatif::ProgressBar, is_done: fn(&Report) -> bool) {
-    let (mut reports, platform) = (engine.subscribe(), engine.platform());
-    let open = |tenant: &TenantName| engine.report(tenant, TargetId::PRODUCTION).is_none_or(|report| !is_done(&report));
+pub async fn until_all(
+    services: &Services,
+    spinner: &indicatif::ProgressBar,
+    is_done: fn(&Report) -> bool,
+) -> Result<(), Error> {
+    let mut reports = services.reports.subscribe();
+    let platform = services.platform.get();
+    let open =
+        |tenant: &TenantName| services.reports.get(tenant, TargetId::PRODUCTION).is_none_or(|report| !is_done(&report));
     let all_open =
         || platform.tenants.keys().filter(|tenant| open(tenant)).map(|tenant| (tenant.clone(), None)).collect();
     let mut waiting: BTreeMap<TenantName, Option<Arc<Report>>> = all_open();
@@ -94,12 +101,17 @@ pub async fn until_all(engine: &Engine, spinner: &indicatif::ProgressBar, is_don
             count(waiting.len(), "tenant"),
             doing.unwrap_or_else(|| format!("{tenant}: reading its repo"))
         ));
-        match reports.recv().await {
+        let received = tokio::select! {
+            received = reports.recv() => received,
+            death = services.supervisor.death() => return Err(death.into()),
+        };
+        match received {
             Ok(report) if report.target.id != TargetId::PRODUCTION => {}
             Ok(report) if is_done(&report) => drop(waiting.remove(&report.target.tenant)),
             Ok(report) => drop(waiting.insert(report.target.tenant.clone(), Some(report))),
             Err(RecvError::Lagged(_)) => waiting = all_open(),
-            Err(RecvError::Closed) => return,
+            Err(RecvError::Closed) => break,
         }
     }
+    Ok(())
 }

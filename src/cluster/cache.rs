@@ -26,9 +26,17 @@ pub enum Touched {
 pub struct Contents {
     pub inventory: Inventory,
     /// Guardrails and the like that someone else deleted, until they are back.
-    pub vanished: HashSet<Key>,
+    vanished: Arc<HashSet<Key>>,
     /// The latest deletions, each with its resourceVersion.
     deleted: VecDeque<(Key, u64)>,
+}
+
+impl Contents {
+    fn clear_vanished(&mut self, key: &Key) {
+        if self.vanished.contains(key) {
+            Arc::make_mut(&mut self.vanished).remove(key);
+        }
+    }
 }
 
 pub struct Cache {
@@ -37,13 +45,13 @@ pub struct Cache {
     touched: mpsc::UnboundedSender<Touched>,
 }
 
-/// Where news of an object came from.
+/// How the cache learned of an object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Via {
-    /// The truth, even if the API server has gone back in time.
+    /// A list always wins, even over a newer resourceVersion, as the API server may have been restored.
     List,
     Watch,
-    /// The writer plans again by itself, so no one is woken.
+    /// The answer to our own write. The writer plans again by itself, so no reconcile is queued.
     Write,
 }
 
@@ -53,14 +61,25 @@ impl Cache {
         (Arc::new(Self { installation, contents: RwLock::default(), touched }), receiver)
     }
 
-    /// Never to be held across an await.
+    /// A copy of the inventory. It is cheap to make, and holds no lock.
+    pub fn inventory(&self) -> Inventory {
+        self.read().inventory.clone()
+    }
+
+    /// Copies of the inventory and of the keys of the objects that someone else deleted, from one moment.
+    pub fn snapshot(&self) -> (Inventory, Arc<HashSet<Key>>) {
+        let contents = self.read();
+        (contents.inventory.clone(), contents.vanished.clone())
+    }
+
+    /// For short lookups. The guard blocks every watch, and must never be held across an await.
     pub fn read(&self) -> RwLockReadGuard<'_, Contents> {
         self.contents.read()
     }
 
     pub(super) fn observe(&self, mut live: Observed, via: Via) {
         let mut contents = self.contents.write();
-        // The answer to a write may come after the watch has told of the object's end, and nothing would correct it.
+        // The answer to a write may come after the watch has reported the object's deletion, and nothing would correct it.
         if via == Via::Write && contents.deleted.iter().any(|(key, at)| *at > live.revision && *key == live.key) {
             return;
         }
@@ -78,9 +97,12 @@ impl Cache {
             live.terminating |= via != Via::List && known.terminating && known.uid == live.uid;
         }
         if via != Via::Write && known.as_ref().is_none_or(|known| !known.plans_like(&live)) {
-            known.iter().map(|known| &**known).chain([&live]).for_each(|live| self.touch(live));
+            if let Some(known) = &known {
+                self.touch(known);
+            }
+            self.touch(&live);
         }
-        contents.vanished.remove(&live.key);
+        contents.clear_vanished(&live.key);
         contents.inventory.insert(Arc::new(live));
     }
 
@@ -92,7 +114,7 @@ impl Cache {
         let is_older = contents.inventory.get(key).is_some_and(|known| known.revision <= revision);
         if let Some(gone) = is_older.then(|| contents.inventory.remove(key)).flatten() {
             if gone.is_ours && !gone.terminating && gone.function.is_none() {
-                contents.vanished.insert(key.clone());
+                Arc::make_mut(&mut contents.vanished).insert(key.clone());
             }
             self.touch(&gone);
         }
@@ -101,7 +123,7 @@ impl Cache {
     /// Our deletion was accepted. The watch says when the object is really gone.
     pub(super) fn mark_terminating(&self, deleted: &Observed) {
         let mut contents = self.contents.write();
-        contents.vanished.remove(&deleted.key);
+        contents.clear_vanished(&deleted.key);
         if let Some(known) = contents.inventory.get(&deleted.key).filter(|known| known.uid == deleted.uid).cloned() {
             contents.inventory.insert(Arc::new(Observed { terminating: true, ..Observed::clone(&known) }));
         }
@@ -114,7 +136,9 @@ impl Cache {
             None => live.key.namespace.clone().map(Touched::Namespace),
         };
         // No one listens while the program is stopping.
-        drop(touched.map(|touched| self.touched.send(touched)));
+        if let Some(touched) = touched {
+            drop(self.touched.send(touched));
+        }
     }
 }
 

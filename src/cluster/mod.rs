@@ -6,6 +6,7 @@ mod error;
 mod keyring;
 mod lease;
 mod record_store;
+mod state;
 mod watch;
 mod write;
 
@@ -15,5 +16,6 @@ pub use error::Error;
 pub(crate) use keyring::{Keys, PublicKeys};
 pub use lease::{Lease, LeaseError};
 pub use record_store::{RecordStore, RecordStoreError};
+pub(crate) use state::state_config_map;
 pub use watch::{RawObject, changes};
 pub(crate) use write::Writer;

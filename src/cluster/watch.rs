@@ -1,8 +1,8 @@
-//! The watches that keep the cache true.
+//! The watches that keep the cache up to date.
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use kube::{
     Resource,
     api::{ApiResource, ObjectMeta},
@@ -10,13 +10,13 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::Value;
-use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Api, Cache, Error, cache::Via};
+use crate::supervisor::Supervisor;
 use planner::{
     Observed,
-    render::{Kind, labels},
+    render::{Key, Kind, labels},
 };
 
 /// Any object, as plain JSON, so that none can fail to decode.
@@ -72,10 +72,10 @@ pub fn changes(
 }
 
 impl Cache {
-    /// Returns once everything of `kind` is in the cache. The watch lasts as long as the handle.
-    pub async fn watch(self: &Arc<Self>, api: &Api, kind: Kind) -> Result<AbortOnDropHandle<()>, Error> {
+    /// Returns once everything of `kind` is in the cache. The watch then goes on under `supervisor`.
+    pub(crate) async fn watch(self: &Arc<Self>, api: &Api, kind: Kind, supervisor: &Supervisor) -> Result<(), Error> {
         let mut config = watcher::Config::default();
-        // What others made of these kinds can stand in a tenant's way.
+        // Other people's namespaces and routes can conflict with a tenant's, so those kinds are watched unfiltered.
         if !kind.is_cluster_wide() && kind != Kind::HTTPTrigger {
             config = config.labels(&format!("{}={}", labels::INSTALLATION, self.installation));
         }
@@ -83,58 +83,70 @@ impl Cache {
             // Each may hold a 256 KiB archive.
             config = config.page_size(40);
         }
-        let (listed, is_listed) = oneshot::channel();
-        let events = changes(api, kind.api_version(), kind.plural(), config);
-        let handle = AbortOnDropHandle::new(tokio::spawn(self.clone().follow(kind, events, listed)));
-        is_listed.await.map_err(|_| Error::Unreachable(format!("the watch on {} ended", kind.plural())))??;
-        Ok(handle)
+        let events = changes(api, kind.api_version(), kind.plural(), config).boxed();
+        let watch = Watch { cache: self.clone(), kind, events, unseen: HashMap::new() };
+        // Each kind is listed in its own task, so that parsing uses every core.
+        let listed = AbortOnDropHandle::new(tokio::spawn(watch.list())).await;
+        let watch = listed.map_err(|error| Error::Unreachable(error.to_string()))??;
+        supervisor.essential(format!("watch on {}", kind.plural()), watch.follow());
+        Ok(())
+    }
+}
+
+struct Watch {
+    cache: Arc<Cache>,
+    kind: Kind,
+    events: BoxStream<'static, watcher::Result<watcher::Event<RawObject>>>,
+    /// What was known before a list began, and has not turned up in it. Only a complete list removes these.
+    unseen: HashMap<Key, u64>,
+}
+
+impl Watch {
+    async fn list(mut self) -> Result<Self, Error> {
+        while let Some(event) = self.events.next().await {
+            if let Err(watcher::Error::InitialListFailed(error)) = event {
+                return Err(explain(self.kind, error.into()));
+            }
+            let is_complete = matches!(event, Ok(watcher::Event::InitDone));
+            self.apply(event);
+            if is_complete {
+                return Ok(self);
+            }
+        }
+        Err(Error::Unreachable(format!("the watch on {} ended", self.kind.plural())))
     }
 
-    async fn follow(
-        self: Arc<Self>,
-        kind: Kind,
-        events: impl Stream<Item = watcher::Result<watcher::Event<RawObject>>>,
-        listed: oneshot::Sender<Result<(), Error>>,
-    ) {
-        let (mut events, mut listed) = (std::pin::pin!(events), Some(listed));
-        let parse = |object: RawObject| Observed::parse(kind, &self.installation, object.json);
-        // What was known before a list began, and has not turned up in it. Only a whole list removes these.
-        let mut unseen = HashMap::new();
-        while let Some(event) = events.next().await {
-            match event {
-                Ok(watcher::Event::Apply(object)) => self.observe(parse(object), Via::Watch),
-                Ok(watcher::Event::Delete(object)) => {
-                    let gone = parse(object);
-                    self.forget(&gone.key, gone.revision);
-                }
-                Ok(watcher::Event::Init) => {
-                    let contents = self.read();
-                    unseen = contents
-                        .inventory
-                        .all()
-                        .filter(|it| it.key.kind == kind)
-                        .map(|it| (it.key.clone(), it.revision))
-                        .collect();
-                }
-                Ok(watcher::Event::InitApply(object)) => {
-                    let live = parse(object);
-                    unseen.remove(&live.key);
-                    self.observe(live, Via::List);
-                }
-                Ok(watcher::Event::InitDone) => {
-                    std::mem::take(&mut unseen).iter().for_each(|(key, revision)| self.forget(key, *revision));
-                    drop(listed.take().map(|listed| listed.send(Ok(()))));
-                }
-                Err(error) => match (listed.take(), error) {
-                    (Some(listed), watcher::Error::InitialListFailed(error)) => {
-                        return drop(listed.send(Err(explain(kind, error.into()))));
-                    }
-                    (waiting, error) => {
-                        listed = waiting;
-                        tracing::warn!(%kind, %error, "the watch broke, and will start again");
-                    }
-                },
+    async fn follow(mut self) {
+        while let Some(event) = self.events.next().await {
+            self.apply(event);
+        }
+    }
+
+    fn apply(&mut self, event: watcher::Result<watcher::Event<RawObject>>) {
+        let Self { cache, kind, unseen, .. } = self;
+        let parse = |object: RawObject| Observed::parse(*kind, &cache.installation, object.json);
+        match event {
+            Ok(watcher::Event::Apply(object)) => cache.observe(parse(object), Via::Watch),
+            Ok(watcher::Event::Delete(object)) => {
+                let gone = parse(object);
+                cache.forget(&gone.key, gone.revision);
             }
+            Ok(watcher::Event::Init) => {
+                let inventory = cache.inventory();
+                let known = inventory.all().filter(|it| it.key.kind == *kind);
+                *unseen = known.map(|it| (it.key.clone(), it.revision)).collect();
+            }
+            Ok(watcher::Event::InitApply(object)) => {
+                let listed = parse(object);
+                unseen.remove(&listed.key);
+                cache.observe(listed, Via::List);
+            }
+            Ok(watcher::Event::InitDone) => {
+                for (key, revision) in std::mem::take(unseen) {
+                    cache.forget(&key, revision);
+                }
+            }
+            Err(error) => tracing::warn!(%kind, %error, "the watch broke, and will start again"),
         }
     }
 }

@@ -43,10 +43,10 @@ struct Request {
 pub struct Enroller(mpsc::UnboundedSender<Request>);
 
 impl Enroller {
-    pub fn new(api: Api) -> Self {
+    /// Also returns the task that does the work, which the caller must run.
+    pub fn new(api: Api) -> (Self, impl Future<Output = ()>) {
         let (sender, requests) = mpsc::unbounded_channel();
-        tokio::spawn(enroll_in_batches(api, requests));
-        Self(sender)
+        (Self(sender), enroll_in_batches(api, requests))
     }
 
     /// The namespace must already have Fission's roles, or its components will crash when they restart.

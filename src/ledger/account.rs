@@ -45,7 +45,7 @@ impl Credit {
 }
 
 impl Fact {
-    /// What one pass did for one reason is one change, however many functions it touched.
+    /// What one reconcile did for one reason is one change, however many functions it touched.
     pub(super) fn shares_commit_with(&self, next: &Self) -> bool {
         let (this, next) = (&self.event, &next.event);
         let is_alike = match (&this.what, &next.what) {
@@ -119,13 +119,13 @@ impl<'a> Account<'a> {
             Happening::Repaired(change) => {
                 details.extend(describe(change));
                 let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
-                ("drift", format!("put back {}{by}", change.object), Effect::Note)
+                ("drift", format!("drift repaired: {}{by}", change.object), Effect::Note)
             }
             Happening::Guardrails { changes } => {
                 details.extend(changes.iter().flat_map(describe));
                 ("guardrails", "applied guardrails".to_owned(), Effect::Note)
             }
-            Happening::Terms { terms } => ("plan", "took up its terms".to_owned(), Effect::Terms(terms)),
+            Happening::Terms { terms } => ("plan", "plan applied".to_owned(), Effect::Terms(terms)),
             Happening::ForcePushed { replaced } => {
                 details.push(format!("{replaced} is no longer on the branch"));
                 ("force-push", "its branch was rewritten".to_owned(), Effect::Note)

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{App, Refusal};
 use crate::{
     store::{EventFilter, Hashed, Role, Stored},
-    sync::{Engine, Report},
+    sync::{Report, Services},
 };
 use model::{
     names::{FunctionName, TargetId, TenantName},
@@ -62,12 +62,12 @@ impl Principal {
         if app.admin_token.as_ref() == Some(token) {
             return Ok(Some(Self { name: "admin".to_owned(), role: Role::Admin, horizon: Timestamp::UNIX_EPOCH }));
         }
-        let Some(token) = app.engine.history.store.valid_token(token).await? else { return Ok(None) };
+        let Some(token) = app.services.store.valid_token(token).await? else { return Ok(None) };
         let horizon = match &token.role {
             Role::Admin => Timestamp::UNIX_EPOCH,
             Role::Operator(tenant) => {
                 app.rates.admit(tenant, tokio::time::Instant::now())?;
-                app.engine.history.store.horizon(tenant).await?
+                app.services.store.horizon(tenant).await?
             }
         };
         Ok(Some(Self { name: format!("{} (token {})", token.name, token.id), role: token.role, horizon }))
@@ -80,8 +80,8 @@ impl Caller {
         Ok(Principal::holding(app, token).await?.map(|principal| Self { app: app.clone(), principal }))
     }
 
-    pub fn engine(&self) -> &Arc<Engine> {
-        &self.app.engine
+    pub(crate) fn services(&self) -> &Arc<Services> {
+        &self.app.services
     }
 
     pub fn is_admin(&self) -> bool {
@@ -113,13 +113,13 @@ impl Access {
         Ok(Self { tenant: tenant.ok_or_else(Refusal::no_tenant)?, caller })
     }
 
-    pub fn engine(&self) -> &Arc<Engine> {
-        self.caller.engine()
+    pub(crate) fn services(&self) -> &Arc<Services> {
+        self.caller.services()
     }
 
     /// The tenant's entry in the platform file.
     pub fn listed(&self) -> Result<Arc<Tenant>, Refusal> {
-        self.engine().platform().tenants.get(&self.tenant).cloned().ok_or_else(Refusal::no_tenant)
+        self.services().platform.get().tenants.get(&self.tenant).cloned().ok_or_else(Refusal::no_tenant)
     }
 
     /// A page of the history that the caller may see, newest first.
@@ -129,14 +129,14 @@ impl Access {
         before: Option<i64>,
         limit: u32,
     ) -> Result<Vec<Stored>, Refusal> {
-        let mut events = self.engine().history.store.events(&self.tenant, filter, before, limit).await?;
+        let mut events = self.services().store.events(&self.tenant, filter, before, limit).await?;
         events.retain(|stored| stored.event.at > self.caller.principal.horizon);
         Ok(events)
     }
 
-    pub fn report(&self, target_id: TargetId) -> Result<Arc<Report>, Refusal> {
+    pub(crate) fn report(&self, target_id: TargetId) -> Result<Arc<Report>, Refusal> {
         self.listed()?;
-        self.engine().report(&self.tenant, target_id).ok_or_else(|| match target_id.pull_request() {
+        self.services().reports.get(&self.tenant, target_id).ok_or_else(|| match target_id.pull_request() {
             None => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the tenant is still being read"),
             Some(number) => Refusal::not_found(format!("pull request {number} has no preview")),
         })
@@ -144,7 +144,7 @@ impl Access {
 }
 
 /// The status of `function` in `report`, or a refusal that suggests a similar name.
-pub fn status_in<'a>(report: &'a Report, function: &FunctionName) -> Result<&'a Status, Refusal> {
+pub(crate) fn status_in<'a>(report: &'a Report, function: &FunctionName) -> Result<&'a Status, Refusal> {
     report.status(function).ok_or_else(|| {
         let hint = suggest(function.as_str(), report.states.iter().map(|(name, _)| name.as_str()));
         Refusal::not_found(format!("`{}` has no function `{function}`", report.target.tenant))

@@ -12,12 +12,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
-use super::App;
-use crate::sync::{Outcome, Report};
-use model::names::{TargetId, TenantName};
-use planner::{CauseKind, State};
+use crate::sync::{Latest, Outcome, Report, Reports};
+use model::{
+    names::{TargetId, TenantName},
+    platform::Platform,
+};
+use planner::{CauseKind, Event, State};
 
-/// Of a tenant's production, worst first.
+/// The health of a tenant's production, worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
@@ -35,7 +37,7 @@ impl Health {
     const ALL: [Self; 6] =
         [Self::Failing, Self::Unreachable, Self::Held, Self::Suspended, Self::Deploying, Self::Healthy];
 
-    pub fn of(report: Option<&Report>) -> Self {
+    pub(crate) fn of(report: Option<&Report>) -> Self {
         let Some(report) = report else { return Self::Deploying };
         let causes =
             || report.states.iter().filter_map(|(_, status)| Some((status.state, status.cause.as_ref()?.kind)));
@@ -71,7 +73,7 @@ impl Default for HealthIndex {
 }
 
 impl HealthIndex {
-    /// Each tenant of which a page may now show something else.
+    /// Receives each tenant whose pages may have changed.
     pub fn changes(&self) -> broadcast::Receiver<TenantName> {
         self.changed.subscribe()
     }
@@ -121,27 +123,36 @@ impl Index {
     }
 }
 
-impl App {
-    pub(super) async fn keep_board(self: Arc<Self>) {
-        let (engine, health_index) = (&self.engine, &self.health_index);
-        let (mut reports, mut platforms) = (engine.subscribe(), engine.platform.subscribe());
-        let mut events = engine.history.subscribe();
-        let health = |tenant: &TenantName| Health::of(engine.report(tenant, TargetId::PRODUCTION).as_deref());
+impl HealthIndex {
+    pub(super) async fn run(
+        self: Arc<Self>,
+        platform: Latest<Platform>,
+        reports: Arc<Reports>,
+        mut events: broadcast::Receiver<Event>,
+    ) {
+        let mut published = reports.subscribe();
+        let mut platforms = platform.subscribe();
+        let health = |tenant: &TenantName| Health::of(reports.get(tenant, TargetId::PRODUCTION).as_deref());
         loop {
-            let (mut index, platform) = (Index::default(), engine.platform());
-            platform.tenants.keys().for_each(|tenant| index.set(tenant, health(tenant)));
-            let before = std::mem::replace(&mut *health_index.index.write(), index);
-            before.health.into_keys().for_each(|tenant| drop(health_index.changed.send(tenant)));
-            // Until something was missed, or tenants have come or gone.
+            let platform = platform.get();
+            let mut index = Index::default();
+            for tenant in platform.tenants.keys() {
+                index.set(tenant, health(tenant));
+            }
+            let before = std::mem::replace(&mut *self.index.write(), index);
+            for tenant in before.health.into_keys() {
+                drop(self.changed.send(tenant));
+            }
+            // The index is built anew when a message was missed, or tenants have come or gone.
             while let Some(tenant) = tokio::select! {
-                report = reports.recv() => report.ok().map(|report| report.target.tenant.clone()),
+                report = published.recv() => report.ok().map(|report| report.target.tenant.clone()),
                 event = events.recv() => event.ok().map(|event| event.tenant),
                 _ = platforms.changed() => None,
             } {
                 if platform.tenants.contains_key(&tenant) {
-                    health_index.index.write().set(&tenant, health(&tenant));
+                    self.index.write().set(&tenant, health(&tenant));
                 }
-                drop(health_index.changed.send(tenant));
+                drop(self.changed.send(tenant));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! `POST /hooks/<forge>`. A delivery only brings the next look at a repo forward, so it is answered at once.
+//! `POST /hooks/<forge>`. A webhook only triggers a fetch, so it is answered at once.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,30 +15,34 @@ use crate::{
         FullName,
         webhook::{self, Change, MAX_BODY_BYTES, Rejection},
     },
-    sync::Engine,
+    store::Store,
+    sync::Services,
 };
-use model::text::causes;
+use model::{
+    names::{CommitId, TenantName},
+    text::{causes, one_line},
+};
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
-/// A body must be held before its signature can be checked. This many bytes are, over all senders.
-static ROOM: Semaphore = Semaphore::const_new(4 * MAX_BODY_BYTES);
+/// A body must be held before its signature can be checked. This is the limit in bytes over all senders.
+static BUDGET: Semaphore = Semaphore::const_new(4 * MAX_BODY_BYTES);
 
 type Answer = (StatusCode, String);
 
 pub async fn receive(
-    State(engine): State<Arc<Engine>>,
+    State(services): State<Arc<Services>>,
     Path(name): Path<String>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode, Answer> {
-    let platform = engine.platform();
+    let platform = services.platform.get();
     let forge = name.parse().ok().and_then(|name| platform.forges.get(&name));
     let forge = forge.ok_or_else(|| answer(StatusCode::NOT_FOUND, "the platform file has no such forge"))?;
     if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
     let received = tokio::time::timeout(READ_DEADLINE, read(body)).await;
-    let (body, _room) = received.map_err(|_| answer(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
+    let (body, _charged) = received.map_err(|_| answer(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
 
     let hint = webhook::receive(forge, &headers, &body).await.map_err(|rejection| match rejection {
         Rejection::Signature => answer(StatusCode::UNAUTHORIZED, rejection),
@@ -51,34 +55,53 @@ pub async fn receive(
     let Some(hint) = hint else { return Ok(StatusCode::NO_CONTENT) };
     let tenants = platform.tenants.values();
     for tenant in tenants.filter(|tenant| FullName::under(forge, &tenant.repo).as_ref() == Some(&hint.repo)) {
+        let Some(state) = services.tenants.get(&tenant.name) else { continue };
         match &hint.change {
             Change::Push { branch, commit, pusher } if branch == tenant.branch.as_str() => {
-                tracing::debug!(tenant = %tenant.name, %commit, pusher, "heard of a push");
-                engine.note_push(&tenant.name, commit, pusher.as_deref());
-                engine.refresh(&tenant.name);
+                tracing::debug!(tenant = %tenant.name, %commit, pusher, "received a push");
+                if let Some(pusher) = pusher {
+                    let stored = store_pusher(
+                        services.store.clone(),
+                        tenant.name.clone(),
+                        commit.clone(),
+                        one_line(pusher, 200),
+                    );
+                    drop(services.supervisor.finishing("store a pusher", stored));
+                }
+                state.fetch();
             }
             Change::Push { .. } => continue,
-            Change::PullRequest => engine.refresh_pulls(&tenant.name),
+            Change::PullRequest => state.list_pulls(),
         }
-        engine.hint_leader(&tenant.name);
+        if !services.leadership.leads() {
+            state.forward_webhook();
+        }
     }
     Ok(StatusCode::ACCEPTED)
 }
 
-/// Room is taken as the bytes come, so that merely announcing a large body takes none.
+async fn store_pusher(store: Store, tenant: TenantName, commit: CommitId, pusher: String) {
+    if let Err(error) = store.set_pusher(&tenant, &commit, &pusher).await {
+        tracing::warn!(%tenant, %commit, pusher, error = causes(&error), "cannot store the pusher for the ledger");
+    }
+}
+
+/// The budget is charged as the bytes come, so that merely declaring a large body costs none of it.
 async fn read(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Answer> {
     let take = |bytes: usize| {
-        ROOM.try_acquire_many(bytes as u32).map_err(|_| answer(StatusCode::SERVICE_UNAVAILABLE, "too many deliveries"))
+        BUDGET
+            .try_acquire_many(bytes as u32)
+            .map_err(|_| answer(StatusCode::SERVICE_UNAVAILABLE, "too many deliveries"))
     };
-    let (mut chunks, mut bytes, mut room) = (body.into_data_stream(), Vec::new(), take(0)?);
+    let (mut chunks, mut bytes, mut charged) = (body.into_data_stream(), Vec::new(), take(0)?);
     while let Some(chunk) = chunks.try_next().await.map_err(|error| answer(StatusCode::BAD_REQUEST, error))? {
         if bytes.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(too_large());
         }
-        room.merge(take(chunk.len())?);
+        charged.merge(take(chunk.len())?);
         bytes.extend(chunk);
     }
-    Ok((bytes, room))
+    Ok((bytes, charged))
 }
 
 fn too_large() -> Answer {

@@ -1,66 +1,92 @@
-//! Repeats the history as Kubernetes Events, for those who look with `kubectl`. One that is lost is not sent again.
+//! Publishes the history as Kubernetes Events, for those who look with `kubectl`. One that fails is not retried.
 
-use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::json;
-use tokio::sync::broadcast::error::RecvError;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{self, EventType, Recorder};
+use tokio::sync::broadcast::{Receiver, error::RecvError};
 
-use super::api::history::{EntryKind, Told};
-use crate::sync::Engine;
-use model::text::one_line;
+use super::api::history::{Description, EntryKind};
+use crate::{cluster::Writer, sync::Latest};
+use model::{
+    digest::Digest,
+    platform::Platform,
+    text::{causes, one_line},
+};
 use planner::{
     Event,
     render::{Key, Kind, labels},
 };
 
-const MAX_MESSAGE: usize = 500;
+/// Kubernetes refuses a note of more than 1,024 bytes, and a character takes up to four.
+const MAX_NOTE: usize = 250;
+const DEADLINE: Duration = Duration::from_secs(30);
+/// A recorder keeps six minutes of Events in memory to count repeats, so it is replaced after this many.
+const EVENTS_PER_RECORDER: usize = 256;
 
-pub async fn publish(engine: Arc<Engine>) {
-    let (mut events, mut last_error) = (engine.history.subscribe(), None);
-    loop {
-        let error = match events.recv().await {
-            Ok(event) => send(&engine, &event).await.err(),
-            Err(RecvError::Lagged(_)) => continue,
-            Err(RecvError::Closed) => return,
-        };
-        if let Some(error) = error.as_ref().filter(|error| Some(error.code()) != last_error) {
-            tracing::warn!(%error, "cannot create a Kubernetes Event");
+pub(super) struct EventPublisher {
+    pub writer: Writer,
+    pub platform: Latest<Platform>,
+}
+
+impl EventPublisher {
+    pub async fn run(self, mut events: Receiver<Event>) {
+        let mut is_failing = false;
+        loop {
+            let recorder = Recorder::new(self.writer.api.client.clone(), labels::MANAGER.into());
+            for _ in 0..EVENTS_PER_RECORDER {
+                let published = match events.recv().await {
+                    Ok(event) => self.publish(&recorder, &event).await,
+                    Err(RecvError::Lagged(_)) => continue,
+                    Err(RecvError::Closed) => return,
+                };
+                if !is_failing && let Err(error) = &published {
+                    tracing::warn!(error, "cannot publish a Kubernetes Event");
+                }
+                is_failing = published.is_err();
+            }
         }
-        last_error = error.map(|error| error.code());
+    }
+
+    async fn publish(&self, recorder: &Recorder, event: &Event) -> Result<(), String> {
+        let Some(namespace) = self.namespace_of(event) else { return Ok(()) };
+        let published = tokio::time::timeout(DEADLINE, recorder.publish(&describe(event), &namespace)).await;
+        published.map_err(|error| causes(&error))?.map_err(|error| causes(&error))
+    }
+
+    /// `None` unless the event's namespace exists and is ours.
+    fn namespace_of(&self, event: &Event) -> Option<ObjectReference> {
+        let name = self.platform.get().tenants.get(&event.tenant)?.target(event.target_id).namespace;
+        let key = Key::new(Kind::Namespace, &name, name.as_str());
+        let uid = self.writer.cache.read().inventory.get(&key).filter(|it| it.is_ours)?.uid.to_string();
+        Some(ObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Namespace".to_owned()),
+            name: Some(name.to_string()),
+            // A Namespace has no namespace, but without one here the Event would go to `default`.
+            namespace: Some(name.to_string()),
+            uid: Some(uid),
+            ..ObjectReference::default()
+        })
     }
 }
 
-async fn send(engine: &Engine, event: &Event) -> Result<(), crate::cluster::Error> {
-    let namespace = engine.platform().tenants.get(&event.tenant).map(|tenant| tenant.target(event.target_id).namespace);
-    let Some(namespace) = namespace else { return Ok(()) };
-    let key = Key::new(Kind::Namespace, &namespace, namespace.as_str());
-    let uid = engine.writer.cache.read().inventory.get(&key).filter(|it| it.is_ours).map(|it| it.uid.clone());
-    let Some(uid) = uid else { return Ok(()) };
-
-    let Told { kind, message, cause, .. } = Told::of(&event.what);
+fn describe(event: &Event) -> events::Event {
+    let Description { kind, message, cause, .. } = Description::of(&event.what);
     let subject = [
         event.target_id.pull_request().map(|number| format!("pull request {number}: ")),
         event.function.as_ref().map(|function| format!("{function}: ")),
         event.commit.as_ref().filter(|_| event.function.is_none()).map(|commit| format!("{}: ", commit.short())),
     ];
     let why = cause.filter(|_| kind == EntryKind::CommitFailed).map(|cause| format!(": {cause}"));
-    let message: String = subject.into_iter().chain([Some(message), why]).flatten().collect();
+    let note: String = subject.into_iter().chain([Some(message), why]).flatten().collect();
     let is_warning = matches!(kind, EntryKind::Failed | EntryKind::CommitFailed | EntryKind::Repaired);
-    let at = format!("{:.0}", event.at);
-    let body = json!({
-        "metadata": { "name": format!("{}.{}", labels::MANAGER, event.id) },
-        // A Namespace has no namespace, but without one here the Event could be kept only in `default`.
-        "involvedObject": { "apiVersion": "v1", "kind": "Namespace", "name": namespace, "namespace": namespace, "uid": uid },
-        "type": if is_warning { "Warning" } else { "Normal" },
-        "reason": format!("{kind:?}"),
-        "message": one_line(&message, MAX_MESSAGE),
-        "source": { "component": labels::MANAGER },
-        "firstTimestamp": at,
-        "lastTimestamp": at,
-        "count": 1,
-    });
-    match engine.writer.api.create(&format!("/api/v1/namespaces/{namespace}/events"), body.to_string()).await {
-        Err(error) if error.code() != Some(409) => Err(error),
-        _ => Ok(()),
+    events::Event {
+        type_: if is_warning { EventType::Warning } else { EventType::Normal },
+        reason: format!("{kind:?}"),
+        // The recorder ignores the note when it looks for repeats, and would count two deploys as one.
+        action: format!("Reconcile/{}", Digest::of(&note)),
+        note: Some(one_line(&note, MAX_NOTE)),
+        secondary: None,
     }
 }

@@ -1,7 +1,9 @@
 //! What `serve` answers over HTTP.
 
 pub mod api;
+mod app;
 pub mod auth;
+mod counters;
 mod error;
 mod health_index;
 mod hooks;
@@ -22,51 +24,32 @@ use axum::{
 pub use error::Refusal;
 pub use health_index::Health;
 
-use crate::{
-    store::Hashed,
-    sync::{Engine, Running},
-};
+use self::{app::App, counters::Counters, health_index::HealthIndex, kube_events::EventPublisher};
+use crate::{store::Hashed, sync::Services};
 
-/// What the API and the dashboard work from.
-pub struct App {
-    engine: Arc<Engine>,
-    /// The token that the server was started with.
-    admin_token: Option<Hashed>,
-    health_index: health_index::HealthIndex,
-    metrics: metrics::Metrics,
-    rates: rate::Rates,
-}
-
-impl App {
-    /// Starts the tasks that keep it up to date.
-    pub fn start(running: &mut Running, admin_token: Option<Hashed>) -> Arc<Self> {
-        let app = Arc::new(Self {
-            engine: running.engine.clone(),
-            admin_token,
-            health_index: health_index::HealthIndex::default(),
-            metrics: metrics::Metrics::default(),
-            rates: rate::Rates::default(),
-        });
-        running.spawn(|_| app.clone().keep_board());
-        running.spawn(|_| app.clone().keep_metrics());
-        running.spawn(kube_events::publish);
-        app
-    }
-}
-
-pub fn router(app: Arc<App>) -> Router {
-    let engine = app.engine.clone();
+/// Starts the tasks that the pages and the metrics need, and returns every route.
+pub(crate) fn start(services: Arc<Services>, admin_token: Option<Hashed>) -> Router {
+    let Services { supervisor, platform, reports, history, writer, .. } = &*services;
+    let health_index = Arc::<HealthIndex>::default();
+    let counters = Arc::<Counters>::default();
+    let publisher = EventPublisher { writer: writer.clone(), platform: platform.clone() };
+    supervisor
+        .essential("health index", health_index.clone().run(platform.clone(), reports.clone(), history.subscribe()));
+    supervisor.essential("metrics", counters.clone().run(history.subscribe()));
+    supervisor.essential("Kubernetes Events", publisher.run(history.subscribe()));
+    let app =
+        Arc::new(App { services: services.clone(), admin_token, health_index, counters, rates: Default::default() });
     let open = Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(ready))
         .route("/hooks/{forge}", post(hooks::receive))
-        .with_state(engine);
+        .with_state(services);
     open.merge(api::router().merge(pages::router()).route("/metrics", get(metrics::show)).with_state(app))
 }
 
 /// The server starts answering only once the cache is filled, so it is ready until it begins to stop.
-async fn ready(State(engine): State<Arc<Engine>>) -> (StatusCode, &'static str) {
-    if engine.stopping.is_cancelled() {
+async fn ready(State(services): State<Arc<Services>>) -> (StatusCode, &'static str) {
+    if services.leadership.stopping.is_cancelled() {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
     } else {
         (StatusCode::OK, "ok\n")

@@ -11,9 +11,9 @@ impl Access {
     /// Knows the secrets in git, and those in the cluster, which an admin may have made. If they cannot be read,
     /// there is no redactor and so nothing is shown.
     pub(super) async fn redactor(&self, target_id: TargetId) -> Result<Redactor, Refusal> {
-        let (engine, mut redactor) = (self.engine(), Redactor::default());
+        let (services, mut redactor) = (self.services(), Redactor::default());
         let namespace = self.listed()?.target(target_id).namespace;
-        for secret in engine
+        for secret in services
             .writer
             .api
             .list::<serde_json::Value>(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm")
@@ -21,7 +21,8 @@ impl Access {
         {
             redactor.add_secret(&secret);
         }
-        let snapshot = engine.report(&self.tenant, target_id).and_then(|report| report.source_state.snapshot.clone());
+        let snapshot =
+            services.reports.get(&self.tenant, target_id).and_then(|report| report.source_state.snapshot.clone());
         let definitions = snapshot.iter().flat_map(|it| it.source.functions.values()).flat_map(|it| &it.definition);
         let in_git: std::collections::BTreeMap<_, _> = definitions
             .flat_map(|definition| &definition.data)

@@ -4,33 +4,42 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     io::{Cursor, Seek, Write},
     sync::Arc,
+    time::Duration,
 };
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::StreamExt;
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 
-use super::{Engine, TenantState};
-use crate::{cluster, fission};
+use super::{latest::Latest, leadership::Leadership, tenant::TenantState};
+use crate::{
+    cluster::{self, Api, Writer},
+    fission,
+    git::Mirror,
+    supervisor::Supervisor,
+};
 use model::{
     limits,
     release::Recipe,
     source::Reader,
     text::{causes, one_line},
-    values::Span,
 };
 use planner::{
     Action, Observed, Purpose, Rejection, RejectionKind, Step,
+    capabilities::Capabilities,
     render::{
         DesiredObject, Key, Kind,
         archive::{self, Archive},
     },
 };
 
-/// Of one tenant, so that a huge push leaves room for the others.
+/// How many writes one tenant may have in flight, so that a huge push does not delay the others.
 const AT_ONCE: usize = 16;
 /// A larger archive is packed only when there is room to send it, and not with the rest of its batch.
 const SMALL_ARCHIVE: u64 = 16 * limits::KIB;
-const LONGEST_PAUSE_SECONDS: u32 = 300;
+const LARGE_ARCHIVES_AT_ONCE: usize = 4;
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 type Refusal = (RejectionKind, String);
 
@@ -38,33 +47,31 @@ fn refusal(error: cluster::Error) -> Refusal {
     (error.kind(), error.to_string())
 }
 
-impl TenantState {
-    /// Blocks.
-    pub(super) fn pack<W: Write + Seek>(&self, recipe: &Recipe, out: W) -> Result<W, String> {
-        pack(&self.mirror.open().map_err(|error| causes(&error))?, recipe, out)
-    }
+/// Packs one archive into `out`. This call blocks.
+pub(super) fn pack_from<W: Write + Seek>(mirror: &Mirror, recipe: &Recipe, out: W) -> Result<W, String> {
+    pack(&mirror.open().map_err(|error| causes(&error))?, recipe, out)
+}
 
-    async fn pack_aside(self: &Arc<Self>, steps: Vec<Step>) -> HashMap<Key, Result<String, String>> {
-        if steps.is_empty() {
-            return HashMap::new();
-        }
-        let tenant = self.clone();
-        tokio::task::spawn_blocking(move || tenant.pack_all(&steps)).await.unwrap_or_default()
+async fn pack_in_background(tenant: &Arc<TenantState>, steps: Vec<Step>) -> HashMap<Key, Result<String, String>> {
+    if steps.is_empty() {
+        return HashMap::new();
     }
+    let tenant = tenant.clone();
+    tokio::task::spawn_blocking(move || pack_all(&tenant.mirror, &steps)).await.unwrap_or_default()
+}
 
-    /// The Packages of `steps` with their archives inside, from one opening of the mirror. Blocks.
-    fn pack_all(&self, steps: &[Step]) -> HashMap<Key, Result<String, String>> {
-        let objects = self.mirror.open().map_err(|error| causes(&error));
-        let fill = |object: &DesiredObject, recipe| {
-            let packed = pack(objects.as_ref()?, recipe, Cursor::new(Vec::new()))?;
-            Ok(archive::fill(object, Archive::Literal(packed.into_inner())).to_string())
-        };
-        let packs = steps.iter().filter_map(|step| match &step.action {
-            Action::Pack(object, package) => Some((object.key.clone(), fill(object, &package.recipe))),
-            _ => None,
-        });
-        packs.collect()
-    }
+/// The Packages of `steps` with their archives inside, from one opening of the mirror. This call blocks.
+fn pack_all(mirror: &Mirror, steps: &[Step]) -> HashMap<Key, Result<String, String>> {
+    let objects = mirror.open().map_err(|error| causes(&error));
+    let fill = |object: &DesiredObject, recipe| {
+        let packed = pack(objects.as_ref()?, recipe, Cursor::new(Vec::new()))?;
+        Ok(archive::fill(object, Archive::Literal(packed.into_inner())).to_string())
+    };
+    let packs = steps.iter().filter_map(|step| match &step.action {
+        Action::Pack(object, package) => Some((object.key.clone(), fill(object, &package.recipe))),
+        _ => None,
+    });
+    packs.collect()
 }
 
 fn pack<W: Write + Seek>(objects: &crate::git::Objects<'_>, recipe: &Recipe, out: W) -> Result<W, String> {
@@ -72,9 +79,20 @@ fn pack<W: Write + Seek>(objects: &crate::git::Objects<'_>, recipe: &Recipe, out
     archive::pack(&Reader::new(&root, objects), recipe, out).map_err(|error| causes(&error))
 }
 
-impl Engine {
-    /// Returns the steps that changed something. Those that were turned down go into `rejections`.
-    pub(super) async fn execute(
+pub(super) struct Executor {
+    writer: Writer,
+    leadership: Leadership,
+    archives: ArchiveCleaner,
+    large_archives: Semaphore,
+}
+
+impl Executor {
+    pub fn new(writer: Writer, leadership: Leadership, archives: ArchiveCleaner) -> Self {
+        Self { writer, leadership, archives, large_archives: Semaphore::new(LARGE_ARCHIVES_AT_ONCE) }
+    }
+
+    /// Returns the steps that changed something. Those that were rejected go into `rejections`.
+    pub async fn execute(
         &self,
         tenant: &Arc<TenantState>,
         steps: Vec<Step>,
@@ -84,10 +102,10 @@ impl Engine {
         // Archives are packed a few at a time, as they are needed, so that memory stays flat.
         let batches = futures::stream::iter(steps).chunks(AT_ONCE).then(async |batch| {
             let is_small = |step: &&Step| matches!(&step.action, Action::Pack(_, it) if it.max_bytes <= SMALL_ARCHIVE);
-            let mut packed = tenant.pack_aside(batch.iter().filter(is_small).cloned().collect()).await;
+            let mut packed = pack_in_background(tenant, batch.iter().filter(is_small).cloned().collect()).await;
             futures::stream::iter(batch.into_iter().map(move |step| (packed.remove(step.action.key()), step)))
         });
-        let admitted = batches.flatten().take_while(|_| std::future::ready(self.leads()));
+        let admitted = batches.flatten().take_while(|_| std::future::ready(self.leadership.leads()));
         let attempts =
             admitted.map(|(packed, step)| async move { (self.attempt(tenant, &step, packed, in_use).await, step) });
         let mut done = Vec::new();
@@ -111,14 +129,14 @@ impl Engine {
         match &step.action {
             Action::Create(object) => self.writer.create(&object.key, object.json().to_owned()).await.map_err(refusal),
             Action::Pack(object, _) => {
-                let (_room, packed) = match packed {
+                let (_permit, packed) = match packed {
                     Some(packed) => (None, Some(packed)),
                     None => (
                         self.large_archives.acquire().await.ok(),
-                        tenant.pack_aside(vec![step.clone()]).await.remove(&object.key),
+                        pack_in_background(tenant, vec![step.clone()]).await.remove(&object.key),
                     ),
                 };
-                if !self.leads() {
+                if !self.leadership.leads() {
                     return Ok(false);
                 }
                 let body = packed.unwrap_or_else(|| Err("the program is stopping".to_owned()));
@@ -137,7 +155,7 @@ impl Engine {
                 self.writer.delete(live).await.map_err(refusal)?;
                 // An edited Package may name archives that are not its own.
                 if step.purpose == Purpose::Prune {
-                    self.discard_archives(live);
+                    self.archives.discard(live);
                 }
                 Ok(true)
             }
@@ -161,18 +179,29 @@ impl Engine {
         }
         Ok(in_use)
     }
+}
 
+/// Deletes archives from Fission's storage service.
+#[derive(Clone)]
+pub(super) struct ArchiveCleaner {
+    pub supervisor: Supervisor,
+    pub api: Api,
+    pub capabilities: Latest<Capabilities>,
+}
+
+impl ArchiveCleaner {
     /// Deletes the stored archives of a Package that has been deleted, in the background.
-    pub(super) fn discard_archives(&self, package: &Observed) {
+    pub fn discard(&self, package: &Observed) {
         let (Some(namespace), Some(_)) = (&package.key.namespace, &package.function) else { return };
         let is_as_written = package.has_own_archive();
-        for url in package.archive_urls().iter().filter(|_| is_as_written) {
-            let (services, namespace, url) = (self.services(), namespace.clone(), url.clone());
-            self.passes.spawn(async move {
+        for url in package.archive_urls().iter().filter(|_| is_as_written).cloned() {
+            let services = fission::Services { api: self.api.clone(), capabilities: self.capabilities.get() };
+            let namespace = namespace.clone();
+            drop(self.supervisor.finishing("delete an archive", async move {
                 if let Err(error) = fission::delete_archive(&services, &namespace, &url).await {
-                    tracing::warn!(%error, url, "cannot delete an archive");
+                    tracing::warn!(error = causes(&error), url, "cannot delete an archive");
                 }
-            });
+            }));
         }
     }
 }
@@ -180,11 +209,12 @@ impl Engine {
 fn reject(step: &Step, (kind, message): Refusal, earlier: Option<Rejection>) -> Rejection {
     let fingerprint = step.action.object().map(|object| object.fingerprint);
     let attempts = earlier.filter(|earlier| earlier.fingerprint == fingerprint).map_or(0, |earlier| earlier.attempts);
-    let first_pause: u32 = if kind == RejectionKind::Passing { 1 } else { 5 };
-    let pause = Span::seconds((first_pause << attempts.min(16)).min(LONGEST_PAUSE_SECONDS));
+    let first_pause = Duration::from_secs(if kind == RejectionKind::Passing { 1 } else { 5 });
+    let pauses = ExponentialBuilder::new().with_min_delay(first_pause).with_max_delay(LONGEST_PAUSE);
+    let pause = pauses.with_max_times(16).build().nth(attempts as usize).unwrap_or(LONGEST_PAUSE);
     let message = one_line(&message, 400);
     if !matches!(kind, RejectionKind::Taken | RejectionKind::Twin) {
-        tracing::warn!(object = %step.action.key(), error = message, "a write did not go through; next try in {pause}");
+        tracing::warn!(object = %step.action.key(), error = message, "a write did not go through; next try in {pause:.0?}");
     }
-    Rejection { fingerprint, kind, message, attempts: attempts + 1, retry_at: pause.after(Timestamp::now()) }
+    Rejection { fingerprint, kind, message, attempts: attempts + 1, retry_at: Timestamp::now() + pause }
 }

@@ -1,21 +1,23 @@
 //! Writes events to the database, and holds them while it is away, so that no deploy waits for it.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast};
 
+use super::latest::Latest;
 use crate::store::Store;
-use model::text::causes;
+use model::{platform::Platform, text::causes};
 use planner::{Event, Happening};
 
-/// How long a pass, or a program that is stopping, waits for the database.
+/// How long a reconcile, or a program that is stopping, waits for the database.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 /// No one waits for the backlog, and a slow database must still get through a batch of it.
 const BACKLOG_PATIENCE: Duration = Duration::from_secs(60);
 const MAX_BACKLOG: usize = 50_000;
 
-pub struct History {
+pub(crate) struct History {
+    platform: Latest<Platform>,
     pub store: Store,
     backlog: Mutex<VecDeque<Event>>,
     has_backlog: Notify,
@@ -23,8 +25,14 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(store: Store) -> Self {
-        Self { store, backlog: Mutex::default(), has_backlog: Notify::new(), happened: broadcast::Sender::new(1024) }
+    pub(super) fn new(store: Store, platform: Latest<Platform>) -> Self {
+        Self {
+            store,
+            platform,
+            backlog: Mutex::default(),
+            has_backlog: Notify::new(),
+            happened: broadcast::Sender::new(1024),
+        }
     }
 
     /// Every event from now on, once it is in the database or waiting to be.
@@ -32,7 +40,11 @@ impl History {
         self.happened.subscribe()
     }
 
-    pub async fn add(&self, events: Vec<Event>) {
+    pub async fn emit(&self, mut events: Vec<Event>) {
+        let platform = self.platform.get();
+        for event in &mut events {
+            event.origin.platform = Some(platform.revision.clone()).filter(|revision| !revision.is_empty());
+        }
         if events.is_empty() {
             return;
         }
@@ -53,13 +65,17 @@ impl History {
         events.into_iter().for_each(|event| drop(self.happened.send(event)));
     }
 
-    pub(super) async fn keep_catching_up(&self) {
+    pub(super) async fn run(self: Arc<Self>) {
         loop {
             self.has_backlog.notified().await;
             while !self.catch_up(BACKLOG_PATIENCE).await {
                 tokio::time::sleep(PATIENCE).await;
             }
         }
+    }
+
+    pub(super) async fn close(&self) {
+        self.catch_up(PATIENCE).await;
     }
 
     /// False if the database is still away.
@@ -92,7 +108,7 @@ fn log(event: &Event) {
         Happening::Failed { cause, .. } => tracing::warn!(function, %cause, "failed"),
         Happening::Removed => tracing::info!(function, "removed"),
         Happening::Expired { .. } => tracing::info!(function, "expired"),
-        Happening::Terms { .. } => tracing::debug!("took up its terms"),
+        Happening::Terms { .. } => tracing::debug!("plan applied"),
         Happening::ForcePushed { replaced } => tracing::warn!(%replaced, "the branch was force-pushed"),
         Happening::Repaired(change) => {
             tracing::warn!(function, object = %change.object, by = change.manager, "repaired drift")

@@ -1,23 +1,33 @@
 //! Keeps running the background jobs that the latest plan asks for, and no others.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{Semaphore, oneshot},
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Engine, TenantState};
-use crate::fission::{self, Pods};
+use super::{execute::pack_from, latest::Latest, leadership::Leadership, queue::Queue, tenant::TenantState};
+use crate::{
+    cluster::Writer,
+    fission::{self, Enroller, Pods},
+    supervisor::catch_panic,
+};
 use model::{names::Namespace, release::Package, text::count};
 use planner::{
     Cause, CauseKind, Fault, Job, JobKey, JobState,
+    capabilities::Capabilities,
     render::{DesiredObject, archive},
 };
 
 /// A job that failed and is still asked for is run again after this long.
 const RETRY: Duration = Duration::from_secs(20);
+const UPLOADS_AT_ONCE: usize = 2;
 
+/// The jobs of one target.
 #[derive(Default)]
-pub struct Jobs {
+pub(super) struct Jobs {
     pub states: HashMap<JobKey, JobState>,
     tasks: HashMap<JobKey, Task>,
 }
@@ -29,7 +39,7 @@ struct Task {
 }
 
 impl Jobs {
-    /// Takes in the results that have arrived.
+    /// Collects the results that have arrived.
     pub fn collect(&mut self) {
         self.tasks.retain(|key, task| {
             if let Ok((outcome, failed_at)) = task.outcome.try_recv() {
@@ -41,21 +51,32 @@ impl Jobs {
         });
     }
 
-    pub fn keep(&mut self, wanted: Vec<Job>, engine: &Arc<Engine>, tenant: &Arc<TenantState>, namespace: &Namespace) {
+    /// Starts the `wanted` jobs that are not running, and cancels all others.
+    pub fn keep(
+        &mut self,
+        wanted: Vec<Job>,
+        runner: &Arc<JobRunner>,
+        tenant: &Arc<TenantState>,
+        namespace: &Namespace,
+    ) {
         let mut wanted: HashMap<_, _> = wanted.into_iter().map(|job| (job.key(), job)).collect();
         self.states.retain(|key, _| wanted.contains_key(key));
         self.tasks.retain(|key, _| wanted.remove(key).is_some());
         for (key, job) in wanted {
-            let (engine, tenant, namespace) = (engine.clone(), tenant.clone(), namespace.clone());
+            let runner = runner.clone();
+            let tenant = tenant.clone();
+            let namespace = namespace.clone();
             let (done, outcome) = oneshot::channel();
             let handle = tokio::spawn(async move {
-                let outcome = engine.run_job(job, &tenant, &namespace).await;
+                // A job that panics has failed, and is retried like any other.
+                let outcome = catch_panic(runner.run(job, &tenant, &namespace)).await;
+                let outcome = outcome.unwrap_or_else(|cause| Err(Cause::infrastructure(cause).into()));
                 let failed_at = outcome.is_err().then(Instant::now);
                 drop(done.send((outcome, failed_at)));
-                engine.wake(&tenant.name);
+                runner.queue.add(&tenant.name);
                 if failed_at.is_some() {
                     tokio::time::sleep(RETRY).await;
-                    engine.wake(&tenant.name);
+                    runner.queue.add(&tenant.name);
                 }
             });
             self.states.insert(key.clone(), JobState::Running);
@@ -64,13 +85,28 @@ impl Jobs {
     }
 }
 
-impl Engine {
-    pub(super) async fn run_job(
-        &self,
-        job: Job,
-        tenant: &Arc<TenantState>,
-        namespace: &Namespace,
-    ) -> Result<(), Fault> {
+/// Does the slow work that plans ask for.
+pub(super) struct JobRunner {
+    pub writer: Writer,
+    pub leadership: Leadership,
+    pub capabilities: Latest<Capabilities>,
+    pub queue: Arc<Queue>,
+    /// The folder in which large archives are packed.
+    pub scratch: PathBuf,
+    pub enroller: Enroller,
+    pub uploads: Semaphore,
+}
+
+impl JobRunner {
+    pub fn upload_limit() -> Semaphore {
+        Semaphore::new(UPLOADS_AT_ONCE)
+    }
+
+    fn services(&self) -> fission::Services {
+        fission::Services { api: self.writer.api.express(), capabilities: self.capabilities.get() }
+    }
+
+    pub async fn run(&self, job: Job, tenant: &Arc<TenantState>, namespace: &Namespace) -> Result<(), Fault> {
         let services = self.services();
         match job {
             Job::Survey(namespace) => {
@@ -112,8 +148,8 @@ impl Engine {
         namespace: &Namespace,
     ) -> Result<(), Fault> {
         let _permit = self.uploads.acquire().await;
-        let scratch = tempfile::tempfile_in(&self.state_dir.path).map_err(Fault::infrastructure)?;
-        let packed = tokio::task::spawn_blocking(move || tenant.pack(&package.recipe, scratch))
+        let scratch = tempfile::tempfile_in(&self.scratch).map_err(Fault::infrastructure)?;
+        let packed = tokio::task::spawn_blocking(move || pack_from(&tenant.mirror, &package.recipe, scratch))
             .await
             .map_err(Fault::infrastructure)?;
         let mut file = packed.map_err(Cause::infrastructure)?;
@@ -135,7 +171,7 @@ impl Engine {
             )
             .into());
         };
-        if !self.leads() {
+        if !self.leadership.leads() {
             return Err(Cause::infrastructure("this replica no longer leads").into());
         }
         self.writer

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -9,15 +10,17 @@ use std::{
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify};
 
-use super::{Engine, Mode, SourceError};
+use super::{credentials::git_access, history::History, latest::Latest, leadership::Leadership, pacing::until_ok};
 use crate::{
+    forge::{self, Forges},
     ledger::{self, Fact, Ledger, Past, Remote},
-    store::{self, Stored},
+    store::{self, Store, Stored},
 };
 use model::{
     digest::Digest,
-    names::{CommitId, TargetId, TenantName},
-    text::{causes, one_line},
+    names::{TargetId, TenantName},
+    platform::Platform,
+    text::causes,
 };
 use planner::{Event, Happening};
 
@@ -26,33 +29,38 @@ const EVENTS_AT_ONCE: u32 = 500;
 const GATHER: Duration = Duration::from_secs(1);
 /// Events also come from other replicas, and from a database that has been away.
 const LOOK_AGAIN: Duration = Duration::from_secs(10);
-/// How long a process that is stopping goes on with the ledger. A `sync` may have no next start.
-const SERVER_PATIENCE: Duration = Duration::from_secs(5);
-const SYNC_PATIENCE: Duration = Duration::from_secs(120);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
-pub enum LedgerError {
+pub(crate) enum LedgerError {
     #[error(transparent)]
     Ledger(#[from] ledger::Error),
     #[error(transparent)]
     Store(#[from] store::Error),
     #[error("cannot read the credentials for the ledger")]
-    Access(#[from] SourceError),
+    Access(#[from] forge::Error),
     #[error("the work on the ledger broke off")]
     Task(#[from] tokio::task::JoinError),
 }
 
+pub(crate) struct LedgerWriter {
+    pub(super) path: PathBuf,
+    pub(super) store: Store,
+    pub(super) history: Arc<History>,
+    pub(super) platform: Latest<Platform>,
+    pub(super) forges: Arc<Forges>,
+    pub(super) leadership: Leadership,
+    pub(super) state: State,
+}
+
 #[derive(Default)]
-pub(super) struct LedgerWriter {
+pub(super) struct State {
     /// Taken out while it is being moved, so that a write that fails or is cut off leaves none.
     bookmark: Mutex<Option<Bookmark>>,
     /// Held by the thread that writes, which goes on even if the task that waits for it is cancelled.
-    pen: Arc<Mutex<()>>,
+    write_lock: Arc<Mutex<()>>,
     has_grown: Notify,
     /// A question about the past may walk the whole ledger, so they are answered one at a time.
-    lectern: Arc<Mutex<()>>,
+    read_lock: Arc<Mutex<()>>,
 }
 
 /// The events up to `seq` are in the ledger, and so are those in `written`.
@@ -63,15 +71,15 @@ struct Bookmark {
     written: HashSet<Digest>,
 }
 
-impl Engine {
-    pub(super) async fn keep_ledger(self: Arc<Self>) {
+impl LedgerWriter {
+    pub(super) async fn run(self: Arc<Self>) {
         let terms = async {
             let mut platforms = self.platform.subscribe();
             loop {
-                if self.leads() && self.tell_terms().await.is_ok() {
+                if self.leadership.leads() && self.tell_terms().await.is_ok() {
                     drop(platforms.changed().await);
                     // The ledger may have been given another remote.
-                    self.ledger_writer.has_grown.notify_one();
+                    self.state.has_grown.notify_one();
                 } else {
                     tokio::time::sleep(GATHER).await;
                 }
@@ -81,41 +89,32 @@ impl Engine {
             loop {
                 tokio::time::sleep(GATHER).await;
                 let mut events = self.history.subscribe();
-                if self.leads() {
-                    persist("cannot write the ledger yet", || self.write_ledger()).await;
+                if self.leadership.leads() {
+                    until_ok("cannot write the ledger yet", || self.write_ledger()).await;
                     drop(tokio::time::timeout(LOOK_AGAIN, events.recv()).await);
                 }
             }
         };
         let push = async {
             loop {
-                self.ledger_writer.has_grown.notified().await;
+                self.state.has_grown.notified().await;
                 // A standby writes its own copy to answer questions from, and keeps it to itself.
-                while !self.leads() {
+                while !self.leadership.leads() {
                     tokio::time::sleep(GATHER).await;
                 }
-                persist("cannot push the ledger yet", || self.push_ledger()).await;
+                until_ok("cannot push the ledger yet", || self.push_ledger()).await;
             }
         };
         tokio::join!(terms, write, push);
     }
 
-    /// Adds `events` to the history, with the revision of the platform file that is in force.
-    pub async fn emit(&self, mut events: Vec<Event>) {
-        let platform = self.platform();
-        let revision = Some(&platform.revision).filter(|revision| !revision.is_empty());
-        events.iter_mut().for_each(|event| event.origin.platform = revision.cloned());
-        self.history.add(events).await;
-    }
-
     /// Writes and pushes whatever is left, for a process that is about to end.
-    pub(super) async fn close_ledger(&self) {
+    pub(super) async fn close(&self, patience: Duration) {
         let close = async {
             self.tell_terms().await?;
             self.write_ledger().await?;
             self.push_ledger().await
         };
-        let patience = if self.mode == Mode::Serve { SERVER_PATIENCE } else { SYNC_PATIENCE };
         let error = match tokio::time::timeout(patience, close).await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => causes(&error),
@@ -124,23 +123,12 @@ impl Engine {
         tracing::error!(error, "the ledger is behind, and catches up at the next start");
     }
 
-    /// Keeps, in the background, who a forge says pushed `commit`.
-    pub fn note_push(&self, tenant: &TenantName, commit: &CommitId, pusher: Option<&str>) {
-        let Some(pusher) = pusher.map(|pusher| one_line(pusher, 200)) else { return };
-        let (store, tenant, commit) = (self.history.store.clone(), tenant.clone(), commit.clone());
-        self.passes.spawn(async move {
-            if let Err(error) = store.set_pusher(&tenant, &commit, &pusher).await {
-                tracing::warn!(%tenant, %commit, pusher, error = causes(&error), "cannot keep the pusher for the ledger");
-            }
-        });
-    }
-
     /// What served for `tenant` at a moment, by the ledger.
     pub async fn past(&self, tenant: &TenantName, at: Timestamp) -> Result<Option<Past>, LedgerError> {
         self.write_ledger().await?;
-        let (tenant, lectern) = (tenant.clone(), self.ledger_writer.lectern.clone().lock_owned().await);
+        let (tenant, read_lock) = (tenant.clone(), self.state.read_lock.clone().lock_owned().await);
         self.with_ledger(move |ledger| {
-            let _lectern = lectern;
+            let _read_lock = read_lock;
             ledger.past(&tenant, at)
         })
         .await
@@ -148,7 +136,7 @@ impl Engine {
 
     /// Puts in the history the terms of each tenant that is new, or whose terms have changed.
     async fn tell_terms(&self) -> Result<(), store::Error> {
-        let (platform, told, now) = (self.platform(), self.history.store.terms().await?, Timestamp::now());
+        let (platform, told, now) = (self.platform.get(), self.store.terms().await?, Timestamp::now());
         let (mut events, mut digests) = (Vec::new(), BTreeMap::new());
         for (name, tenant) in &platform.tenants {
             let terms = tenant.terms();
@@ -159,12 +147,12 @@ impl Engine {
                 digests.insert(name.clone(), digest);
             }
         }
-        self.emit(events).await;
-        self.history.store.set_terms(&digests).await
+        self.history.emit(events).await;
+        self.store.set_terms(&digests).await
     }
 
     async fn write_ledger(&self) -> Result<(), LedgerError> {
-        let (store, mut kept) = (&self.history.store, self.ledger_writer.bookmark.lock().await);
+        let (store, mut kept) = (&self.store, self.state.bookmark.lock().await);
         let mut bookmark = match kept.take() {
             Some(bookmark @ Bookmark { event: None, .. }) => bookmark,
             Some(bookmark @ Bookmark { event: Some(event), seq, .. }) if store.seq_of(event).await? == Some(seq) => {
@@ -179,8 +167,8 @@ impl Engine {
             let news = events.into_iter().filter(|stored| !bookmark.written.contains(&stored.event.id));
             let facts: Vec<_> =
                 news.map(|Stored { seq, event }| Fact { event, pusher: pushers.remove(&seq) }).collect();
-            self.with_pen(move |path| Ledger::open(path)?.append(&facts)).await?;
-            self.ledger_writer.has_grown.notify_one();
+            self.with_write_lock(move |path| Ledger::open(path)?.append(&facts)).await?;
+            self.state.has_grown.notify_one();
             (bookmark.seq, bookmark.event) = (last, Some(event));
         }
         *kept = Some(bookmark);
@@ -189,19 +177,19 @@ impl Engine {
 
     /// Finds where the ledger left off.
     async fn open_ledger(&self) -> Result<Bookmark, LedgerError> {
-        self.with_pen(Ledger::prepare).await?;
+        self.with_write_lock(Ledger::prepare).await?;
         // The remote may hold a history of which the database knows nothing, and that comes first.
         if self.with_ledger(Ledger::is_empty).await?
             && let Some(remote) = self.ledger_remote().await?
         {
             let from = remote.clone();
             if let Some(theirs) = self.with_ledger(move |ledger| ledger.fetch(&from)).await? {
-                self.with_pen(move |path| Ledger::open(path)?.adopt(&remote, theirs)).await?;
+                self.with_write_lock(move |path| Ledger::open(path)?.adopt(&remote, theirs)).await?;
             }
         }
-        self.ledger_writer.has_grown.notify_one();
+        self.state.has_grown.notify_one();
         if let Some(last) = self.with_ledger(Ledger::last_event).await?
-            && let Some(seq) = self.history.store.seq_of(last).await?
+            && let Some(seq) = self.store.seq_of(last).await?
         {
             return Ok(Bookmark { seq, event: Some(last), written: HashSet::new() });
         }
@@ -210,7 +198,7 @@ impl Engine {
 
     async fn push_ledger(&self) -> Result<(), LedgerError> {
         // A ledger that has not been opened yet is pushed once it has.
-        let Some(remote) = self.ledger_remote().await?.filter(|_| self.state_dir.ledger().exists()) else {
+        let Some(remote) = self.ledger_remote().await?.filter(|_| self.path.exists()) else {
             return Ok(());
         };
         let push = async |remote: Remote| self.with_ledger(move |ledger| ledger.push(&remote)).await;
@@ -218,17 +206,17 @@ impl Engine {
         let (from, to) = (remote.clone(), remote.clone());
         let theirs = self.with_ledger(move |ledger| ledger.fetch(&from)).await?.ok_or(refusal)?;
         {
-            let mut bookmark = self.ledger_writer.bookmark.lock().await;
+            let mut bookmark = self.state.bookmark.lock().await;
             *bookmark = None;
-            self.with_pen(move |path| Ledger::open(path)?.adopt(&remote, theirs)).await?;
+            self.with_write_lock(move |path| Ledger::open(path)?.adopt(&remote, theirs)).await?;
         }
         push(to).await
     }
 
     async fn ledger_remote(&self) -> Result<Option<Remote>, LedgerError> {
-        let platform = self.platform();
+        let platform = self.platform.get();
         let Some(repo) = platform.ledger.as_ref().map(|ledger| ledger.repo.clone()) else { return Ok(None) };
-        Ok(Some(Remote { access: self.access(&platform, &repo).await?, repo }))
+        Ok(Some(Remote { access: git_access(&self.forges, &platform, &repo).await?, repo }))
     }
 
     /// For work that does not move the branch.
@@ -236,32 +224,19 @@ impl Engine {
         &self,
         work: impl FnOnce(&Ledger) -> Result<T, ledger::Error> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        let path = self.state_dir.ledger();
+        let path = self.path.clone();
         Ok(tokio::task::spawn_blocking(move || work(&Ledger::open(&path)?)).await??)
     }
 
-    async fn with_pen(
+    async fn with_write_lock(
         &self,
         work: impl FnOnce(&std::path::Path) -> Result<(), ledger::Error> + Send + 'static,
     ) -> Result<(), LedgerError> {
-        let (path, pen) = (self.state_dir.ledger(), self.ledger_writer.pen.clone().lock_owned().await);
+        let (path, write_lock) = (self.path.clone(), self.state.write_lock.clone().lock_owned().await);
         let written = tokio::task::spawn_blocking(move || {
-            let _pen = pen;
+            let _write_lock = write_lock;
             work(&path)
         });
         Ok(written.await??)
-    }
-}
-
-/// Tries until it works, and says each new reason why it does not.
-async fn persist<F: Future<Output = Result<(), LedgerError>>>(trouble: &str, attempt: impl Fn() -> F) {
-    let (mut pause, mut said) = (FIRST_PAUSE, None);
-    while let Err(error) = attempt().await {
-        let error = causes(&error);
-        if said.as_ref() != Some(&error) {
-            tracing::warn!(error, "{trouble}");
-        }
-        tokio::time::sleep(pause).await;
-        (pause, said) = ((2 * pause).min(LONGEST_PAUSE), Some(error));
     }
 }

@@ -3,27 +3,41 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
-use super::Engine;
+use super::{latest::Latest, leadership::Leadership, queue::Queue, reports::Reports};
 use crate::{
+    cluster::Writer,
     fission::{self, RouterPods, Scrape, Scraper},
-    store::{self, MeterState, MeterUpdate},
+    store::{self, MeterState, MeterUpdate, Store},
     usage::{Callee, Counters, ReleaseId},
 };
-use model::{names::TargetId, read::Read, text::causes};
+use model::{names::TargetId, platform::Platform, read::Read, text::causes};
 use planner::{
     Activity, Event, Happening, Rule,
+    capabilities::Capabilities,
     render::{Kind, labels::Part},
 };
 
-/// Readings further apart than the interval and this are not taken to have seen all that lay between them.
+/// If two readings are further apart than the interval plus this, the time between them counts as not watched.
 const LATENESS: Duration = Duration::from_secs(30);
 /// How soon a process that has taken the Lease starts to read.
 const STANDBY_CHECK: Duration = Duration::from_secs(1);
 
-struct Meter {
-    engine: Arc<Engine>,
+pub(super) struct Meter {
+    pub writer: Writer,
+    pub store: Store,
+    pub leadership: Leadership,
+    pub platform: Latest<Platform>,
+    pub capabilities: Latest<Capabilities>,
+    pub activity: Latest<Activity>,
+    pub queue: Arc<Queue>,
+    pub reports: Arc<Reports>,
+}
+
+/// What is carried from one reading of the counters to the next.
+struct Readings<'a> {
+    meter: &'a Meter,
     scraper: Scraper,
     /// Outlives each Function by one whole reading, since its last calls show only then.
     callees: HashMap<ReleaseId, Callee>,
@@ -31,31 +45,27 @@ struct Meter {
     state: Option<MeterState>,
 }
 
-impl Engine {
-    pub(super) async fn keep_metering(self: Arc<Self>) {
+impl Meter {
+    pub async fn run(self, events: broadcast::Receiver<Event>) {
         let (routers, seen) = watch::channel(Read::Unknown("the router's pods have not been listed yet".to_owned()));
         let scraper = Scraper::new(self.writer.api.express());
-        let meter = Meter { callees: self.callees(), engine: self.clone(), scraper, state: None };
+        let readings = Readings { callees: self.callees(), meter: &self, scraper, state: None };
         let follow_routers = async {
             let mut capabilities = self.capabilities.subscribe();
             loop {
-                let namespace = self.capabilities().namespace.clone();
+                let namespace = self.capabilities.get().namespace.clone();
                 tokio::select! {
                     () = fission::watch_routers(&self.writer.api, &namespace, &routers) => {}
                     _ = capabilities.wait_for(|now| now.namespace != namespace) => {}
                 }
             }
         };
-        tokio::join!(follow_routers, meter.run(seen));
-    }
-
-    pub fn activity(&self) -> Arc<Activity> {
-        self.activity.read().clone()
+        tokio::join!(follow_routers, readings.run(seen, events));
     }
 
     fn callees(&self) -> HashMap<ReleaseId, Callee> {
-        let cache = self.writer.cache.read();
-        let functions = cache.inventory.all().filter(|live| live.key.kind == Kind::Function && live.is_ours);
+        let inventory = self.writer.cache.inventory();
+        let functions = inventory.all().filter(|live| live.key.kind == Kind::Function && live.is_ours);
         let callees = functions.filter_map(|live| {
             let owner = live.owner.as_ref()?;
             let Part::Target(target_id) = owner.part else { return None };
@@ -66,44 +76,46 @@ impl Engine {
         callees.collect()
     }
 
-    /// Wakes the tenants for which the new `activity` can change what is done or shown.
-    fn adopt_activity(&self, activity: Activity) {
-        let (before, now) = (self.activity(), Arc::new(activity));
-        *self.activity.write() = now.clone();
-        let has_turned = before.read_at.cause() != now.read_at.cause();
+    /// Stores `activity`, and reconciles the tenants whose expiries it can change.
+    fn publish(&self, activity: Activity) {
+        let before = self.activity.replace(activity);
+        let now = self.activity.get();
+        let has_changed = before.read_at.cause() != now.read_at.cause();
         match now.read_at.cause() {
-            Some(cause) if has_turned && self.capabilities().running.is_some() => {
+            Some(cause) if has_changed && self.capabilities.get().running.is_some() => {
                 tracing::warn!(cause, "cannot read the call counters; idle clocks stand still")
             }
-            None if has_turned => tracing::info!("reading the call counters"),
+            None if has_changed => tracing::info!("reading the call counters"),
             _ => {}
         }
-        for ((tenant, _), report) in self.reports.read().iter() {
+        for report in self.reports.all() {
+            let tenant = &report.target.tenant;
             let mut idling = report.states.iter().filter_map(|(name, status)| Some((name, status.expiry?)));
             if idling.any(|(name, expiry)| {
                 let was_called = before.last_call(tenant, name) != now.last_call(tenant, name);
                 let is_pressing = expiry.is_near && now.read_at.complete().is_some();
-                has_turned || is_pressing || (was_called && matches!(expiry.rule, Rule::Unused(_)))
+                has_changed || is_pressing || (was_called && matches!(expiry.rule, Rule::Unused(_)))
             }) {
-                self.wake(tenant);
+                self.queue.add(tenant);
             }
         }
     }
 }
 
-impl Meter {
-    async fn run(mut self, mut routers: watch::Receiver<Read<RouterPods>>) {
-        let engine = self.engine.clone();
-        let (mut events, mut platforms) = (engine.history.subscribe(), engine.platform.subscribe());
+impl Readings<'_> {
+    async fn run(mut self, mut routers: watch::Receiver<Read<RouterPods>>, mut events: broadcast::Receiver<Event>) {
+        let meter = self.meter;
+        let mut platforms = meter.platform.subscribe();
         loop {
-            let (leads, pods) = (engine.leads(), routers.borrow_and_update().clone());
+            let leads = meter.leadership.leads();
+            let pods = routers.borrow_and_update().clone();
             let activity = if leads { self.read(&pods).await } else { self.follow_leader().await };
-            engine.adopt_activity(activity.unwrap_or_else(|error| Activity {
+            meter.publish(activity.unwrap_or_else(|error| Activity {
                 read_at: Read::Unknown(causes(&error)),
-                ..Activity::clone(&engine.activity())
+                ..Activity::clone(&meter.activity.get())
             }));
-            let mut next = std::pin::pin!(tokio::time::sleep(engine.platform().scrape.duration()));
-            while leads == engine.leads() {
+            let mut next = std::pin::pin!(tokio::time::sleep(meter.platform.get().scrape.duration()));
+            while leads == meter.leadership.leads() {
                 tokio::select! {
                     () = &mut next => break,
                     _ = routers.changed() => break,
@@ -115,11 +127,13 @@ impl Meter {
         }
     }
 
-    /// A release can come and go between two readings.
+    /// Remembers whose a release is, since it can come and go between two readings.
     fn note_release(&mut self, Event { tenant, target_id, what, .. }: Event) {
-        if let (Happening::Deployed { version, .. }, Some(known)) = (what, self.engine.platform().tenants.get(&tenant))
+        if let (Happening::Deployed { version, .. }, Some(known)) =
+            (what, self.meter.platform.get().tenants.get(&tenant))
         {
-            let (namespace, name) = (known.target(target_id).namespace.to_string(), version.release.name.to_string());
+            let namespace = known.target(target_id).namespace.to_string();
+            let name = version.release.name.to_string();
             self.callees.insert(
                 ReleaseId { namespace, name },
                 Callee { tenant, target_id, function: version.function.clone() },
@@ -127,14 +141,15 @@ impl Meter {
         }
     }
 
-    fn is_recent(&self, source_state: Timestamp, now: Timestamp) -> bool {
-        let longest = self.engine.platform().scrape.duration() + LATENESS;
-        Duration::try_from(now.duration_since(source_state)).is_ok_and(|gap| gap <= longest)
+    fn is_recent(&self, reading: Timestamp, now: Timestamp) -> bool {
+        let longest = self.meter.platform.get().scrape.duration() + LATENESS;
+        Duration::try_from(now.duration_since(reading)).is_ok_and(|gap| gap <= longest)
     }
 
     async fn follow_leader(&mut self) -> Result<Activity, store::Error> {
-        (self.state, self.callees) = (None, self.engine.callees());
-        let activity = self.engine.history.store.activity().await?;
+        self.state = None;
+        self.callees = self.meter.callees();
+        let activity = self.meter.store.activity().await?;
         let latest = activity.watched.last().map(|stretch| stretch.end);
         let latest = latest.filter(|latest| self.is_recent(*latest, Timestamp::now()));
         let unknown = || Read::Unknown("no server that holds the Lease has read them lately".to_owned());
@@ -142,10 +157,11 @@ impl Meter {
     }
 
     async fn read(&mut self, pods: &Read<RouterPods>) -> Result<Activity, store::Error> {
-        let (store, present) = (self.engine.history.store.clone(), self.engine.callees());
+        let store = &self.meter.store;
+        let present = self.meter.callees();
         self.callees.extend(present.clone());
         let (mut state, mut activity) = match self.state.take() {
-            Some(state) => (state, Activity::clone(&self.engine.activity())),
+            Some(state) => (state, Activity::clone(&self.meter.activity.get())),
             None => (store.meter(Timestamp::now()).await?, store.activity().await?),
         };
         let (began, pods) = match pods {
@@ -160,7 +176,9 @@ impl Meter {
         // With no router in sight we may be looking in the wrong place, and one that came back would count twice.
         let gone = state.routers.extract_if(.., |pod, _| !pods.is_empty() && !pods.contains_key(pod));
         update.ended.extend(gone.map(|(pod, _)| pod));
-        counters.into_iter().for_each(|(pod, counters)| self.count(&mut state, &mut update, pod, counters));
+        for (pod, counters) in counters {
+            self.count(&mut state, &mut update, pod, counters);
+        }
 
         // A router that has ended took its last calls with it, so the time since it was read was not watched.
         let last = activity.read_at.complete().copied().filter(|last| self.is_recent(*last, began));
@@ -188,7 +206,7 @@ impl Meter {
         Ok(Activity { read_at: gap.map_or(Read::Complete(began), Read::Unknown), ..activity })
     }
 
-    /// Adds one router's news to `update`, and moves `state` up to it.
+    /// Adds the growth of one router's counters to `update`, and stores them in `state`.
     fn count(&self, state: &mut MeterState, update: &mut MeterUpdate, pod: String, counters: Counters) {
         let mut earlier = state.routers.remove(&pod);
         // What a router counted before metering began belongs to days that are not known.

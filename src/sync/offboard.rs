@@ -1,22 +1,28 @@
 //! Deletes everything of a tenant that has left the platform file, in an order that cannot hang.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, TryStreamExt};
-use serde_json::json;
+use k8s_openapi::{api::rbac::v1::RoleBinding, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use tokio::time::{Instant, sleep};
 
-use super::Engine;
+use super::{execute::ArchiveCleaner, latest::Latest, state_dir::StateDir};
 use crate::{
-    cluster::{self, collection_path, object_path},
+    cluster::{self, Writer, collection_path, object_path},
     fission,
     git::Mirror,
 };
-use model::names::{Namespace, TenantName};
+use model::{
+    names::{Namespace, TenantName},
+    platform::Platform,
+};
 use planner::{
     Detail, Observed,
-    capabilities::Tenancy,
-    json::items,
+    capabilities::{Capabilities, Tenancy},
     render::{
         Kind,
         labels::{self, Part},
@@ -40,40 +46,50 @@ pub enum OffboardError {
     Fission(#[from] fission::Error),
 }
 
-impl Engine {
+pub struct Offboarder {
+    pub(super) writer: Writer,
+    pub(super) platform: Latest<Platform>,
+    pub(super) capabilities: Latest<Capabilities>,
+    pub(super) archives: ArchiveCleaner,
+    pub(super) state_dir: Arc<StateDir>,
+}
+
+impl Offboarder {
     /// What [`Self::offboard`] would delete, in order. A namespace that was adopted is not among it.
     pub fn belongings(&self, tenant: &TenantName) -> Result<Vec<Arc<Observed>>, OffboardError> {
-        if self.platform().tenants.contains_key(tenant) {
+        if self.platform.get().tenants.contains_key(tenant) {
             return Err(OffboardError::StillListed(tenant.clone()));
         }
         let is_doomed = |live: &&Arc<Observed>| {
-            let is_marked =
-                |part| live.is_ours || (part == Part::State && live.key.namespace.as_ref() == Some(self.home()));
+            let is_marked = |part| {
+                live.is_ours
+                    || (part == Part::State && live.key.namespace.as_ref() == Some(&self.writer.cache.installation))
+            };
             live.owner.as_ref().is_some_and(|owner| owner.tenant == *tenant && is_marked(owner.part))
                 && live.detail != Detail::Namespace { created_by_us: false }
         };
         let mut objects: Vec<_> = self.writer.cache.read().inventory.all().filter(is_doomed).cloned().collect();
         objects.sort_by(|a, b| (Stage::of(a), &b.key).cmp(&(Stage::of(b), &a.key)));
-        let capabilities = self.capabilities();
+        let capabilities = self.capabilities.get();
         let is_served = |name: &Namespace| {
             capabilities.running.as_ref().is_some_and(|it| it.tenancy == Tenancy::Static && it.listed.contains(name))
         };
-        let served = namespaces(&objects).find(is_served).filter(|_| !self.platform().fission.manage_namespaces);
+        let served = namespaces(&objects).find(is_served).filter(|_| !self.platform.get().fission.manage_namespaces);
         served.map_or(Ok(objects), |name| Err(OffboardError::StillServed(name)))
     }
 
-    /// Can be run again after it was cut off.
+    /// Deletes the tenant's objects. If it is interrupted, running it again carries on.
     pub async fn offboard(&self, tenant: &TenantName) -> Result<(), OffboardError> {
         let objects = self.belongings(tenant)?;
         for stage in
             [Stage::Triggers, Stage::Functions, Stage::Parts, Stage::Tenancy, Stage::Guardrails, Stage::Records]
         {
             let objects_now: Vec<_> = objects.iter().filter(|live| Stage::of(live) == stage).cloned().collect();
-            if stage == Stage::Tenancy && self.platform().fission.manage_namespaces {
+            if stage == Stage::Tenancy && self.platform.get().fission.manage_namespaces {
                 self.withdraw(&objects).await?;
             }
             let delete =
-                async |live: Arc<Observed>| self.writer.delete(&live).await.map(|()| self.discard_archives(&live));
+                async |live: Arc<Observed>| self.writer.delete(&live).await.map(|()| self.archives.discard(&live));
             futures::stream::iter(objects_now.clone())
                 .map(delete)
                 .buffer_unordered(16)
@@ -81,16 +97,16 @@ impl Engine {
                 .try_collect::<()>()
                 .await?;
             if matches!(stage, Stage::Functions | Stage::Tenancy) {
-                self.outwait_finalizers(&objects_now).await?;
+                self.await_finalizers(&objects_now).await?;
             }
         }
         Mirror::new(self.state_dir.mirror(tenant.as_str())).discard();
         Ok(())
     }
 
-    /// A component that is told to watch a namespace in which it has no roles crashes.
+    /// Takes the tenant off Fission's static list first, as a component crashes on a namespace where it has no roles.
     async fn withdraw(&self, objects: &[Arc<Observed>]) -> Result<(), fission::Error> {
-        let capabilities = self.capabilities();
+        let capabilities = self.capabilities.get();
         let Some(fission) = capabilities.running.as_ref().filter(|fission| fission.tenancy == Tenancy::Static) else {
             return Ok(());
         };
@@ -109,32 +125,36 @@ impl Engine {
         Ok(())
     }
 
-    /// If so, Fission served the namespace before we adopted it, and goes on serving what is left there.
+    /// Whether Fission served the namespace before we adopted it. It then goes on serving what is left there.
     async fn has_fissions_own_roles(&self, namespace: &Namespace, fission: &Namespace) -> Result<bool, cluster::Error> {
         let not_ours = format!("{}!={}", labels::MANAGED_BY, labels::MANAGER);
         let bindings = self
             .writer
             .api
-            .list::<serde_json::Value>(&collection_path(Kind::RoleBinding, Some(namespace)), &not_ours)
+            .list::<RoleBinding>(&collection_path(Kind::RoleBinding, Some(namespace)), &not_ours)
             .await?;
-        let mut subjects = bindings.iter().flat_map(|binding| items(&binding["subjects"]));
-        Ok(subjects.any(|subject| subject["name"] == "fission-executor" && subject["namespace"] == fission.as_str()))
+        let mut subjects = bindings.iter().flat_map(|binding| binding.subjects.iter().flatten());
+        Ok(subjects.any(|subject| {
+            subject.name == "fission-executor" && subject.namespace.as_deref() == Some(fission.as_str())
+        }))
     }
 
-    /// Only a Fission that still serves the namespace releases its finalizers. If it does not, we do.
-    async fn outwait_finalizers(&self, deleted: &[Arc<Observed>]) -> Result<(), cluster::Error> {
+    /// Waits for Fission to release its finalizers, and removes those that it leaves.
+    async fn await_finalizers(&self, deleted: &[Arc<Observed>]) -> Result<(), cluster::Error> {
         let is_left = |live: &&Arc<Observed>| {
             self.writer.cache.read().inventory.get(&live.key).is_some_and(|now| now.uid == live.uid)
         };
         let started = Instant::now();
         while deleted.iter().any(|live| is_left(&live))
-            && self.capabilities().running.is_some()
+            && self.capabilities.get().running.is_some()
             && started.elapsed() < FINALIZER_DEADLINE
         {
             sleep(Duration::from_millis(100)).await;
         }
         for live in deleted.iter().filter(is_left).collect::<Vec<_>>() {
-            let patch = json!({ "metadata": { "uid": live.uid, "finalizers": null } });
+            let metadata =
+                ObjectMeta { uid: Some(live.uid.to_string()), finalizers: Some(Vec::new()), ..Default::default() };
+            let patch = BTreeMap::from([("metadata", metadata)]);
             match self.writer.api.merge(&object_path(&live.key), &patch).await {
                 Err(error) if error.code() != Some(404) => return Err(error),
                 _ => {}

@@ -1,144 +1,197 @@
-//! One pass over a tenant: for each target, plan and execute until there is nothing to do but wait.
+//! Reconciles a tenant: for each of its targets, plans and executes until there is nothing to do but wait.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
+use futures::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::{
-    Engine, Report, SourceState, TenantState,
-    target::{QUICK_TO_RENDER, Rendering, TargetState},
-    turn::within_turn,
+    execute::Executor,
+    history::History,
+    jobs::JobRunner,
+    leadership::Leadership,
+    mode::Mode,
+    pacing::with_permit_for,
+    queue::{Queue, Worker},
+    report::Report,
+    reports::Reports,
+    rollout::Rollouts,
+    source::SourceState,
+    target::{Observer, QUICK_TO_RENDER, TargetState},
+    tenant::{TenantState, Tenants},
 };
-use crate::cluster::{RecordStore, RecordStoreError};
+use crate::{
+    cluster::{RecordStoreError, Writer},
+    supervisor::Supervisor,
+};
 use model::{
     names::{TargetId, TenantName},
     platform::{TargetSpec, Tenant},
     values::Span,
 };
-use planner::{Cause, Desired, Event, Job, JobState, Plan, Rollout, Snapshot, forecast::Forecast};
+use planner::{Cause, Desired, Event, Plan, RolloutProgress};
 
-/// A pass that goes on this long yields, in case something keeps undoing its writes.
+/// A target that needs more rounds than this yields, in case something keeps undoing its writes.
 const MAX_ROUNDS: usize = 32;
-const LONGEST_TURN: Duration = Duration::from_secs(10);
+/// New tenants are reconciled a few at a time, so that they neither fill the memory nor delay the others' writes.
+const NEW_TENANTS_AT_ONCE: usize = 8;
+/// After this long, a new tenant no longer counts against that limit.
+const NEW_TENANT_TIME: Duration = Duration::from_secs(10);
 const RETRY: Span = Span::seconds(1);
+const RETRY_AFTER_PANIC: Span = Span::seconds(30);
 
-impl Engine {
-    /// Returns when the next pass is due, if one is due without anything happening.
-    pub(super) async fn pass(self: Arc<Self>, name: TenantName) -> Option<Timestamp> {
-        self.workload.note_pass(&name);
-        let state = self.tenant(&name)?;
-        let mut targets = state.targets.lock().await;
-        // A crowd of new tenants takes turns, so that it fills neither the memory nor the way of the others' writes.
-        let is_new = targets.get(&TargetId::PRODUCTION).is_none_or(|main| main.planned.is_none());
-        let turn = if is_new { self.newcomers.acquire().await.ok() } else { None };
-        let tenant = self.platform().tenants.get(&name)?.clone();
-        let target_ids = self.target_ids(&state);
-        targets
-            .extract_if(.., |target_id, _| !target_ids.contains(target_id))
-            .for_each(|(target_id, _)| self.forget_target(&name, target_id));
-        let mut wake_at = None;
-        let settle_each = async {
-            let mut queue = VecDeque::from_iter(target_ids);
-            while let Some(target_id) = queue.pop_front() {
-                let target = targets.entry(target_id).or_insert_with(|| Box::new(TargetState::new(&name, target_id)));
-                wake_at = wake_at.into_iter().chain(Box::pin(self.settle(&state, &tenant, target)).await).min();
-                // A push to production does not wait for the rest of the previews.
-                let pushed = state
-                    .source_watcher
-                    .lock()
-                    .source_states
-                    .get(&TargetId::PRODUCTION)
-                    .and_then(|it| it.snapshot.clone());
-                let is_waiting =
-                    pushed.zip(targets.get(&TargetId::PRODUCTION)).is_some_and(|(it, main)| !main.has_planned(&it));
-                if is_waiting && target_id != TargetId::PRODUCTION {
-                    queue.push_front(TargetId::PRODUCTION);
-                }
-            }
+type Targets = BTreeMap<TargetId, Box<TargetState>>;
+
+pub(super) struct Reconciler {
+    pub mode: Mode,
+    pub leadership: Leadership,
+    pub writer: Writer,
+    pub tenants: Arc<Tenants>,
+    pub queue: Arc<Queue>,
+    pub reports: Arc<Reports>,
+    pub history: Arc<History>,
+    pub observer: Observer,
+    pub jobs: Arc<JobRunner>,
+    pub executor: Executor,
+    pub rollouts: Rollouts,
+    pub state: State,
+}
+
+pub(super) struct State {
+    /// A reconcile takes its tenant's entry out and puts it back, so one that panics leaves nothing half changed.
+    targets: Mutex<HashMap<TenantName, (Arc<TenantState>, Targets)>>,
+    new_tenants: Semaphore,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self { targets: Mutex::default(), new_tenants: Semaphore::new(NEW_TENANTS_AT_ONCE) }
+    }
+}
+
+impl Reconciler {
+    pub async fn run(self, worker: Worker, supervisor: Supervisor) {
+        let this = Arc::new(self);
+        let reconcile = move |tenant| {
+            let finished = supervisor.finishing("reconcile", this.clone().reconcile(tenant));
+            finished.map(|due| due.unwrap_or_else(|| Some(RETRY_AFTER_PANIC.after(Timestamp::now()))))
         };
-        within_turn(turn, LONGEST_TURN, settle_each).await;
+        worker.run(reconcile).await;
+    }
+
+    /// Returns when the next reconcile is due, if one is due even though nothing changes.
+    async fn reconcile(self: Arc<Self>, name: TenantName) -> Option<Timestamp> {
+        let kept = self.state.targets.lock().remove(&name);
+        let Some(tenant) = self.tenants.get(&name) else {
+            self.forget_targets(&name, |_| true);
+            return None;
+        };
+        // A tenant that left and came back starts afresh.
+        let kept = kept.filter(|(earlier, _)| Arc::ptr_eq(earlier, &tenant));
+        let mut targets = kept.map(|(_, targets)| targets).unwrap_or_default();
+        let is_new = targets.get(&TargetId::PRODUCTION).is_none_or(|production| production.planned.is_none());
+        let permit = if is_new { self.state.new_tenants.acquire().await.ok() } else { None };
+        let spec = self.observer.platform.get().tenants.get(&name)?.clone();
+        let due = with_permit_for(permit, NEW_TENANT_TIME, self.reconcile_targets(&tenant, &spec, &mut targets)).await;
         if targets.values().map(|target| target.functions()).sum::<usize>() <= QUICK_TO_RENDER {
-            targets.values_mut().for_each(|target| target.rest());
+            for target in targets.values_mut() {
+                target.drop_rendering();
+            }
         }
-        tracing::debug!(tenant = %name, "pass ended");
-        wake_at
+        tracing::debug!(tenant = %name, "reconciled");
+        self.state.targets.lock().insert(name, (tenant, targets));
+        due
     }
 
-    /// Production, the previews that are wanted, and those of which something is left.
-    pub(super) fn target_ids(&self, state: &TenantState) -> BTreeSet<TargetId> {
-        let mut target_ids: BTreeSet<_> =
-            state.source_watcher.lock().source_states.keys().copied().chain([TargetId::PRODUCTION]).collect();
-        let inventory = &self.writer.cache.read().inventory;
-        target_ids.extend(RecordStore::target_ids(&state.name, inventory));
-        target_ids.extend(inventory.targets_of(&state.name));
-        target_ids
+    async fn reconcile_targets(
+        &self,
+        tenant: &Arc<TenantState>,
+        spec: &Arc<Tenant>,
+        targets: &mut Targets,
+    ) -> Option<Timestamp> {
+        let target_ids = tenant.target_ids(&self.writer.cache);
+        targets.retain(|target_id, _| target_ids.contains(target_id));
+        self.forget_targets(&tenant.name, |target_id| !target_ids.contains(&target_id));
+        let mut due = None;
+        let mut remaining = VecDeque::from_iter(target_ids);
+        while let Some(target_id) = remaining.pop_front() {
+            let target = targets.entry(target_id).or_insert_with(|| TargetState::new(&tenant.name, target_id).into());
+            due = due.into_iter().chain(Box::pin(self.reconcile_target(tenant, spec, target)).await).min();
+            // A push to production does not wait for the rest of the previews.
+            let pushed = tenant.sources.lock().production().snapshot;
+            if target_id != TargetId::PRODUCTION
+                && let Some(pushed) = pushed
+                && targets.get(&TargetId::PRODUCTION).is_some_and(|production| !production.has_planned(&pushed))
+            {
+                remaining.push_front(TargetId::PRODUCTION);
+            }
+        }
+        due
     }
 
-    pub(super) fn forget_target(&self, tenant: &TenantName, target_id: TargetId) {
-        let id = (tenant.clone(), target_id);
-        self.rollouts.note(&id, planner::RolloutProgress::default()).iter().for_each(|tenant| self.wake(tenant));
-        self.reports.write().remove(&id);
+    fn forget_targets(&self, tenant: &TenantName, is_gone: impl Fn(TargetId) -> bool) {
+        let reported = self.reports.of_tenant(tenant).into_iter().map(|report| report.target.id);
+        for target_id in reported.chain([TargetId::PRODUCTION]).filter(|target_id| is_gone(*target_id)) {
+            self.queue.add_all(&self.rollouts.update(&(tenant.clone(), target_id), Some(RolloutProgress::default())));
+            self.reports.remove(tenant, target_id);
+        }
     }
 
-    async fn settle(
-        self: &Arc<Self>,
-        state: &Arc<TenantState>,
-        tenant: &Arc<Tenant>,
+    async fn reconcile_target(
+        &self,
+        tenant: &Arc<TenantState>,
+        spec: &Arc<Tenant>,
         target: &mut TargetState,
     ) -> Option<Timestamp> {
-        let id = (tenant.name.clone(), target.target_id);
+        let key = (tenant.name.clone(), target.target_id);
         for round in 1.. {
-            let term = self.lease.term();
-            // Read anew each round, so that the newest commit always wins.
-            let (source_state, is_ending) = {
-                let source_watcher = state.source_watcher.lock();
-                if source_watcher.term != term {
-                    // It is being read again, and a pass follows.
-                    return None;
-                }
-                let source_state = source_watcher.source_states.get(&id.1).cloned();
-                let is_ending = source_state.is_none() && id.1 != TargetId::PRODUCTION && source_watcher.knows_previews;
-                (source_state.unwrap_or_default(), is_ending)
-            };
-            if id.1 == TargetId::PRODUCTION
-                && source_state.snapshot.is_none()
-                && source_state.error.is_none()
-                && self.mode != super::Mode::Serve
-            {
+            let term = self.leadership.term();
+            // The source is read in each round, so the newest commit always wins. One from an earlier term of the
+            // Lease is being fetched again, and another reconcile follows that.
+            let (source, is_ending) = tenant.sources.lock().of_target(target.target_id, term)?;
+            if target.target_id == TargetId::PRODUCTION && !source.is_read() && self.mode != Mode::Serve {
                 return None;
             }
-            let rendering = target.rendering(self, tenant);
-            let (place, is_new) =
-                (&rendering.renderer.target, target.take_up(&rendering.renderer, source_state.snapshot.as_ref()).await);
-            let (now, wanted) = (Timestamp::now(), if is_ending { Desired::Nothing } else { source_state.wanted() });
-            let planned = target.observe(self, &rendering, self.rollouts.turn(&id), |observed| {
-                planner::plan(planner::resolve(wanted, observed, now), observed, now)
+            let rendering = self.observer.rendering(target, spec);
+            let target_spec = &rendering.renderer.target;
+            let is_new_commit = target.prepare(&rendering.renderer, source.snapshot.as_ref()).await;
+            let now = Timestamp::now();
+            let desired = if is_ending { Desired::Nothing } else { source.desired() };
+            let planned = self.observer.observe(target, &rendering, self.rollouts.turn(&key), |inputs| {
+                planner::plan(planner::resolve(desired, inputs, now), inputs, now)
             });
+            if source.is_read() || is_ending {
+                let counted = planned.as_ref().ok().filter(|_| source.error.is_none());
+                self.queue.add_all(&self.rollouts.update(&key, counted.map(|plan| plan.rollout)));
+            }
             let mut plan = planned.unwrap_or_else(|error| Plan {
                 blocked: Some((Cause::infrastructure(error.to_string()), None)),
                 ..Plan::default()
             });
-            self.rollouts.note(&id, plan.rollout).iter().for_each(|tenant| self.wake(tenant));
-            let leads = self.leads() && self.lease.term() == term;
+            let leads = self.leadership.leads() && self.leadership.term() == term;
             let jobs = if leads { std::mem::take(&mut plan.jobs) } else { Vec::new() };
-            target.jobs.keep(jobs, self, state, &place.namespace);
+            target.jobs.keep(jobs, &self.jobs, tenant, &target_spec.namespace);
 
+            let tip = source.snapshot.as_ref().map(|snapshot| &snapshot.commit);
+            for event in &mut plan.events {
+                event.attribute(tip, &target.record_store.records);
+            }
             let is_last = plan.is_empty() || !leads || round == MAX_ROUNDS;
-            let tip = source_state.snapshot.as_ref().map(|snapshot| &snapshot.commit);
-            plan.events.iter_mut().for_each(|event| event.attribute(tip, &target.record_store.records));
-            if is_last || is_new {
-                self.publish(place, target, &mut plan, source_state, is_ending, now);
+            if is_last || is_new_commit {
+                self.publish(target_spec, target, &mut plan, source, is_ending, now);
             }
             if is_last {
                 return if round == MAX_ROUNDS { Some(RETRY.after(now)) } else { plan.wake_at };
             }
-            if let Err(error) = self.carry_out(state, place, target, plan, now).await {
+            if let Err(error) = self.carry_out(tenant, target_spec, target, plan, now).await {
                 if !error.is_conflict() {
-                    tracing::warn!(tenant = %id.0, %error, "the pass will be tried again");
+                    tracing::warn!(tenant = %tenant.name, %error, "the reconcile will be retried");
                 }
                 return Some(RETRY.after(now));
             }
@@ -148,16 +201,16 @@ impl Engine {
 
     async fn carry_out(
         &self,
-        state: &Arc<TenantState>,
-        place: &TargetSpec,
+        tenant: &Arc<TenantState>,
+        target_spec: &TargetSpec,
         target: &mut TargetState,
         plan: Plan,
         now: Timestamp,
     ) -> Result<(), RecordStoreError> {
-        let done = self.execute(state, plan.steps, &mut target.rejections).await;
+        let done = self.executor.execute(tenant, plan.steps, &mut target.rejections).await;
         // The events go first: they are true already, and after a crash they would be planned again under the same ids.
-        self.emit([Event::of_steps(place, &done, now), plan.events].concat()).await;
-        if !plan.records.is_empty() && self.leads() {
+        self.history.emit([Event::of_steps(target_spec, &done, now), plan.events].concat()).await;
+        if !plan.records.is_empty() && self.leadership.leads() {
             target.record_store.write(&self.writer, &plan.records).await?;
         }
         Ok(())
@@ -165,7 +218,7 @@ impl Engine {
 
     fn publish(
         &self,
-        place: &TargetSpec,
+        target_spec: &TargetSpec,
         target: &mut TargetState,
         plan: &mut Plan,
         source_state: SourceState,
@@ -174,7 +227,7 @@ impl Engine {
     ) {
         let is_setting_up = !plan.is_ready && plan.blocked.is_none() && plan.states.is_empty() && !is_ending;
         let report = Arc::new(Report {
-            target: place.clone(),
+            target: target_spec.clone(),
             at,
             source_state,
             is_busy: !plan.is_empty() || is_setting_up,
@@ -186,30 +239,6 @@ impl Engine {
         // A wait that has been reported as a failure must stay one, and not start its clock again.
         let is_waiting = !report.is_settled() || plan.is_overdue;
         target.unsettled_since = is_waiting.then(|| target.unsettled_since.unwrap_or(at));
-        self.reports.write().insert((report.target.tenant.clone(), report.target.id), report.clone());
-        drop(self.reported.send(report));
-    }
-
-    /// What deploying `snapshot` to production would do. It writes nothing.
-    pub async fn forecast(
-        &self,
-        state: &Arc<TenantState>,
-        tenant: &Arc<Tenant>,
-        snapshot: &Arc<Snapshot>,
-    ) -> Result<Forecast, RecordStoreError> {
-        let mut target = TargetState::new(&tenant.name, TargetId::PRODUCTION);
-        let rendering = target.rendering(self, tenant);
-        target.take_up(&rendering.renderer, Some(snapshot)).await;
-        let (now, wanted) = (Timestamp::now(), Desired::Current(snapshot));
-        let jobs = target.observe(self, &rendering, Rollout::Go, |observed| {
-            planner::plan(planner::Intents::default(), observed, now).jobs
-        })?;
-        for survey in jobs.into_iter().filter(|job| matches!(job, Job::Survey(_))) {
-            let (key, outcome) = (survey.key(), self.run_job(survey, state, &tenant.namespace).await);
-            target.jobs.states.insert(key, outcome.map_or_else(JobState::Failed, |()| JobState::Done));
-        }
-        let model = target.observe(self, &rendering, Rollout::Go, planner::forecast::Model::of)?;
-        let Rendering { renderer, guardrails, capabilities, .. } = &*rendering;
-        Ok(tokio::task::block_in_place(|| model.forecast(wanted, renderer, guardrails, capabilities, now)))
+        self.reports.publish(report);
     }
 }

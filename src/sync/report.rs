@@ -1,4 +1,4 @@
-//! How a target stood at the end of a pass. Commands, statuses and pages are all made from this.
+//! How a target stood at the end of a reconcile. Commands, statuses and pages are all made from this.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{SourceError, SourceState};
+use super::source::{SourceError, SourceState};
 use model::{digest::Digest, names::FunctionName, platform::TargetSpec, text::count, yaml::Diagnostic};
 use planner::{Cause, CauseKind, Commit, State, Status, Suspension};
 
 #[derive(Debug)]
-pub struct Report {
+pub(crate) struct Report {
     pub target: TargetSpec,
     pub at: Timestamp,
     pub source_state: SourceState,
@@ -56,8 +56,7 @@ impl Report {
 
     /// Whether nothing more will change by itself.
     pub fn is_settled(&self) -> bool {
-        let is_read = self.source_state.snapshot.is_some() || self.source_state.error.is_some();
-        is_read && !self.is_busy && self.states.iter().all(|(_, status)| status.state.is_settled())
+        self.source_state.is_read() && !self.is_busy && self.states.iter().all(|(_, status)| status.state.is_settled())
     }
 
     pub(super) fn has_route_conflict(&self) -> bool {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 pub struct StateDir {
     pub path: PathBuf,
-    /// Names this process in the Lease. The lock makes it safe for the next process here to take up the same
+    /// Names this process in the Lease. The lock makes it safe for the next process here to use the same
     /// name, and with it the Lease of one that was killed, at once.
     pub identity: String,
     lock: Mutex<File>,
@@ -31,7 +31,7 @@ impl StateDir {
             token = format!("{:016x}", fastrand::u64(..));
             lock.write_all(token.as_bytes())?;
         }
-        // The host and the place keep a copy of the folder from passing for the original.
+        // The host and the path are included, so that a copy of the folder gets another identity.
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "fission-gitops".to_owned());
         let path = path.canonicalize()?;
         let identity =
@@ -44,7 +44,7 @@ impl StateDir {
         self.lock.lock().metadata().is_ok_and(|file| file.nlink() == 0)
     }
 
-    /// This process keeps its name in the Lease.
+    /// Makes the folder again after it was deleted. This process keeps its name in the Lease.
     pub fn restore(&self) -> io::Result<()> {
         if self.is_lost() {
             *self.lock.lock() = Self::open(&self.path)?.lock.into_inner();

@@ -1,23 +1,23 @@
-//! What is kept of one target between passes.
+//! What the reconciler keeps of one target, and how it gathers the inputs of a plan.
 
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{Engine, jobs::Jobs};
-use crate::cluster::{RecordStore, RecordStoreError};
+use super::{jobs::Jobs, latest::Latest};
+use crate::cluster::{Cache, RecordStore, RecordStoreError};
 use model::{
     names::{TargetId, TenantName},
-    platform::Tenant,
+    platform::{Platform, Tenant},
 };
 use planner::{
-    Inputs, Rejection, Rollout, Snapshot,
+    Activity, Inputs, Rejection, Rollout, Snapshot,
     capabilities::Capabilities,
     render::{Key, Renderer, guardrails::Guardrails},
 };
 
 /// Up to this many functions render in a few milliseconds. More would hold up other tenants, so they are rendered on
-/// the side, and only once.
+/// another thread, and the result is kept.
 pub(super) const QUICK_TO_RENDER: usize = 32;
 
 pub(super) struct TargetState {
@@ -26,6 +26,7 @@ pub(super) struct TargetState {
     pub jobs: Jobs,
     pub rejections: HashMap<Key, Rejection>,
     pub unsettled_since: Option<Timestamp>,
+    /// The commit that was planned last.
     pub planned: Option<Arc<Snapshot>>,
     rendering: Option<Arc<Rendering>>,
 }
@@ -51,32 +52,8 @@ impl TargetState {
         }
     }
 
-    /// For the platform file and the Fission of this moment.
-    pub fn rendering(&mut self, engine: &Engine, tenant: &Arc<Tenant>) -> Arc<Rendering> {
-        let (capabilities, manages_fission) = (engine.capabilities(), engine.platform().fission.manage_namespaces);
-        if let Some(kept) = &self.rendering
-            && kept.tenant == *tenant
-            && Arc::ptr_eq(&kept.capabilities, &capabilities)
-            && kept.guardrails.manages_fission == manages_fission
-        {
-            return kept.clone();
-        }
-        let target = tenant.target(self.target_id);
-        let precedence = capabilities.precedence();
-        let guardrails = Guardrails::new(engine.home(), tenant, &target.namespace, &capabilities, manages_fission);
-        let renderer = self
-            .rendering
-            .take()
-            .map(|kept| kept.renderer.clone())
-            .filter(|kept| kept.target == target && kept.precedence == precedence);
-        let renderer = renderer.unwrap_or_else(|| Arc::new(Renderer::new(engine.home().clone(), target, precedence)));
-        self.rendering
-            .insert(Arc::new(Rendering { tenant: tenant.clone(), capabilities, renderer, guardrails }))
-            .clone()
-    }
-
-    /// Lets go of the rendering, unless a job is about to bring another pass.
-    pub fn rest(&mut self) {
+    /// Frees the rendering, unless a job is about to cause another reconcile.
+    pub fn drop_rendering(&mut self) {
         self.rendering.take_if(|_| self.jobs.states.is_empty());
     }
 
@@ -84,52 +61,92 @@ impl TargetState {
         self.record_store.records.functions.len().max(self.planned.as_ref().map_or(0, |it| it.source.functions.len()))
     }
 
-    /// Gives `decide` everything that is observed, with the cache held still.
-    pub fn observe<T>(
-        &mut self,
-        engine: &Engine,
-        rendering: &Rendering,
-        rollout: Rollout,
-        decide: impl FnOnce(&Inputs<'_>) -> T,
-    ) -> Result<T, RecordStoreError> {
-        self.jobs.collect();
-        let (platform, activity) = (engine.platform(), engine.activity());
-        let cache = engine.writer.cache.read();
-        self.record_store.refresh(&cache.inventory, engine.home())?;
-        self.planned.iter().for_each(|snapshot| self.record_store.records.share_versions(&snapshot.source));
-        Ok(decide(&Inputs {
-            renderer: &rendering.renderer,
-            guardrails: &rendering.guardrails,
-            capabilities: &rendering.capabilities,
-            inventory: &cache.inventory,
-            vanished: &cache.vanished,
-            records: &self.record_store.records,
-            jobs: &self.jobs.states,
-            rejections: &self.rejections,
-            rollout,
-            reaper: &platform.reaper,
-            activity: &activity,
-            unsettled_since: self.unsettled_since,
-        }))
-    }
-
     pub fn has_planned(&self, snapshot: &Arc<Snapshot>) -> bool {
         self.planned.as_ref().is_some_and(|planned| Arc::ptr_eq(planned, snapshot))
     }
 
-    /// True if `snapshot` has not been planned before.
-    pub async fn take_up(&mut self, renderer: &Arc<Renderer>, snapshot: Option<&Arc<Snapshot>>) -> bool {
+    /// Gets ready to plan `snapshot`, and returns whether it is new.
+    pub async fn prepare(&mut self, renderer: &Arc<Renderer>, snapshot: Option<&Arc<Snapshot>>) -> bool {
         let Some(snapshot) = snapshot.filter(|it| !self.has_planned(it)) else { return false };
-        (self.planned, self.unsettled_since) = (Some(snapshot.clone()), None);
+        self.planned = Some(snapshot.clone());
+        self.unsettled_since = None;
         renderer.trim(snapshot.source.functions.len());
         if snapshot.source.functions.len() > QUICK_TO_RENDER {
-            let (renderer, snapshot) = (renderer.clone(), snapshot.clone());
+            let renderer = renderer.clone();
+            let snapshot = snapshot.clone();
             let render = move || {
-                let definitions = snapshot.source.functions.values().flat_map(|it| &it.definition);
-                definitions.for_each(|it| drop(renderer.version(&it.version)));
+                for definition in snapshot.source.functions.values().flat_map(|it| &it.definition) {
+                    drop(renderer.version(&definition.version));
+                }
             };
             drop(tokio::task::spawn_blocking(render).await);
         }
         true
+    }
+}
+
+/// Reads what a plan depends on besides the target's source.
+#[derive(Clone)]
+pub(super) struct Observer {
+    pub cache: Arc<Cache>,
+    pub platform: Latest<Platform>,
+    pub capabilities: Latest<Capabilities>,
+    pub activity: Latest<Activity>,
+}
+
+impl Observer {
+    /// The target's rendering for the current platform file and Fission. The last one is reused if it still applies.
+    pub fn rendering(&self, target: &mut TargetState, tenant: &Arc<Tenant>) -> Arc<Rendering> {
+        let capabilities = self.capabilities.get();
+        let manages_fission = self.platform.get().fission.manage_namespaces;
+        if let Some(kept) = &target.rendering
+            && kept.tenant == *tenant
+            && Arc::ptr_eq(&kept.capabilities, &capabilities)
+            && kept.guardrails.manages_fission == manages_fission
+        {
+            return kept.clone();
+        }
+        let home = &self.cache.installation;
+        let spec = tenant.target(target.target_id);
+        let precedence = capabilities.precedence();
+        let guardrails = Guardrails::new(home, tenant, &spec.namespace, &capabilities, manages_fission);
+        let renderer = match target.rendering.take() {
+            Some(kept) if kept.renderer.target == spec && kept.renderer.precedence == precedence => {
+                kept.renderer.clone()
+            }
+            _ => Arc::new(Renderer::new(home.clone(), spec, precedence)),
+        };
+        let rendering = Rendering { tenant: tenant.clone(), capabilities, renderer, guardrails };
+        target.rendering.insert(Arc::new(rendering)).clone()
+    }
+
+    /// Calls `decide` with a copy of the cache, so that planning holds up neither the watches nor other tenants.
+    pub fn observe<T>(
+        &self,
+        target: &mut TargetState,
+        rendering: &Rendering,
+        rollout: Rollout,
+        decide: impl FnOnce(&Inputs<'_>) -> T,
+    ) -> Result<T, RecordStoreError> {
+        target.jobs.collect();
+        let (inventory, vanished) = self.cache.snapshot();
+        target.record_store.refresh(&inventory, &self.cache.installation)?;
+        if let Some(snapshot) = &target.planned {
+            target.record_store.records.share_versions(&snapshot.source);
+        }
+        Ok(decide(&Inputs {
+            renderer: &rendering.renderer,
+            guardrails: &rendering.guardrails,
+            capabilities: &rendering.capabilities,
+            inventory: &inventory,
+            vanished: &vanished,
+            records: &target.record_store.records,
+            jobs: &target.jobs.states,
+            rejections: &target.rejections,
+            rollout,
+            reaper: &self.platform.get().reaper,
+            activity: &self.activity.get(),
+            unsettled_since: target.unsettled_since,
+        }))
     }
 }

@@ -2,7 +2,13 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Engine, Outcome, Report, SourceError, follow::Follower};
+use super::{
+    history::History,
+    leadership::Leadership,
+    report::{Outcome, Report},
+    reports::Reports,
+    source::SourceError,
+};
 use crate::store::EventFilter;
 use model::{
     digest::Digest,
@@ -50,15 +56,21 @@ struct Seen {
     serving: Vec<(FunctionName, ObjectName)>,
 }
 
-impl Engine {
-    pub(super) async fn record_verdicts(self: Arc<Self>) {
-        let mut reports = Follower::new(&self);
+pub(super) struct VerdictRecorder {
+    pub leadership: Leadership,
+    pub reports: Arc<Reports>,
+    pub history: Arc<History>,
+}
+
+impl VerdictRecorder {
+    pub async fn run(self) {
+        let mut reports = self.reports.follow();
         let mut seen = HashMap::<(TenantName, TargetId), Seen>::new();
         while let Some(report) = reports.next().await {
             let id = (report.target.tenant.clone(), report.target.id);
             if report.is_ending {
                 seen.remove(&id);
-            } else if self.leads() && matches!(report.outcome(), Outcome::Success | Outcome::Failure) {
+            } else if self.leadership.leads() && matches!(report.outcome(), Outcome::Success | Outcome::Failure) {
                 self.conclude(&report, seen.entry(id).or_default()).await;
             }
         }
@@ -88,7 +100,7 @@ impl Engine {
         if last.is_none_or(|last| !last.is_success() && last.troubles != verdict.troubles) {
             let what = Happening::Concluded(Box::new(verdict));
             let event = Event::new(target, None, what, &("concluded", &commit, report.at), report.at);
-            self.history.add(vec![Event { commit: Some(commit), ..event }]).await;
+            self.history.emit(vec![Event { commit: Some(commit), ..event }]).await;
         }
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Outcome, Report};
+use super::report::{Outcome, Report};
 use crate::cluster::PublicKeys;
 use model::{
     names::{CommitId, FunctionName, Namespace, ObjectName, TargetId, TenantName},
@@ -51,7 +51,7 @@ pub struct FunctionView {
 }
 
 impl TargetView {
-    pub fn of(report: &Report, router: Option<&Url>) -> Self {
+    pub(crate) fn of(report: &Report, router: Option<&Url>) -> Self {
         let target = &report.target;
         Self {
             tenant: target.tenant.clone(),
@@ -73,7 +73,7 @@ impl TargetView {
 }
 
 impl FunctionView {
-    pub fn of(name: &FunctionName, status: &Status, target: &TargetSpec, router: Option<&Url>) -> Self {
+    pub(crate) fn of(name: &FunctionName, status: &Status, target: &TargetSpec, router: Option<&Url>) -> Self {
         let serving = status.serving();
         let routes = serving.iter().flat_map(|served| &served.version.triggers.routes);
         Self {

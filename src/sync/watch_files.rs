@@ -1,4 +1,4 @@
-//! Tells of changes to local repos and to the platform file. Polling covers whatever this misses.
+//! Reports changes to local repos and to the platform file. Polling covers whatever this misses.
 
 use std::{
     collections::HashMap,
@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 type Folders = Mutex<HashMap<PathBuf, watch::Sender<()>>>;
 
-pub struct FileWatcher {
+pub(super) struct FileWatcher {
     watcher: Option<Mutex<RecommendedWatcher>>,
     folders: Arc<Folders>,
 }
@@ -26,9 +26,9 @@ impl FileWatcher {
             let paths = event.map(|event| event.paths).unwrap_or_default();
             for path in paths.iter().filter(|path| path.extension().is_none_or(|extension| extension != "lock")) {
                 let listeners = listeners.lock();
-                path.ancestors()
-                    .filter_map(|folder| listeners.get(folder))
-                    .for_each(|changed| changed.send_replace(()));
+                for changed in path.ancestors().filter_map(|folder| listeners.get(folder)) {
+                    changed.send_replace(());
+                }
             }
         };
         // Without the mask, our own reads would raise events.
@@ -57,7 +57,7 @@ impl FileWatcher {
 }
 
 #[derive(Default)]
-pub struct Changes(Option<watch::Receiver<()>>);
+pub(super) struct Changes(Option<watch::Receiver<()>>);
 
 impl Changes {
     pub fn is_watching(&self) -> bool {

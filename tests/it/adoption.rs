@@ -136,9 +136,11 @@ impl ServedByHand {
         let served = Self(Some(lab));
         let Some(lab) = &served.0 else { unreachable!() };
         if capabilities.running.unwrap().tenancy == Tenancy::Static {
-            let enroll =
-                async { Enroller::new(lab.cluster.api.clone()).enroll(capabilities.namespace, tenant.namespace).await };
-            block_on(enroll).unwrap();
+            let (enroller, task) = Enroller::new(lab.cluster.api.clone());
+            block_on(async {
+                let _task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(task));
+                enroller.enroll(capabilities.namespace, tenant.namespace).await.unwrap();
+            });
             wait_until("Fission has restarted", || crate::lab::capabilities().running.unwrap().rolled_out);
         } else {
             let enabled = json!({ "metadata": { "labels": { "fission.io/enabled": "true" } } });

@@ -140,7 +140,7 @@ impl Drop for Lab {
     }
 }
 
-/// Runs the engine in this process, with no tenants, to offboard the world's.
+/// Runs the services in this process, with no tenants, to offboard the world's.
 pub fn offboard(world: &World<'_>) {
     let state_dir = StateDir::open(&world.file("offboard")).unwrap();
     block_on(async {
@@ -154,7 +154,7 @@ pub fn offboard(world: &World<'_>) {
             platform: Platform::default(),
         };
         let running = Running::start(options).await.unwrap();
-        running.engine.offboard(&world.tenant.parse().unwrap()).await.unwrap();
+        running.offboarder().offboard(&world.tenant.parse().unwrap()).await.unwrap();
         running.stop().await;
     });
     if world.cluster.get(Kind::Namespace, "", &world.home).is_some() {

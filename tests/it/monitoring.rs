@@ -35,7 +35,7 @@ fn metrics_pass_promtool_and_events_tell_of_deploys_failures_and_drift() {
         let text = send(client().get(format!("{}/metrics", server.url))).body;
         expected.iter().all(|line| text.contains(&format!("fission_gitops_{line}\n"))).then_some(text)
     });
-    assert!(metrics.contains("\nfission_gitops_passes_total ") && !metrics.contains("passes_total 0"));
+    assert!(metrics.contains("\nfission_gitops_reconciles_total ") && !metrics.contains("reconciles_total 0"));
     fs::write(world.file("metrics"), metrics).unwrap();
     let input = fs::File::open(world.file("metrics")).unwrap();
     Run::of(Command::new(tools::program("promtool")).args(["check", "metrics"]).stdin(input)).exits(0);

@@ -21,17 +21,17 @@ fn requests(proxy: &Proxy) -> Vec<String> {
     named
 }
 
-fn passes(server: &Server) -> usize {
-    server.daemon.log().matches("pass ended").count()
+fn reconciles(server: &Server) -> usize {
+    server.daemon.log().matches("reconciled").count()
 }
 
-fn idle_for_three_passes(server: &Server) {
-    let before = passes(server);
-    wait_until("three passes have run", || passes(server) >= before + 3);
+fn idle_for_three_reconciles(server: &Server) {
+    let before = reconciles(server);
+    wait_until("three reconciles have run", || reconciles(server) >= before + 3);
 }
 
 #[test]
-fn an_idle_pass_makes_no_request_and_a_change_costs_the_same_among_10_and_500() {
+fn an_idle_reconcile_makes_no_request_and_a_change_costs_the_same_among_10_and_500() {
     // Its own cluster, so that five hundred routes do not slow every other test's start.
     let cluster = Cluster::start();
     for functions in [10, 500] {
@@ -43,16 +43,16 @@ fn an_idle_pass_makes_no_request_and_a_change_costs_the_same_among_10_and_500() 
         let server = world.serve_with(|command| {
             _ = command.env("KUBECONFIG", &proxy.kubeconfig).env("FISSION_GITOPS_LOG", "fission_gitops=debug")
         });
-        idle_for_three_passes(&server);
-        idle_for_three_passes(&server);
+        idle_for_three_reconciles(&server);
+        idle_for_three_reconciles(&server);
         let is_harmless = |request: &String| request.starts_with("get ") || request == "create events";
         assert!(requests(&proxy).iter().all(is_harmless), "a restart rewrites nothing");
-        idle_for_three_passes(&server);
+        idle_for_three_reconciles(&server);
         assert_eq!(requests(&proxy), [""; 0]);
 
         world.repo.python("f7", "2", "").commit("Change");
         wait_until("the old release is pruned", || cluster.get(Kind::Function, &world.namespace, &before).is_none());
-        idle_for_three_passes(&server);
+        idle_for_three_reconciles(&server);
         let expected = [
             "create functions",
             "create packages",

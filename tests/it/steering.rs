@@ -128,10 +128,10 @@ fn offboard_shows_what_it_would_delete_and_asks() {
             .stdout
             .lines()
             .take(3)
-            .any(|it| it.contains("terms"))
+            .any(|it| it.contains("plan applied"))
             .then(|| server.token(tenant))
     });
-    let seen = server.run_as(&heir, &["history", tenant]).exits(0).says("terms").stdout;
+    let seen = server.run_as(&heir, &["history", tenant]).exits(0).says("plan applied").stdout;
     assert!(!seen.contains("they left"), "{seen}");
 }
 

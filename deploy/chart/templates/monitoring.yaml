@@ -38,7 +38,7 @@ spec:
           expr: max(fission_gitops_queue_depth{{ $ours }}) > 20
           for: 15m
           labels: {severity: warning}
-          annotations: {summary: Tenants keep waiting for a pass. Look at its CPU and at the API server.}
+          annotations: {summary: Tenants keep waiting for a reconcile. Look at its CPU and at the API server.}
         - alert: FissionGitopsKeepsRepairingDrift
           expr: sum(increase(fission_gitops_drift_repairs_total{{ $ours }}[15m])) > 30
           for: 15m

@@ -36,9 +36,9 @@ rules:
     resources: [endpointslices]
     verbs: [get, list, watch]
   # To tell `kubectl get events` what was deployed, and what failed.
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create]
+    verbs: [create, patch]
   # To say why a function does not start, and to find the routers that count calls.
   - apiGroups: [""]
     resources: [pods]

@@ -30,11 +30,11 @@ pub struct Entry {
     pub function: Option<FunctionName>,
     pub commit: Option<CommitId>,
     #[serde(flatten)]
-    pub told: Told,
+    pub told: Description,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Told {
+pub struct Description {
     pub kind: EntryKind,
     /// One line, for people.
     pub message: String,
@@ -67,7 +67,7 @@ pub struct Filter {
     pub function: Option<FunctionName>,
 }
 
-impl Told {
+impl Description {
     pub fn of(what: &Happening) -> Self {
         let told = |kind, message: String| Self { kind, message, release: None, cause: None, by: None, reason: None };
         match what {
@@ -90,16 +90,15 @@ impl Told {
             Happening::Expired { rule } => {
                 told(EntryKind::Expired, rule.map_or("expired".to_owned(), |rule| format!("expired: {rule}")))
             }
-            Happening::Terms { terms } => told(
-                EntryKind::Terms,
-                format!("took up its terms, with the plan {}", planner::json::string(&terms["plan"])),
-            ),
+            Happening::Terms { terms } => {
+                told(EntryKind::Terms, format!("plan applied: {}", planner::json::string(&terms["plan"])))
+            }
             Happening::ForcePushed { replaced } => {
                 told(EntryKind::ForcePushed, format!("force-pushed over {}", replaced.short()))
             }
             Happening::Repaired(change) => {
                 let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
-                told(EntryKind::Repaired, format!("put back {}{by}", change.object))
+                told(EntryKind::Repaired, format!("drift repaired: {}{by}", change.object))
             }
             Happening::Guardrails { changes } => {
                 told(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
@@ -121,7 +120,7 @@ impl Told {
 
 impl From<Stored> for Entry {
     fn from(Stored { seq, event: Event { at, target_id, function, commit, what, .. } }: Stored) -> Self {
-        Self { seq, at, target_id, function, commit, told: Told::of(&what) }
+        Self { seq, at, target_id, function, commit, told: Description::of(&what) }
     }
 }
 
@@ -132,7 +131,7 @@ pub(in crate::server) async fn page(access: &Access, filter: &Filter, paging: &P
     let events = access.events(which, before, limit + 1).await?;
     if events.is_empty() && before.is_none() {
         access.listed()?;
-        let reports = access.engine().reports(&access.tenant);
+        let reports = access.services().reports.of_tenant(&access.tenant);
         if let Some((name, main)) = filter.function.as_ref().zip(reports.first())
             && reports.iter().all(|report| report.status(name).is_none())
         {

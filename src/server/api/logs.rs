@@ -118,7 +118,7 @@ impl Access {
         cause: &Cause,
         commit: Option<&CommitId>,
     ) -> Result<String, Refusal> {
-        let store = &self.engine().history.store;
+        let store = &self.services().store;
         // A commit can inherit a failure from an earlier one.
         for filter in commit.map(EventFilter::Commit).into_iter().chain([EventFilter::Function(function)]) {
             for Stored { event, .. } in self.events(filter, None, RECENT_EVENTS).await? {
@@ -141,7 +141,7 @@ async fn build(
     let Some(version) = status.serving().map(|served| &served.version) else { return Ok(None) };
     let Some(package) = version.package().filter(|package| package.build.is_some()) else { return Ok(None) };
     let key = Key::new(Kind::Package, &report.target.namespace, package.name.as_str());
-    Ok(access.engine().writer.api.find::<serde_json::Value>(&object_path(&key)).await?.map(|package| ReleaseLog {
+    Ok(access.services().writer.api.find::<serde_json::Value>(&object_path(&key)).await?.map(|package| ReleaseLog {
         function: function.clone(),
         release: version.release.name.clone(),
         failure: None,
@@ -156,7 +156,7 @@ async fn read_pods(
     after: &LogCursor,
     logs: &mut Logs,
 ) -> Result<(), Refusal> {
-    let (writer, namespace) = (&access.engine().writer, &report.target.namespace);
+    let (writer, namespace) = (&access.services().writer, &report.target.namespace);
     let uid = |status: &Status| {
         let key = Key::new(Kind::Function, namespace, status.serving()?.version.release.name.as_str());
         Some(writer.cache.read().inventory.get(&key)?.uid.clone())

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Body, operations::to_the_end};
 use crate::{
     server::{Refusal, auth::Admin},
-    sync::{Engine, OffboardError},
+    sync::{OffboardError, Services},
 };
 use model::{
     digest::Digest,
@@ -42,9 +42,9 @@ impl From<OffboardError> for Refusal {
     }
 }
 
-fn belongings(engine: &Engine, tenant: &str) -> Result<(TenantName, Belongings), Refusal> {
+fn belongings(services: &Services, tenant: &str) -> Result<(TenantName, Belongings), Refusal> {
     let tenant: TenantName = tenant.parse().map_err(|_| Refusal::no_tenant())?;
-    let objects: Vec<_> = engine.belongings(&tenant)?.iter().map(|live| live.key.clone()).collect();
+    let objects: Vec<_> = services.offboarder.belongings(&tenant)?.iter().map(|live| live.key.clone()).collect();
     if objects.is_empty() {
         return Err(Refusal::not_found(format!("nothing of `{tenant}` is in the cluster")));
     }
@@ -52,7 +52,7 @@ fn belongings(engine: &Engine, tenant: &str) -> Result<(TenantName, Belongings),
 }
 
 pub(super) async fn show(Admin(caller): Admin, Path(tenant): Path<String>) -> Result<Json<Belongings>, Refusal> {
-    belongings(caller.engine(), &tenant).map(|(_, belongings)| Json(belongings))
+    belongings(caller.services(), &tenant).map(|(_, belongings)| Json(belongings))
 }
 
 pub(super) async fn run(
@@ -60,17 +60,20 @@ pub(super) async fn run(
     Path(tenant): Path<String>,
     Body(offboarding): Body<Offboarding>,
 ) -> Result<Json<Belongings>, Refusal> {
-    let (manual, engine) = (caller.manual(&offboarding.reason)?, caller.engine().clone());
-    let (tenant, belongings) = belongings(&engine, &tenant)?;
+    let (manual, services) = (caller.manual(&offboarding.reason)?, caller.services().clone());
+    let (tenant, belongings) = belongings(&services, &tenant)?;
     if belongings.confirm != offboarding.confirm {
         let changed = Refusal::new(StatusCode::CONFLICT, "the tenant's objects have changed since they were listed");
         return Err(changed.hint("look at them again"));
     }
     to_the_end(async move {
-        engine.history.store.offboard(&tenant, manual.at).await?;
+        services.store.offboard(&tenant, manual.at).await?;
         // Recorded first, since one that is cut off has still deleted something.
-        engine.emit(vec![Event::steered(&tenant, TargetId::PRODUCTION, None, ManualStep::Offboard, &manual)]).await;
-        engine.offboard(&tenant).await?;
+        services
+            .history
+            .emit(vec![Event::steered(&tenant, TargetId::PRODUCTION, None, ManualStep::Offboard, &manual)])
+            .await;
+        services.offboarder.offboard(&tenant).await?;
         Ok(Json(belongings))
     })
     .await

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Body, history::Told};
+use super::{Body, history::Description};
 use crate::server::{
     Refusal,
     auth::{Access, status_in},
@@ -15,7 +15,7 @@ use model::{
     values::Span,
 };
 use planner::{
-    Event, ManualStep,
+    Event,
     operation::{Operation, Steering},
 };
 
@@ -51,7 +51,7 @@ pub enum Control {
 pub struct Taken {
     pub function: Option<FunctionName>,
     #[serde(flatten)]
-    pub told: Told,
+    pub told: Description,
 }
 
 fn end_time(text: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
@@ -64,7 +64,7 @@ fn end_time(text: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
 }
 
 pub(in crate::server) async fn take(access: &Access, control: Control, step: Step) -> Result<Vec<Taken>, Refusal> {
-    let (engine, target_id) = (access.engine(), step.preview.map_or(TargetId::PRODUCTION, TargetId::preview));
+    let (services, target_id) = (access.services(), step.preview.map_or(TargetId::PRODUCTION, TargetId::preview));
     let (report, manual) = (access.report(target_id)?, access.caller.manual(&step.reason)?);
     step.function.as_ref().map(|function| status_in(&report, function)).transpose()?;
     let order = match (control, step.to, step.until) {
@@ -86,20 +86,16 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
         states: &report.states,
         blocked: report.blocked.as_ref(),
     };
-    let mut steps: Vec<(_, ManualStep)> = Vec::new();
     let decide = |records: &_| {
         let steered = steering.decide(records)?;
-        steps = steered.steps;
-        Ok::<_, Refusal>(steered.changes)
+        let event = |(function, step)| Event::steered(&access.tenant, target_id, function, step, &manual);
+        Ok::<_, Refusal>((steered.changes, steered.steps.into_iter().map(event).collect()))
     };
-    engine.amend(&access.tenant, target_id, decide).await?;
-    let events: Vec<_> = steps
-        .into_iter()
-        .map(|(function, step)| Event::steered(&access.tenant, target_id, function, step, &manual))
+    let events = services.operations.apply(&access.tenant, target_id, decide).await?;
+    let taken = events
+        .iter()
+        .map(|event| Taken { function: event.function.clone(), told: Description::of(&event.what) })
         .collect();
-    let taken =
-        events.iter().map(|event| Taken { function: event.function.clone(), told: Told::of(&event.what) }).collect();
-    engine.emit(events).await;
     Ok(taken)
 }
 

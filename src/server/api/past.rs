@@ -22,7 +22,7 @@ pub struct Filter {
 }
 
 pub(super) async fn show(access: Access, Query(Filter { at, function }): Query<Filter>) -> Result<Json<Past>, Refusal> {
-    let past = access.engine().past(&access.tenant, at).await;
+    let past = access.services().ledger.past(&access.tenant, at).await;
     let past = past.map_err(|error| Refusal::unavailable("the ledger", &error))?;
     let Some(mut past) = past.filter(|_| at > access.caller.principal.horizon) else {
         access.listed()?;

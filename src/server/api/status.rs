@@ -13,7 +13,7 @@ use crate::{
         auth::{Access, Caller, status_in},
     },
     store::Role,
-    sync::{Engine, Report, TargetView},
+    sync::{Report, Services, TargetView},
 };
 use model::names::{FunctionName, TargetId, TenantName};
 use planner::{Commit, State, Suspension};
@@ -55,8 +55,8 @@ impl Filter {
 }
 
 impl TenantSummary {
-    pub(in crate::server) fn of(engine: &Engine, name: &TenantName) -> Self {
-        let reports = engine.reports(name);
+    pub(in crate::server) fn of(services: &Services, name: &TenantName) -> Self {
+        let reports = services.reports.of_tenant(name);
         let main = reports.first().map(|report| &**report).filter(|report| report.target.id == TargetId::PRODUCTION);
         let mut functions = BTreeMap::new();
         main.iter().flat_map(|it| &it.states).for_each(|(_, status)| *functions.entry(status.state).or_default() += 1);
@@ -73,7 +73,7 @@ impl TenantSummary {
 }
 
 pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result<Json<Page<TenantSummary>>, Refusal> {
-    let (platform, limit, after) = (caller.engine().platform(), paging.limit()?, paging.after::<TenantName>()?);
+    let (platform, limit, after) = (caller.services().platform.get(), paging.limit()?, paging.after::<TenantName>()?);
     let names: Vec<_> = match &caller.principal.role {
         Role::Operator(own) => {
             platform.tenants.get(own).map(|it| &it.name).filter(|own| Some(*own) > after.as_ref()).into_iter().collect()
@@ -83,16 +83,16 @@ pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result
             rest.map(|(name, _)| name).take(limit as usize + 1).collect()
         }
     };
-    let summaries = names.into_iter().map(|name| TenantSummary::of(caller.engine(), name)).collect();
+    let summaries = names.into_iter().map(|name| TenantSummary::of(caller.services(), name)).collect();
     Ok(Json(Page::of(summaries, limit, |summary| summary.name.to_string())))
 }
 
 pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result<Json<TenantStatus>, Refusal> {
-    let (engine, report) = (access.engine(), access.report(filter.target_id())?);
+    let (services, report) = (access.services(), access.report(filter.target_id())?);
     let declared = filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?.map(|it| &it.declared);
     let is_whole = filter.function.is_none() && filter.preview.is_none();
-    let reports = if is_whole { engine.reports(&access.tenant) } else { vec![report.clone()] };
-    let platform = engine.platform();
+    let reports = if is_whole { services.reports.of_tenant(&access.tenant) } else { vec![report.clone()] };
+    let platform = services.platform.get();
     let mut targets: Vec<_> = reports.iter().map(|it| TargetView::of(it, platform.router_url.as_ref())).collect();
     for target in &mut targets {
         target.functions.retain(|function| filter.function.as_ref().is_none_or(|name| *name == function.name));

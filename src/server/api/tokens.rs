@@ -42,7 +42,7 @@ pub struct CreatedToken {
 pub(super) async fn create(Admin(caller): Admin, Body(new): Body<NewToken>) -> Result<Json<CreatedToken>, Refusal> {
     let (role, default_name) = match (new.tenant, new.admin) {
         (None, true) => (Role::Admin, "admin".to_owned()),
-        (Some(tenant), false) if caller.engine().platform().tenants.contains_key(&tenant) => {
+        (Some(tenant), false) if caller.services().platform.get().tenants.contains_key(&tenant) => {
             (Role::Operator(tenant.clone()), tenant.to_string())
         }
         (Some(_), false) => return Err(Refusal::not_found("the platform file has no such tenant")),
@@ -56,19 +56,19 @@ pub(super) async fn create(Admin(caller): Admin, Body(new): Body<NewToken>) -> R
     let secret = format!("{PREFIX}{}", new_secret()?);
     let created_by = caller.principal.name.clone();
     let token = Token { id, name, role, created_by, created_at: Timestamp::now(), revoked: false };
-    caller.engine().history.store.add_token(&token, &Hashed::of(&secret)).await?;
+    caller.services().store.add_token(&token, &Hashed::of(&secret)).await?;
     tracing::info!(id = token.id, name = token.name, by = caller.principal.name, "created a token");
     Ok(Json(CreatedToken { secret, token }))
 }
 
 pub(super) async fn list(Admin(caller): Admin, Query(paging): Query<Paging>) -> Result<Json<Page<Token>>, Refusal> {
     let limit = paging.limit()?;
-    let tokens = caller.engine().history.store.tokens(paging.after.as_deref().unwrap_or_default(), limit + 1).await?;
+    let tokens = caller.services().store.tokens(paging.after.as_deref().unwrap_or_default(), limit + 1).await?;
     Ok(Json(Page::of(tokens, limit, |token| token.id.clone())))
 }
 
 pub(super) async fn revoke(Admin(caller): Admin, Path(id): Path<String>) -> Result<Json<Token>, Refusal> {
-    let token = caller.engine().history.store.revoke_token(&id).await?;
+    let token = caller.services().store.revoke_token(&id).await?;
     let token = token.ok_or_else(|| Refusal::not_found("no token has this id").hint("`token list` shows the ids"))?;
     tracing::info!(id, by = caller.principal.name, "revoked a token");
     Ok(Json(token))

@@ -47,7 +47,7 @@ async fn read(caller: &Caller, tenant: Option<&TenantName>, filter: &Filter) -> 
     if from > to {
         return Err(Refusal::bad_request(format!("the first day, {from}, is after the last, {to}")));
     }
-    let (store, by) = (&caller.engine().history.store, filter.by.unwrap_or_default());
+    let (store, by) = (&caller.services().store, filter.by.unwrap_or_default());
     let rows = store.usage(tenant, filter.function.as_ref(), caller.usage_from(from)..=to, by, MAX_ROWS + 1).await?;
     if rows.len() > MAX_ROWS as usize {
         let hint = "ask for fewer days, or for one tenant";

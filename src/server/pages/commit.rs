@@ -88,14 +88,14 @@ async fn deployment(
 
 /// One that was superseded before it settled is only in the mirror.
 async fn from_mirror(access: &Access, id: &CommitId) -> Option<Commit> {
-    let (state, id) = (access.engine().tenant(&access.tenant)?, id.clone());
+    let (state, id) = (access.services().tenants.get(&access.tenant)?, id.clone());
     tokio::task::spawn_blocking(move || Some(state.mirror.open().ok()?.commit(&id).ok()?.0)).await.ok()?
 }
 
 pub async fn show(Visit(access): Visit, path: Result<Path<(String, CommitId)>, PathRejection>) -> Page {
-    let (Path((_, id)), engine) = (path?, access.engine());
+    let (Path((_, id)), services) = (path?, access.services());
     let mut events = access.events(EventFilter::Commit(&id), None, EVENTS).await?;
-    let reports = engine.reports(&access.tenant);
+    let reports = services.reports.of_tenant(&access.tenant);
     let mut target_ids = BTreeMap::<TargetId, (Option<&Report>, Option<&Verdict>)>::new();
     for report in reports.iter().filter(|report| report.commit().is_some_and(|commit| commit.id == id)) {
         target_ids.entry(report.target.id).or_default().0 = Some(report);

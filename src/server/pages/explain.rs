@@ -105,7 +105,7 @@ async fn source(
     if is_unquoted || path.is_within(&tenant.path.child("secrets")) {
         return None;
     }
-    let (state, commit) = (access.engine().tenant(&access.tenant)?, commit.clone());
+    let (state, commit) = (access.services().tenants.get(&access.tenant)?, commit.clone());
     let bytes = tokio::task::spawn_blocking(move || read(&state.mirror, &commit, &path)).await.ok()??;
     let text = String::from_utf8_lossy(&bytes);
     let lines = (1_usize..).zip(text.lines()).filter(|(number, _)| number.abs_diff(line) <= LINES_AROUND);

@@ -74,7 +74,8 @@ pub async fn show(
 ) -> Page {
     let (Path((_, name)), Query(filter)) = (path?, filter?);
     let timeline = Timeline::recent(&access, Some(&name)).await?;
-    let (report, platform) = (access.engine().report(&access.tenant, filter.target_id()), access.engine().platform());
+    let (report, platform) =
+        (access.services().reports.get(&access.tenant, filter.target_id()), access.services().platform.get());
     let found = report.as_deref().and_then(|report| Some((report, report.status(&name)?)));
     let record = found.and_then(|(_, status)| status.record.clone()).unwrap_or_default();
     let mut page = FunctionPage {

@@ -31,7 +31,7 @@ fn changes(caller: &Caller, tenant: Option<TenantName>) -> impl IntoResponse + u
         tokio::time::sleep(PACE).await;
         Some(((), (changes.resubscribe(), tenant)))
     });
-    let end = tokio::time::timeout(STREAM_LIFETIME, caller.engine().stopping.clone().cancelled_owned());
+    let end = tokio::time::timeout(STREAM_LIFETIME, caller.services().leadership.stopping.clone().cancelled_owned());
     // The first covers whatever happened between rendering the page and connecting.
     let events = stream::iter([()]).chain(later).take_until(end);
     let events = events.map(|()| Ok::<_, Infallible>(Event::default().retry(PACE).data("changed")));

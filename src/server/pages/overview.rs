@@ -42,7 +42,7 @@ pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusa
     if let Role::Operator(own) = &caller.principal.role {
         return Ok(Redirect::to(&format!("/tenants/{own}")).into_response());
     }
-    let (Query(search), engine, health_index) = (search?, caller.engine(), &caller.app.health_index);
+    let (Query(search), services, health_index) = (search?, caller.services(), &caller.app.health_index);
     let (start, after) = (search.name.trim().to_lowercase(), search.after_health.zip(search.after.as_ref()));
     let mut rows = health_index.page(search.health, &start, after, DEFAULT_PAGE as usize + 1);
     let next = rows.split_off(rows.len().min(DEFAULT_PAGE as usize)).first().and(rows.last()).map(|(health, name)| {
@@ -55,10 +55,10 @@ pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusa
         search: &search,
         total: counts.iter().map(|(_, number)| number).sum(),
         counts,
-        tenants: rows.iter().map(|(_, name)| TenantSummary::of(engine, name)).collect(),
+        tenants: rows.iter().map(|(_, name)| TenantSummary::of(services, name)).collect(),
         next,
-        config_error: engine.config_error.lock().clone(),
-        is_fission_running: engine.capabilities().running.is_some(),
+        config_error: services.platform_error.get().as_ref().clone(),
+        is_fission_running: services.capabilities.get().running.is_some(),
     };
     Ok(caller.page("Tenants", &overview)?.into_response())
 }

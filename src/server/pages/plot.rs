@@ -33,9 +33,8 @@ impl Plot {
         target_id: TargetId,
         function: Option<&FunctionName>,
     ) -> Result<Self, Refusal> {
-        let (engine, range) = (access.engine(), Day::of(Timestamp::now()).ending(RECENT_DAYS));
-        let counts = engine
-            .history
+        let (services, range) = (access.services(), Day::of(Timestamp::now()).ending(RECENT_DAYS));
+        let counts = services
             .store
             .daily_usage(&access.tenant, target_id, function, access.caller.usage_from(*range.start()))
             .await?;
@@ -44,7 +43,7 @@ impl Plot {
         let mut total = Count::default();
         days.iter().for_each(|(_, count)| total += *count);
         let peak = days.iter().map(|(_, count)| count.calls).max().unwrap_or(0);
-        Ok(Self { days, total, peak, is_counting: engine.activity().read_at.complete().is_some() })
+        Ok(Self { days, total, peak, is_counting: services.activity.get().read_at.complete().is_some() })
     }
 
     /// A single call still shows.

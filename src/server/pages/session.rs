@@ -68,14 +68,14 @@ pub async fn sign_in(
         return Err(Failure::SignedOut { next, was_wrong: true });
     }
     let secret = new_secret()?;
-    app.engine.history.store.add_session(&Hashed::of(&secret), &token, LIFETIME.after(Timestamp::now())).await?;
+    app.services.store.add_session(&Hashed::of(&secret), &token, LIFETIME.after(Timestamp::now())).await?;
     let is_ours = next.starts_with("/tenants/") && next.bytes().all(|byte| byte.is_ascii_graphic());
     Ok(set_cookie(&headers, &secret, LIFETIME.whole_seconds(), if is_ours { &next } else { "/" }))
 }
 
 pub async fn sign_out(State(app): State<Arc<App>>, headers: HeaderMap) -> Result<Response, Failure> {
     if let Some(session) = session(&headers) {
-        app.engine.history.store.end_session(&session).await?;
+        app.services.store.end_session(&session).await?;
     }
     Ok(set_cookie(&headers, "", 0, "/"))
 }
@@ -85,7 +85,7 @@ impl FromRequestParts<Arc<App>> for Visitor {
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
         if let Some(session) = session(&parts.headers)
-            && let Some(token) = app.engine.history.store.session(&session).await?
+            && let Some(token) = app.services.store.session(&session).await?
             && let Some(caller) = Caller::holding(app, &token).await?
         {
             return Ok(Self(caller));

@@ -90,7 +90,7 @@ fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> 
     let serving = report.states.iter().filter(|(_, status)| status.serving().is_some()).count();
     let mut bars = vec![Bar::of_count("Functions", serving, tenant.plan.functions)];
     let key = Key::new(Kind::ResourceQuota, &tenant.namespace, labels::MANAGER);
-    if let Some(Detail::Quota(quota)) = access.engine().writer.cache.read().inventory.get(&key).map(|it| &it.detail) {
+    if let Some(Detail::Quota(quota)) = access.services().writer.cache.read().inventory.get(&key).map(|it| &it.detail) {
         bars.extend(Bar::of_quota("CPU", quota, "requests.cpu", |cpu: Cpu| cpu.0));
         bars.extend(Bar::of_quota("Memory", quota, "requests.memory", |memory: Memory| memory.0));
     }
@@ -102,7 +102,7 @@ fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> 
 pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusal>) -> Page {
     let (tenant, report, Query(Position { skip })) =
         (access.listed()?, access.report(TargetId::PRODUCTION)?, position?);
-    let (platform, reports) = (access.engine().platform(), access.engine().reports(&access.tenant));
+    let (platform, reports) = (access.services().platform.get(), access.services().reports.of_tenant(&access.tenant));
     // Those that need someone come first.
     let functions = |report: &Report, skip, take| {
         let mut states: Vec<_> = report.states.iter().collect();

@@ -1,45 +1,57 @@
-//! Empties a tenant's queue of notices into its forge, one at a time.
+//! Delivers a tenant's queued notices to its forge, one at a time.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use jiff::Timestamp;
 
 use crate::{
-    forge::{self, Repo},
-    store::{self, Notice, Queued},
+    forge::{self, Forges, Repo},
+    store::{self, Notice, Queued, Store},
     sync::{
-        Engine, TenantState,
-        source_watcher::{LONG_REST, jittered},
+        credentials::forge_repo,
+        latest::Latest,
+        leadership::Leadership,
+        pacing::{LONG_SLEEP, jittered},
+        tenant::TenantState,
     },
 };
-use model::{text::causes, values::Span};
+use model::{platform::Platform, text::causes, values::Span};
 
 /// A notice that cannot be delivered for this long is given up.
-const PATIENCE: Span = Span::days(7);
+const GIVE_UP_AFTER: Span = Span::days(7);
 
-impl Engine {
-    pub(super) async fn deliver_notices(&self, state: &TenantState) {
+pub(in crate::sync) struct Deliverer {
+    pub store: Store,
+    pub leadership: Leadership,
+    pub platform: Latest<Platform>,
+    pub forges: Arc<Forges>,
+}
+
+impl Deliverer {
+    pub async fn run(&self, state: &TenantState) {
         loop {
-            let poll = self.platform().poll.duration();
+            let poll = self.platform.get().poll.duration();
             let pause = Box::pin(self.deliver_next(state, poll)).await.unwrap_or_else(|error| {
                 tracing::warn!(tenant = %state.name, error = causes(&error), "cannot read the queue of statuses");
                 poll
             });
-            drop(tokio::time::timeout(pause, state.notifier.queued.notified()).await);
+            drop(tokio::time::timeout(pause, state.requests.deliver_notices.notified()).await);
         }
     }
 
     /// Returns how long there is nothing to do.
     async fn deliver_next(&self, state: &TenantState, poll: Duration) -> Result<Duration, store::Error> {
-        let (platform, store) = (self.platform(), &self.history.store);
+        let platform = self.platform.get();
+        let store = &self.store;
         let tenant = platform.tenants.get(&state.name);
-        let Some(repo) = tenant.and_then(|tenant| self.forge_repo(&platform, tenant).ok()?) else {
-            return Ok(LONG_REST);
+        let Some(repo) = tenant.and_then(|tenant| forge_repo(&self.forges, &platform, tenant).ok()?) else {
+            return Ok(LONG_SLEEP);
         };
-        if !self.leads() {
+        if !self.leadership.leads() {
             return Ok(poll);
         }
-        let Some(mut queued) = store.next_notice(&state.name).await? else { return Ok(LONG_REST) };
+        let Some(mut queued) = store.next_notice(&state.name).await? else { return Ok(LONG_SLEEP) };
         if let Ok(wait) = Duration::try_from(queued.due_at.duration_since(Timestamp::now())) {
             return Ok(wait);
         }
@@ -72,8 +84,11 @@ async fn send(repo: &Repo, queued: &mut Queued) -> Result<(), forge::Error> {
 /// The pause doubles from a second up to `longest`.
 fn next_attempt(error: &forge::Error, queued: &Queued, longest: Duration, now: Timestamp) -> Option<Timestamp> {
     match error {
-        _ if error.is_final() || PATIENCE.after(queued.queued_at) < now => None,
+        _ if error.is_final() || GIVE_UP_AFTER.after(queued.queued_at) < now => None,
         forge::Error::RateLimited { until } => Some(*until),
-        _ => Some(now + jittered(Duration::from_secs(1 << queued.attempts.min(12)).min(longest))),
+        _ => {
+            let mut pauses = ExponentialBuilder::new().with_max_delay(longest).with_max_times(16).build();
+            Some(now + jittered(pauses.nth(queued.attempts as usize).unwrap_or(longest).min(longest)))
+        }
     }
 }

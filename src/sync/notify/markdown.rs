@@ -12,7 +12,7 @@ use crate::{
     },
     sync::{
         FunctionView, Report,
-        pulls::{Approval, Pull},
+        pull::{Approval, Pull},
     },
     usage::RECENT_DAYS,
 };

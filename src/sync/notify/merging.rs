@@ -4,7 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     forge::{Origin, PullRequest},
-    sync::{CommitReader, Engine, SourceError, TenantState, pulls::tracked_commit},
+    sync::{
+        commit_reader::{CommitReader, Contexts},
+        forecast::Forecaster,
+        report::Report,
+        source::SourceError,
+        tenant::TenantState,
+    },
 };
 use model::{
     digest::Digest,
@@ -24,7 +30,7 @@ pub(super) struct Merging {
     pub share: Share,
 }
 
-/// Or why it cannot be told.
+/// The effect of a merge, or why it cannot be worked out.
 pub(super) type Foreseen = Result<Merging, String>;
 
 impl Merging {
@@ -32,7 +38,9 @@ impl Merging {
         let serving = |status: &Status| status.serving().map(|served| served.version.clone());
         let mut versions = BTreeMap::<_, [Option<Arc<Revision>>; 2]>::new();
         for (side, states) in [now, &forecast.states].into_iter().enumerate() {
-            states.iter().for_each(|(name, status)| versions.entry(name.clone()).or_default()[side] = serving(status));
+            for (name, status) in states {
+                versions.entry(name.clone()).or_default()[side] = serving(status);
+            }
         }
         let share = Share::of(versions.values().filter_map(|[_, after]| after.as_deref()));
         versions.retain(|_, [before, after]| before.as_ref().map(|it| it.id) != after.as_ref().map(|it| it.id));
@@ -50,51 +58,53 @@ impl Merging {
 
 /// Plans again only when the merge or production has changed.
 #[derive(Default)]
-pub(super) struct Forecaster {
+pub(super) struct MergeForecast {
     reader: CommitReader,
     /// The last merge, with a digest of its two sides and the context in which it was read.
     merged: Option<(Digest, Context, Arc<Snapshot>)>,
     last: Option<(Arc<Snapshot>, Digest, Merging)>,
 }
 
-impl Forecaster {
-    pub async fn forecast(
+impl MergeForecast {
+    pub async fn update(
         &mut self,
-        engine: &Engine,
+        forecaster: &Forecaster,
+        contexts: &Contexts,
+        production: &Report,
         state: &Arc<TenantState>,
         tenant: &Arc<Tenant>,
         pull: &PullRequest,
     ) -> Foreseen {
-        let production =
-            engine.report(&tenant.name, TargetId::PRODUCTION).ok_or("production has not been looked at yet")?;
-        let merged = self.read_merge(engine, state, tenant, pull).await.map_err(|error| error.to_string())?;
+        let merged = self.read_merge(contexts, state, tenant, pull).await.map_err(|error| error.to_string())?;
         let states = production.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.version.id)));
         let standing = Digest::of(&states.collect::<Vec<_>>());
         if let Some((.., merging)) = self.last.as_ref().filter(|it| Arc::ptr_eq(&it.0, &merged) && it.1 == standing) {
             return Ok(merging.clone());
         }
-        let forecast = engine.forecast(state, tenant, &merged).await.map_err(|error| error.to_string())?;
+        let forecast = forecaster.forecast(state, tenant, &merged).await.map_err(|error| error.to_string())?;
         let merging = Merging::between(&production.states, forecast);
         self.last = Some((merged, standing, merging.clone()));
         Ok(merging)
     }
 
-    /// The head alone would seem to undo whatever reached the tracked branch after it branched off.
+    /// Reads the result of the merge. The head alone would seem to undo whatever reached the tracked branch after it branched off.
     async fn read_merge(
         &mut self,
-        engine: &Engine,
+        contexts: &Contexts,
         state: &Arc<TenantState>,
         tenant: &Tenant,
         pull: &PullRequest,
     ) -> Result<Arc<Snapshot>, SourceError> {
-        let base = tracked_commit(state)?.unwrap_or_else(|| pull.head.clone());
+        let base = state.sources.lock().tracked_commit()?.unwrap_or_else(|| pull.head.clone());
         // Whether the real merge will be signed cannot be known.
-        let context = Context { signing_keys: Vec::new(), ..engine.context(tenant, TargetId::PRODUCTION) };
+        let context = Context { signing_keys: Vec::new(), ..contexts.of(tenant, TargetId::PRODUCTION) };
         let sides = Digest::of(&(&base, &pull.head));
         if let Some((.., merged)) = self.merged.as_ref().filter(|it| it.0 == sides && it.1 == context) {
             return Ok(merged.clone());
         }
-        let (state, pull, read_in) = (state.clone(), pull.clone(), context.clone());
+        let state = state.clone();
+        let pull = pull.clone();
+        let read_in = context.clone();
         let read = move |reader: &mut CommitReader| {
             let objects = state.mirror.open()?;
             let cause = "it does not merge cleanly into the tracked branch".to_owned();
@@ -107,7 +117,7 @@ impl Forecaster {
             };
             reader.read(&objects, &merged, &context, secrets)?
         };
-        let merged = self.reader.lend(read).await?;
+        let merged = self.reader.on_blocking_thread(read).await?;
         self.merged = Some((sides, read_in, merged.clone()));
         Ok(merged)
     }

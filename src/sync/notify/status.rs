@@ -1,17 +1,28 @@
 //! The status that each report gives its commit.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
+use tokio::time::{Instant, sleep_until};
 
-use super::{cancelled, context, link};
+use super::notices::{cancelled, close_notices, context, enqueue, link};
 use crate::{
     forge::{Annotation, State, Status},
-    store::{self, Notice},
-    sync::{Engine, Report, TenantState, follow::Follower},
+    store::{self, Notice, Store},
+    sync::{
+        latest::Latest,
+        leadership::Leadership,
+        report::Report,
+        reports::Reports,
+        tenant::{TenantState, Tenants},
+    },
 };
 use model::{
     names::{TargetId, TenantName},
+    platform::Platform,
     text::causes,
 };
 use planner::Cause;
@@ -19,44 +30,70 @@ use planner::Cause;
 /// How long a delivered notice is remembered, so that it is not sent again.
 const MEMORY: SignedDuration = SignedDuration::from_hours(90 * 24);
 
-impl Engine {
-    pub(in crate::sync) async fn queue_statuses(self: Arc<Self>) {
-        let mut reports = Follower::new(&self);
+pub(in crate::sync) struct StatusWriter {
+    pub store: Store,
+    pub leadership: Leadership,
+    pub platform: Latest<Platform>,
+    pub tenants: Arc<Tenants>,
+    pub reports: Arc<Reports>,
+}
+
+type TargetKey = (TenantName, TargetId);
+
+impl StatusWriter {
+    pub async fn run(self) {
+        let mut reports = self.reports.follow();
         // Most reports repeat the one before, and then the database is not asked.
-        let mut queued = HashMap::<(TenantName, TargetId), Status>::new();
-        while let Some(report) = reports.next().await {
-            let id = (report.target.tenant.clone(), report.target.id);
-            let Some(state) = self.tenant(&id.0) else { continue };
-            let last = queued.remove(&id);
-            if !self.leads() {
-                continue;
+        let mut queued = HashMap::<TargetKey, Status>::new();
+        let mut failed = HashSet::<TargetKey>::new();
+        let mut retry_at = Instant::now();
+        loop {
+            let due = tokio::select! {
+                Some(report) = reports.next() => vec![report],
+                () = sleep_until(retry_at), if !failed.is_empty() => {
+                    failed.drain().filter_map(|(tenant, target_id)| self.reports.get(&tenant, target_id)).collect()
+                }
+            };
+            for report in due {
+                let key = (report.target.tenant.clone(), report.target.id);
+                match self.update(&report, queued.remove(&key)).await {
+                    Ok(status) => queued.extend(status.map(|status| (key, status))),
+                    Err(error) => {
+                        tracing::warn!(tenant = %key.0, error = causes(&error), "cannot queue a status yet");
+                        if failed.is_empty() {
+                            retry_at = Instant::now() + self.platform.get().poll.duration();
+                        }
+                        failed.insert(key);
+                    }
+                }
             }
-            state.notifier.comments.notify_one();
-            let Some(status) = self.status_for(&state, &report) else { continue };
-            if last.as_ref() != Some(&status)
-                && let Err(error) = self.queue_status(&state, id.1, &status).await
-            {
-                tracing::warn!(tenant = %id.0, error = causes(&error), "cannot queue a status yet");
-                let (engine, pause) = (self.clone(), self.platform().poll.duration());
-                tokio::spawn(async move {
-                    tokio::time::sleep(pause).await;
-                    engine.wake(&id.0);
-                });
-                continue;
-            }
-            queued.insert(id, status);
         }
     }
 
+    /// Queues the report's status unless it equals `last`, and returns it.
+    async fn update(&self, report: &Report, last: Option<Status>) -> Result<Option<Status>, store::Error> {
+        let Some(tenant) = self.tenants.get(&report.target.tenant).filter(|_| self.leadership.leads()) else {
+            return Ok(None);
+        };
+        tenant.requests.update_comments.notify_one();
+        let status = self.status_for(&tenant, report);
+        if let Some(status) = status.as_ref().filter(|_| status != last) {
+            self.queue_status(&tenant, report.target.id, status).await?;
+        }
+        Ok(status)
+    }
+
     fn status_for(&self, state: &TenantState, report: &Report) -> Option<Status> {
-        let (platform, target_id) = (self.platform(), report.target.id);
+        let platform = self.platform.get();
+        let target_id = report.target.id;
         let tenant = platform.tenants.get(&state.name).filter(|tenant| tenant.statuses)?;
         let (_, forge) = platform.forge_of(&tenant.repo).filter(|(_, forge)| forge.has_credentials())?;
         let branch = match target_id.pull_request() {
             None => tenant.branch.to_string(),
-            Some(number) => state.pulls.open.lock().as_ref()?.get(&number)?.request.status_branch.clone()?,
+            Some(number) => state.pulls.lock().as_ref()?.get(&number)?.request.status_branch.clone()?,
         };
-        let (commit, (verdict, description)) = (&report.commit()?.id, verdict(report));
+        let commit = &report.commit()?.id;
+        let (verdict, description) = verdict(report);
         Some(Status {
             commit: commit.clone(),
             branch,
@@ -74,15 +111,15 @@ impl Engine {
         target_id: TargetId,
         status: &Status,
     ) -> Result<(), store::Error> {
-        let supersede = |its_slot, notice| match notice {
-            Notice::Status(earlier) if its_slot == target_id && earlier.commit != status.commit => {
+        let supersede = |its_target, notice| match notice {
+            Notice::Status(earlier) if its_target == target_id && earlier.commit != status.commit => {
                 Some(cancelled(earlier, format!("Superseded by {}", status.commit.short())))
             }
             _ => None,
         };
-        self.close_notices(state, supersede).await?;
-        self.history.store.forget_notices(&state.name, Timestamp::now() - MEMORY).await?;
-        self.queue(state, target_id, &Notice::Status(status.clone())).await
+        close_notices(&self.store, state, supersede).await?;
+        self.store.forget_notices(&state.name, Timestamp::now() - MEMORY).await?;
+        enqueue(&self.store, state, target_id, &Notice::Status(status.clone())).await
     }
 }
 

@@ -41,7 +41,7 @@ impl Request {
 
     /// A Kubernetes Event changes nothing. A server tells of each commit once, even of one that `sync` deployed.
     pub fn is_event(&self) -> bool {
-        self.path.ends_with("/events")
+        self.path.starts_with("/apis/events.k8s.io/")
     }
 
     /// The Lease is renewed whether or not there is work.

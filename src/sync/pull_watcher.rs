@@ -1,4 +1,4 @@
-//! Follows a tenant's pull requests in the background, and feeds the commits of those that get a preview to its passes.
+//! Lists each tenant's pull requests, decides which get a preview, and reads their commits for the reconciler.
 
 use std::{
     cmp::Reverse,
@@ -9,52 +9,44 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    CommitReader, Engine, SourceError, TenantState,
-    debouncer::Debouncer,
-    source_watcher::{FIRST_RETRY, LONG_REST, jittered},
+    commit_reader::{CommitReader, Contexts},
+    credentials::{forge_repo, git_access},
+    latest::Latest,
+    pacing::{LONG_SLEEP, PollPauses, jittered},
+    pull::{Approval, Pull},
+    queue::Queue,
+    source::SourceError,
+    tenant::TenantState,
 };
 use crate::{
-    forge::{self, Origin, PullRequest, Repo},
+    cluster::Cache,
+    forge::{self, Forges, Origin, PullRequest, Repo},
     git::{self, Access},
-    store,
+    store::{self, Store},
 };
 use model::{
-    names::{CommitId, TargetId, TenantName},
+    names::{CommitId, TargetId},
     platform::{Platform, Tenant},
     source::SecretSource,
     text::causes,
 };
 use planner::{
     Snapshot,
+    capabilities::Capabilities,
     previews::{self, Candidate, Verdict},
 };
 
 /// Bounds the requests and comments that a flood of pull requests can cause.
 const MAX_FOLLOWED: usize = 100;
 
-#[derive(Default)]
-pub(super) struct Pulls {
-    pub relist: Debouncer,
-    /// By number. `None` until a listing has been complete.
-    pub open: parking_lot::Mutex<Option<Arc<BTreeMap<u32, Pull>>>>,
-}
-
-#[derive(Debug, Clone)]
-pub(super) struct Pull {
-    pub request: PullRequest,
-    pub approval: Approval,
-    pub verdict: Verdict,
-}
-
-#[derive(Debug, Clone)]
-pub(super) enum Approval {
-    NotNeeded,
-    By(String),
-    Missing,
-    /// Previews share a namespace, and this Fission would let outside code read the others' secrets.
-    Impossible,
-    /// Why the forge will not say.
-    Unverifiable(String),
+pub(super) struct PullWatcher {
+    pub cache: Arc<Cache>,
+    pub store: Store,
+    pub platform: Latest<Platform>,
+    pub capabilities: Latest<Capabilities>,
+    pub forges: Arc<Forges>,
+    pub queue: Arc<Queue>,
+    pub contexts: Contexts,
 }
 
 #[derive(Default)]
@@ -72,22 +64,14 @@ enum ListError {
     Store(#[from] store::Error),
 }
 
-impl Engine {
-    /// Asks for the tenant's pull requests to be listed now.
-    pub fn refresh_pulls(&self, tenant: &TenantName) {
-        self.tenant(tenant).iter().for_each(|state| state.pulls.relist.send());
-    }
-
-    /// The tenant's repo as its forge's API knows it. `None` if it has no forge, or one without credentials.
-    pub(super) fn forge_repo(&self, platform: &Platform, tenant: &Tenant) -> Result<Option<Repo>, forge::Error> {
-        let forge = platform.forge_of(&tenant.repo).filter(|(_, forge)| forge.has_credentials());
-        forge.map(|(_, forge)| self.forges.repo(forge, &tenant.repo)).transpose()
-    }
-
-    pub(super) async fn follow_pulls(self: &Arc<Self>, state: &Arc<TenantState>) {
-        let (mut readers, mut retry, mut last_error) = (HashMap::new(), FIRST_RETRY, None);
+impl PullWatcher {
+    /// Follows one tenant's pull requests.
+    pub async fn run(&self, state: &Arc<TenantState>) {
+        let mut readers = HashMap::new();
+        let mut pauses = PollPauses::default();
+        let mut last_error = None;
         loop {
-            let platform = self.platform();
+            let platform = self.platform.get();
             let Some(tenant) = platform.tenants.get(&state.name) else { return };
             let updated = Box::pin(self.update_previews(&platform, tenant, state, &mut readers)).await;
             let error = updated.as_ref().err().map(|error| causes(error));
@@ -95,66 +79,62 @@ impl Engine {
                 tracing::warn!(tenant = %state.name, error, "cannot list the pull requests; previews stay as they are");
             }
             last_error = error;
-            let poll = platform.poll.duration();
-            let pause;
-            (pause, retry) = match updated {
-                Ok(true) if matches!(self.forge_repo(&platform, tenant), Ok(None)) => (LONG_REST, FIRST_RETRY),
-                Ok(true) => (poll, FIRST_RETRY),
-                Ok(false) | Err(_) => (retry.min(poll), (2 * retry).min(poll)),
-            };
+            let is_complete = matches!(updated, Ok(true));
+            let mut pause = pauses.next(!is_complete, platform.poll.duration());
+            if is_complete && matches!(forge_repo(&self.forges, &platform, tenant), Ok(None)) {
+                pause = LONG_SLEEP;
+            }
             drop(platform);
             tokio::select! {
                 () = tokio::time::sleep(jittered(pause)) => {}
-                () = state.pulls.relist.next() => {}
+                () = state.requests.list_pulls.next() => {}
             }
         }
     }
 
-    /// False if some commit could not be fetched yet.
+    /// Returns false if some commit could not be fetched yet.
     async fn update_previews(
-        self: &Arc<Self>,
+        &self,
         platform: &Platform,
         tenant: &Arc<Tenant>,
         state: &Arc<TenantState>,
         readers: &mut HashMap<u32, PullReader>,
     ) -> Result<bool, ListError> {
-        let repo = self.forge_repo(platform, tenant)?.filter(|_| tenant.plan.previews.max > 0);
+        let repo = forge_repo(&self.forges, platform, tenant)?.filter(|_| tenant.plan.previews.max > 0);
         let open = Arc::new(match &repo {
             Some(repo) => self.list_pulls(repo, tenant, state).await?,
             None => BTreeMap::new(),
         });
         let is_wanted = |number: &u32| open.get(number).is_some_and(|pull| pull.verdict == Verdict::Deploy);
         readers.retain(|number, _| is_wanted(number));
-        *state.pulls.open.lock() = Some(open.clone());
-        let has_previews = self.target_ids(state).len() > 1;
+        *state.pulls.lock() = Some(open.clone());
+        let has_previews = state.target_ids(&self.cache).len() > 1;
         {
-            let mut source_watcher = state.source_watcher.lock();
-            source_watcher
-                .source_states
-                .retain(|target_id, _| target_id.pull_request().is_none_or(|number| is_wanted(&number)));
-            // An empty reading keeps a preview from counting as ended while its commit is being fetched.
+            let mut sources = state.sources.lock();
+            sources.by_target.retain(|target_id, _| target_id.pull_request().is_none_or(|number| is_wanted(&number)));
+            // An empty entry keeps a preview from counting as ended while its commit is being fetched.
             for number in open.keys().filter(|number| is_wanted(number)) {
-                source_watcher.source_states.entry(TargetId::preview(*number)).or_default();
+                sources.by_target.entry(TargetId::preview(*number)).or_default();
             }
-            source_watcher.knows_previews = true;
+            sources.knows_previews = true;
         }
         if has_previews {
-            self.wake(&state.name);
+            self.queue.add(&state.name);
         }
         let Some(repo) = repo else { return Ok(true) };
-        state.notifier.comments.notify_one();
+        state.requests.update_comments.notify_one();
 
         let mut is_complete = true;
         for pull in open.values().filter(|pull| pull.verdict == Verdict::Deploy).map(|pull| &pull.request) {
             let reader = readers.entry(pull.number).or_default();
             let read = self.read_pull(platform, tenant, state, &repo, pull, reader).await;
             is_complete &= !matches!(read, Err(SourceError::Unreachable(_)));
-            let mut source_watcher = state.source_watcher.lock();
-            let source_state = source_watcher.source_states.entry(TargetId::preview(pull.number)).or_default();
-            let before = source_state.clone();
-            source_state.update(read);
-            if source_state.differs_from(&before) {
-                self.wake(&state.name);
+            let mut sources = state.sources.lock();
+            let source = sources.by_target.entry(TargetId::preview(pull.number)).or_default();
+            let before = source.clone();
+            source.update(read);
+            if source.differs_from(&before) {
+                self.queue.add(&state.name);
             }
         }
         Ok(is_complete)
@@ -171,22 +151,25 @@ impl Engine {
         open.sort_by_key(|pull| Reverse((running.contains(&pull.number), pull.origin == Origin::Inside, pull.number)));
         open.truncate(MAX_FOLLOWED);
 
-        let (now, plan) = (Timestamp::now(), tenant.plan.previews);
-        let pushes = self.history.store.note_heads(&tenant.name, &open, now).await?;
-        let earlier = state.pulls.open.lock().clone().unwrap_or_default();
+        let now = Timestamp::now();
+        let plan = tenant.plan.previews;
+        let pushes = self.store.note_heads(&tenant.name, &open, now).await?;
+        let earlier = state.pulls.lock().clone().unwrap_or_default();
         let known = |pull: &PullRequest| {
             earlier.get(&pull.number).filter(|it| it.request.head == pull.head).map(|it| it.approval.clone())
         };
-        let (mut candidates, mut approvals) = (Vec::new(), Vec::new());
+        let mut candidates = Vec::new();
+        let mut approvals = Vec::new();
         for pull in &open {
-            let (number, pushed_at) = (pull.number, pushes[&pull.number]);
+            let number = pull.number;
+            let pushed_at = pushes[&number];
             let approval = match pull.origin {
                 Origin::Inside => Approval::NotNeeded,
-                Origin::Outside if self.capabilities().exposes_secrets() => Approval::Impossible,
+                Origin::Outside if self.capabilities.get().exposes_secrets() => Approval::Impossible,
                 Origin::Outside if previews::is_expired(pushed_at, plan, now) => Approval::Missing,
                 Origin::Outside => match (repo.approver(pull).await, known(pull)) {
                     (Ok(approver), _) => approver.map_or(Approval::Missing, Approval::By),
-                    // A forge that will not say has not withdrawn what it said of this very commit.
+                    // An error from the forge does not withdraw an approval that it reported for this same commit.
                     (Err(_), Some(approval @ Approval::By(_))) => approval,
                     (Err(error), None) if running.contains(&number) && !error.is_final() => return Err(error.into()),
                     (Err(error), _) => Approval::Unverifiable(causes(&error)),
@@ -203,13 +186,13 @@ impl Engine {
             .collect())
     }
 
-    /// Those that were last wanted, or after a start those that the cluster has.
+    /// The previews that were last wanted or, after a start, those that the cluster has.
     fn running_previews(&self, state: &TenantState) -> Vec<u32> {
         let wanted = {
-            let source_watcher = state.source_watcher.lock();
-            source_watcher.knows_previews.then(|| source_watcher.source_states.keys().copied().collect())
+            let sources = state.sources.lock();
+            sources.knows_previews.then(|| sources.by_target.keys().copied().collect())
         };
-        wanted.unwrap_or_else(|| self.target_ids(state)).into_iter().filter_map(TargetId::pull_request).collect()
+        wanted.unwrap_or_else(|| state.target_ids(&self.cache)).into_iter().filter_map(TargetId::pull_request).collect()
     }
 
     /// Reads the head that was listed, and so approved, wherever the pull request's ref has moved since.
@@ -226,16 +209,18 @@ impl Engine {
             return Err(refusal.clone());
         }
         let secrets_from = match pull.origin {
-            Origin::Inside => tracked_commit(state)?,
+            Origin::Inside => state.sources.lock().tracked_commit()?,
             Origin::Outside => None,
         };
-        let access = self.access(platform, &tenant.repo).await?;
-        let context = self.context(tenant, TargetId::preview(pull.number));
-        let (tenant, state, head) = (tenant.clone(), state.clone(), pull.head.clone());
+        let access = git_access(&self.forges, platform, &tenant.repo).await?;
+        let context = self.contexts.of(tenant, TargetId::preview(pull.number));
+        let tenant = tenant.clone();
+        let state = state.clone();
+        let head = pull.head.clone();
         let reference = repo.pull_request_ref(pull.number);
         let read = reader
             .commits
-            .lend(move |reader| {
+            .on_blocking_thread(move |reader| {
                 let objects = fetch_head(&state.mirror, &tenant, reference, &head, &access)?;
                 let secrets = match secrets_from {
                     Some(commit) => SecretSource::Branch(objects.root(objects.commit(&commit)?.1)?),
@@ -248,20 +233,6 @@ impl Engine {
             reader.refused = Some((pull.head.clone(), refusal.clone()));
         }
         read
-    }
-}
-
-/// The last usable commit of the tracked branch. `None` if the branch has had none.
-pub(super) fn tracked_commit(state: &TenantState) -> Result<Option<CommitId>, SourceError> {
-    let source_state =
-        state.source_watcher.lock().source_states.get(&TargetId::PRODUCTION).cloned().unwrap_or_default();
-    match (source_state.snapshot, source_state.error) {
-        (Some(snapshot), _) => match snapshot.commit.distrust() {
-            Some(cause) => Err(SourceError::Refused { commit: None, cause: format!("on the tracked branch, {cause}") }),
-            None => Ok(Some(snapshot.commit.id.clone())),
-        },
-        (None, Some(SourceError::Refused { .. })) => Ok(None),
-        (None, _) => Err(SourceError::Unreachable("the tracked branch has not been read yet".to_owned())),
     }
 }
 

@@ -1,0 +1,22 @@
+//! An open pull request, and whether it gets a preview.
+
+use crate::forge::PullRequest;
+use planner::previews::Verdict;
+
+#[derive(Debug, Clone)]
+pub(super) struct Pull {
+    pub request: PullRequest,
+    pub approval: Approval,
+    pub verdict: Verdict,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Approval {
+    NotNeeded,
+    By(String),
+    Missing,
+    /// Previews share a namespace, and this Fission would let outside code read the others' secrets.
+    Impossible,
+    /// The forge cannot tell who approved it, for this reason.
+    Unverifiable(String),
+}

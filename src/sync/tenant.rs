@@ -1,0 +1,103 @@
+//! What the services share about each tenant in the platform file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, atomic::AtomicU64},
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::{debouncer::Debouncer, pull::Pull, source::Sources};
+use crate::{
+    cluster::{Cache, RecordStore},
+    git::Mirror,
+};
+use model::names::{TargetId, TenantName};
+
+pub(crate) struct TenantState {
+    pub name: TenantName,
+    pub mirror: Mirror,
+    pub(super) sources: Mutex<Sources>,
+    /// The open pull requests by number. `None` until a listing has been complete.
+    pub(super) pulls: Mutex<Option<Arc<BTreeMap<u32, Pull>>>>,
+    /// The newest resourceVersion of another replica's write that has led to a fetch.
+    pub(super) seen_revision: AtomicU64,
+    pub(super) requests: Requests,
+    /// Cancelled when the tenant leaves the platform file.
+    pub(super) left: CancellationToken,
+}
+
+/// Each of these wakes one of the tenant's background loops.
+#[derive(Default)]
+pub(super) struct Requests {
+    pub fetch: Debouncer,
+    pub list_pulls: Debouncer,
+    pub update_comments: Notify,
+    pub deliver_notices: Notify,
+    pub forward_webhook: Notify,
+}
+
+impl TenantState {
+    pub(super) fn new(name: TenantName, mirror: Mirror, left: CancellationToken) -> Self {
+        Self {
+            name,
+            mirror,
+            sources: Mutex::default(),
+            pulls: Mutex::default(),
+            seen_revision: AtomicU64::default(),
+            requests: Requests::default(),
+            left,
+        }
+    }
+
+    /// Asks for the tracked branch to be fetched now. A burst of requests becomes a few fetches.
+    pub fn fetch(&self) {
+        self.requests.fetch.send();
+    }
+
+    /// Asks for the pull requests to be listed now.
+    pub fn list_pulls(&self) {
+        self.requests.list_pulls.send();
+    }
+
+    /// Asks for the leader to be told that a webhook came to this standby.
+    pub fn forward_webhook(&self) {
+        self.requests.forward_webhook.notify_one();
+    }
+
+    /// Production, the previews that are wanted, and those that still have objects or records.
+    pub(super) fn target_ids(&self, cache: &Cache) -> BTreeSet<TargetId> {
+        let mut target_ids = BTreeSet::from([TargetId::PRODUCTION]);
+        target_ids.extend(self.sources.lock().by_target.keys());
+        let inventory = &cache.read().inventory;
+        target_ids.extend(RecordStore::target_ids(&self.name, inventory));
+        target_ids.extend(inventory.targets_of(&self.name));
+        target_ids
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Tenants(RwLock<HashMap<TenantName, Arc<TenantState>>>);
+
+impl Tenants {
+    pub fn get(&self, name: &TenantName) -> Option<Arc<TenantState>> {
+        self.0.read().get(name).cloned()
+    }
+
+    pub(super) fn fetch_all(&self) {
+        for tenant in self.0.read().values() {
+            tenant.fetch();
+        }
+    }
+
+    pub(super) fn insert(&self, tenant: Arc<TenantState>) {
+        self.0.write().insert(tenant.name.clone(), tenant);
+    }
+
+    /// Removes and returns the tenants for which `has_left` holds.
+    pub(super) fn remove(&self, has_left: impl Fn(&TenantName) -> bool) -> Vec<Arc<TenantState>> {
+        self.0.write().extract_if(|name, _| has_left(name)).map(|(_, tenant)| tenant).collect()
+    }
+}
