@@ -20,7 +20,7 @@ use model::{
 const TOKEN: &str = "FISSION_GITOPS_TOKEN";
 const DEADLINE: Duration = Duration::from_secs(60);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Remote {
     /// The server's address. The token comes from FISSION_GITOPS_TOKEN
     #[arg(long, env = "FISSION_GITOPS_SERVER", value_name = "URL", value_parser = server_url)]

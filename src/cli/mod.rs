@@ -73,7 +73,7 @@ enum Command {
     /// End a suspension
     Resume(operations::Args),
     /// Approve a change that is held
-    Approve(operations::Args),
+    Approve(operations::Approve),
     /// Build and start failed releases again
     Retry(operations::Args),
     /// Bring back a function that has expired, without a build
@@ -126,7 +126,7 @@ pub fn main() -> ExitCode {
         Command::Rollback(args) => block_on(operations::rollback(args)),
         Command::Suspend(args) => block_on(operations::suspend(args)),
         Command::Resume(args) => block_on(operations::run("resume", args)),
-        Command::Approve(args) => block_on(operations::run("approve", args)),
+        Command::Approve(args) => block_on(operations::approve(args)),
         Command::Revive(args) => block_on(operations::run("revive", args)),
         Command::Retry(args) => block_on(operations::run("retry", args)),
         Command::Offboard(args) => block_on(offboard::run(args)),

@@ -1,6 +1,9 @@
 //! `rollback`, `suspend`, `resume`, `approve`, `retry` and `revive`.
 
-use std::time::Duration;
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
 use super::{
     Error, Exit,
@@ -38,6 +41,9 @@ pub struct Rollback {
     /// A release, or the commit that deployed it [default: the one before]
     #[arg(long, value_name = "RELEASE")]
     to: Option<String>,
+    /// Keep today's secrets and configs, in place of those that the release had
+    #[arg(long)]
+    current_secrets: bool,
     /// Stop waiting for it to serve after this long
     #[arg(long, default_value = "5m")]
     timeout: Span,
@@ -52,7 +58,22 @@ pub struct Suspend {
     until: Option<String>,
 }
 
-/// A step that takes no more than a reason.
+#[derive(clap::Args)]
+pub struct Approve {
+    #[command(flatten)]
+    args: Args,
+    /// The id of a hold, from `status`. Without it, each hold is shown and you are asked
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    hold: Vec<String>,
+}
+
+impl Args {
+    fn filter(&self) -> Filter {
+        Filter { function: self.subject.function.clone(), preview: self.preview }
+    }
+}
+
+/// An operation that takes no more than a reason.
 pub async fn run(control: &str, args: Args) -> Result<Exit, Error> {
     take(control, args, Step::default()).await.map(|_| Exit::Fine)
 }
@@ -61,10 +82,38 @@ pub async fn suspend(Suspend { args, until }: Suspend) -> Result<Exit, Error> {
     take("suspend", args, Step { until, ..Step::default() }).await.map(|_| Exit::Fine)
 }
 
-pub async fn rollback(Rollback { args, to, timeout }: Rollback) -> Result<Exit, Error> {
-    let (path, filter) =
-        (args.subject.path(""), Filter { function: args.subject.function.clone(), preview: args.preview });
-    let (client, taken) = take("rollback", args, Step { to, ..Step::default() }).await?;
+pub async fn approve(Approve { args, mut hold }: Approve) -> Result<Exit, Error> {
+    if hold.is_empty() && io::stdin().is_terminal() {
+        hold = ask_for_holds(&args).await?;
+    }
+    let hold = (!hold.is_empty()).then(|| hold.join(","));
+    take("approve", args, Step { hold, ..Step::default() }).await.map(|_| Exit::Fine)
+}
+
+/// Shows what each hold would do, and returns the ids of those that the user accepts.
+async fn ask_for_holds(args: &Args) -> Result<Vec<String>, Error> {
+    let status: TenantStatus = args.remote.clone().connect()?.get(&args.subject.path(""), &args.filter()).await?;
+    let holds: Vec<_> = status.targets.into_iter().take(1).flat_map(|target| target.holds).collect();
+    let mut accepted = Vec::new();
+    for hold in &holds {
+        output::note(format!("hold {}: {}\nApprove it? [y/N]", hold.id, hold.summary()));
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            accepted.push(hold.id.clone());
+        }
+    }
+    if accepted.is_empty() && !holds.is_empty() {
+        return Err(Error::new(Exit::Failed, "nothing was approved"));
+    }
+    Ok(accepted)
+}
+
+pub async fn rollback(Rollback { args, to, current_secrets, timeout }: Rollback) -> Result<Exit, Error> {
+    let (path, filter) = (args.subject.path(""), args.filter());
+    let (client, taken) = take("rollback", args, Step { to, current_secrets, ..Step::default() }).await?;
+    if taken.is_empty() {
+        return Ok(Exit::Fine);
+    }
     let spinner = output::spinner("waiting for the earlier release to serve");
     let serves = async {
         loop {
@@ -88,7 +137,7 @@ pub async fn rollback(Rollback { args, to, timeout }: Rollback) -> Result<Exit, 
     };
     tokio::time::timeout(timeout.duration(), serves).await.unwrap_or_else(|_| late())?;
     drop(spinner);
-    output::note("it serves now, until a commit changes the function");
+    output::note("it serves now, and differs from git until a commit changes the function's own files");
     Ok(Exit::Fine)
 }
 
@@ -102,5 +151,8 @@ async fn take(control: &str, args: Args, step: Step) -> Result<(Client, Vec<Take
             None => writeln!(out, "{}: {}", subject.tenant, told.message),
         })
     })?;
+    if taken.is_empty() {
+        output::note("that is already so; nothing was changed");
+    }
     Ok((client, taken))
 }

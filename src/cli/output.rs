@@ -127,4 +127,7 @@ pub fn troubles(target: &TargetView) {
             note(format!("error: {subject}: {cause}\nhelp: {}", cause.hint));
         }
     }
+    for hold in &target.holds {
+        note(format!("hold {}: {}", hold.id, hold.summary()));
+    }
 }

@@ -13,7 +13,8 @@ use super::{
 use model::{
     digest::sha256_hex,
     names::{TargetId, TenantName},
-    source::{DataKind, Reader},
+    release::DataKind,
+    source::Reader,
     text::causes,
 };
 use planner::{
@@ -50,13 +51,13 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     let mut objects: BTreeMap<Key, Value> =
         guardrails.objects().map(|object| (object.key.clone(), object.body())).collect();
     for definition in local.source.functions.values().flat_map(|function| &function.definition) {
-        let (version, rendered) = (&definition.version, renderer.version(&definition.version));
+        let (revision, rendered) = (&definition.revision, renderer.revision(&definition.revision));
         if let Some((package, object)) =
-            version.package().zip(rendered.package.as_ref()).filter(|(_, it)| !objects.contains_key(&it.key))
+            revision.package().zip(rendered.package.as_ref()).filter(|(_, it)| !objects.contains_key(&it.key))
         {
             let packed = archive::pack(
                 &Reader::new(&local.worktree.root, &local.worktree),
-                &package.recipe,
+                &package.artifact.recipe,
                 Cursor::new(Vec::new()),
             );
             let bytes = packed.map_err(|error| Error::new(Exit::Failed, causes(&error)))?.into_inner();

@@ -43,7 +43,10 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         );
     }
     for (name, manual) in target.functions.iter().filter_map(|it| Some((&it.name, it.rollback.as_ref()?))) {
-        output::note(format!("note: {name} was rolled back by {}: {}", manual.by, manual.reason));
+        output::note(format!(
+            "note: {name} differs from git, since it was rolled back by {}: {}",
+            manual.by, manual.reason
+        ));
     }
     Ok(match target.outcome {
         _ if target.functions.iter().any(|function| function.state.is_trouble()) => Exit::Failed,

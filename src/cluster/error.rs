@@ -12,8 +12,6 @@ pub enum Error {
     Answered { code: u16, message: String },
     #[error("someone else made an object of that name")]
     Taken,
-    #[error("someone else made an object of that name, with the same data")]
-    Twin,
     #[error("{0} does not hold the age keys `production` and `preview`; restore it from a backup")]
     DamagedKeys(Key),
     #[error("cannot store the tenant's keys in {secret}")]
@@ -30,7 +28,6 @@ impl Error {
     pub(crate) fn kind(&self) -> RejectionKind {
         match self {
             Self::Taken => RejectionKind::Taken,
-            Self::Twin => RejectionKind::Twin,
             Self::Answered { code: 400 | 403 | 413 | 422, .. } => RejectionKind::Refused,
             _ => RejectionKind::Passing,
         }

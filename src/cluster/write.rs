@@ -36,8 +36,6 @@ impl Writer {
 
     /// Returns false if the object already exists, in which case the cache now has it.
     pub async fn create(&self, key: &Key, body: String) -> Result<bool, Error> {
-        // Not for a Secret, or a tenant could guess at one that an admin made.
-        let config = (key.kind == Kind::ConfigMap).then(|| body.clone());
         match self.api.create(&collection_path(key.kind, key.namespace.as_ref()), body).await {
             Ok(created) => {
                 self.cache.observe(Observed { is_as_accepted: true, ..self.parse(key.kind, created) }, Via::Write)
@@ -46,9 +44,7 @@ impl Writer {
             Err(error) if error.code() == Some(409) => {
                 let existing: Value = self.api.get(&object_path(key)).await?;
                 if self.belongs_to_another(key.kind, &existing) {
-                    let wanted = config.and_then(|body| serde_json::from_str::<Value>(&body).ok());
-                    let is_twin = wanted.is_some_and(|wanted| wanted["data"] == existing["data"]);
-                    return Err(if is_twin { Error::Twin } else { Error::Taken });
+                    return Err(Error::Taken);
                 }
                 self.observe(key.kind, existing);
                 return Ok(false);
@@ -88,12 +84,6 @@ impl Writer {
         let is_as_accepted = updated.fingerprint == observed.fingerprint;
         self.cache.observe(Observed { is_as_accepted, ..updated }, Via::Write);
         Ok(!is_as_accepted)
-    }
-
-    /// For an object that no watch shows, since it does not have our labels.
-    pub async fn take_over(&self, object: &DesiredObject) -> Result<bool, Error> {
-        let existing = self.api.get(&object_path(&object.key)).await?;
-        self.update(object, &self.parse(object.key.kind, existing)).await
     }
 
     /// Deletes the object by its UID, so that another that has taken its name is left alone.

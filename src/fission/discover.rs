@@ -151,7 +151,7 @@ async fn grants(api: &Api, home: &Namespace, example: &Namespace) -> Result<Vec<
             roles.iter().find(|role| binding.role_ref.kind == "Role" && role.name_any() == binding.role_ref.name)?;
         let is_for_pods = matches!(account, "fission-fetcher" | "fission-builder" | "fission-preupgrade")
             || account.starts_with("fission-gitops");
-        let rules = serde_json::to_value(&role.rules).ok()?;
+        let rules = role.rules.clone().unwrap_or_default();
         (!is_for_pods).then(|| Grant { name: binding.name_any(), account: account.to_owned(), rules })
     };
     Ok(bindings.iter().filter_map(grant).collect())

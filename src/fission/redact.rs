@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::cluster::{Api, Error, object_path};
 use model::{
     names::{Namespace, TargetId},
-    release::Revision,
+    release::{DataKind, Revision},
     sops::Redactor,
 };
 use planner::{
@@ -19,7 +19,7 @@ pub async fn redactor(
     api: &Api,
     namespace: &Namespace,
     function: &Observed,
-    version: &Revision,
+    revision: &Revision,
 ) -> Result<Redactor, Error> {
     let target_id = if let Some(Part::Target(target_id)) = function.owner.as_ref().map(|it| it.part) {
         target_id
@@ -27,8 +27,8 @@ pub async fn redactor(
         TargetId::PRODUCTION
     };
     let mut redactor = Redactor::default();
-    for name in version.secrets().collect::<BTreeSet<_>>() {
-        let key = Key::new(Kind::Secret, namespace, name.in_target(target_id).as_str());
+    for secret in revision.data().filter(|data| data.kind == DataKind::Secret).collect::<BTreeSet<_>>() {
+        let key = Key::new(Kind::Secret, namespace, secret.object_name(target_id).as_str());
         redactor.add_secret(&api.find::<serde_json::Value>(&object_path(&key)).await?.unwrap_or_default());
     }
     Ok(redactor)

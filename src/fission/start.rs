@@ -116,12 +116,12 @@ pub async fn start(
     services: &Services,
     namespace: &Namespace,
     function: &Observed,
-    version: &Revision,
+    revision: &Revision,
 ) -> Result<(), Fault> {
     let pods = Pods { api: &services.api, namespace };
-    let redactor = redactor(&services.api, namespace, function, version).await.map_err(Fault::infrastructure)?;
+    let redactor = redactor(&services.api, namespace, function, revision).await.map_err(Fault::infrastructure)?;
     let starter =
-        Starter { services, pods, redactor, function, version, selector: format!("functionUid={}", function.uid) };
+        Starter { services, pods, redactor, function, revision, selector: format!("functionUid={}", function.uid) };
     let timed_out = || {
         Cause::new(
             CauseKind::Deadline,
@@ -137,7 +137,7 @@ struct Starter<'a> {
     pods: Pods<'a>,
     redactor: Redactor,
     function: &'a Observed,
-    version: &'a Revision,
+    revision: &'a Revision,
     /// Selects the function's own pods.
     selector: String,
 }
@@ -145,7 +145,7 @@ struct Starter<'a> {
 impl Starter<'_> {
     async fn start(&self) -> Result<(), Fault> {
         let mut monitor = PodMonitor::new(self.pods, &self.redactor);
-        let pool = self.version.environment().filter(|_| self.version.release.spec.scale.is_none());
+        let pool = self.revision.environment().filter(|_| self.revision.release.spec.scale.is_none());
         if let Some(pool) = pool {
             monitor.until_ready(&format!("environmentName={},executorType=poolmgr,managed=true", pool.name)).await?;
         }
@@ -195,7 +195,7 @@ impl Starter<'_> {
                 Ok(pods) => pods,
                 Err(fault) => return fault,
             };
-            let Some(pod) = pods.first().filter(|_| self.version.package().is_some()) else { continue };
+            let Some(pod) = pods.first().filter(|_| self.revision.package().is_some()) else { continue };
             let fetcher = self.pods.log(name(pod), "fetcher").await;
             logs.runtime = monitor.runtime_log(pod).await;
             if let Some(cause) = container_failure(pod) {
@@ -216,9 +216,9 @@ impl Starter<'_> {
     fn explain(&self, log: &str, reply: &str) -> Fault {
         // Fission passes on what the runtime answered, which may be the function's own error.
         let reply = &self.redactor.redact(reply);
-        match &self.version.release.spec.workload {
+        match &self.revision.release.spec.workload {
             Workload::Code { package, entrypoint, .. } => {
-                diagnose::start(log, reply, Some(&package.recipe), entrypoint)
+                diagnose::start(log, reply, Some(&package.artifact.recipe), entrypoint)
             }
             Workload::Container { .. } => diagnose::start(log, reply, None, ""),
         }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::file::{File, Note, Serving, function_path};
 use model::text::one_line;
-use planner::{Event, Happening, ManualStep, ObjectChange, Verb, render::Kind};
+use planner::{Event, Happening, ObjectChange, Operation, Verb, render::Kind};
 
 /// Of one event. The database has them all.
 const MAX_DETAILS: usize = 50;
@@ -132,13 +132,13 @@ impl<'a> Account<'a> {
             }
             Happening::Steered { step, .. } => {
                 let (change, effect) = match step {
-                    ManualStep::Rollback { .. } => ("pin", Effect::Note),
-                    ManualStep::Suspend { .. } => ("suspend", Effect::Note),
-                    ManualStep::Resume => ("resume", Effect::Note),
-                    ManualStep::Approve { .. } => ("approval", Effect::Note),
-                    ManualStep::Retry => ("retry", Effect::Note),
-                    ManualStep::Revive => ("revive", Effect::Note),
-                    ManualStep::Offboard => ("offboarding", Effect::Delete),
+                    Operation::Rollback { .. } => ("pin", Effect::Note),
+                    Operation::Suspend { .. } => ("suspend", Effect::Note),
+                    Operation::Resume => ("resume", Effect::Note),
+                    Operation::Approve { .. } => ("approval", Effect::Note),
+                    Operation::Retry => ("retry", Effect::Note),
+                    Operation::Revive => ("revive", Effect::Note),
+                    Operation::Offboard => ("offboarding", Effect::Delete),
                 };
                 (change, step.to_string(), effect)
             }

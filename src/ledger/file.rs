@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Credit;
 use model::{
     names::{CommitId, DataName, FunctionName, ObjectName, RepoPath, TargetId, TenantName},
-    release::{Matching, Revision, Route, is_default},
+    release::{DataKind, Matching, Revision, Route, is_default},
 };
 use planner::Event;
 
@@ -59,24 +59,23 @@ pub struct Serving {
 }
 
 impl Serving {
-    pub(super) fn new(event: &Event, version: &Revision, prefix: &str, credit: Credit) -> Self {
+    pub(super) fn new(event: &Event, revision: &Revision, prefix: &str, credit: Credit) -> Self {
         let lines = |route: &Route| {
             let (path, ending) = (route.path.as_str(), if route.matching == Matching::Exact { "" } else { "/*" });
             let path = if path == "/" || !ending.is_empty() { path.trim_end_matches('/') } else { path };
             route.methods.iter().map(|method| format!("{method} {prefix}{path}{ending}")).collect::<Vec<_>>()
         };
-        let secrets: std::collections::BTreeSet<_> = version.secrets().cloned().collect();
         Self {
-            release: version.release.name.clone(),
+            release: revision.release.name.clone(),
             commit: event.commit.clone(),
             since: event.at,
             credit,
-            file: version.file.clone(),
-            image: version.pod().image.clone(),
-            routes: version.triggers.routes.iter().flat_map(lines).collect(),
-            schedules: version.triggers.schedules.iter().map(ToString::to_string).collect(),
-            topics: version.triggers.queues.iter().map(|queue| queue.topic.to_string()).collect(),
-            secrets: secrets.into_iter().collect(),
+            file: revision.file.clone(),
+            image: revision.pod().image.clone(),
+            routes: revision.triggers.routes.iter().flat_map(lines).collect(),
+            schedules: revision.triggers.schedules.iter().map(ToString::to_string).collect(),
+            topics: revision.triggers.queues.iter().map(|queue| queue.topic.to_string()).collect(),
+            secrets: revision.data_names(DataKind::Secret).into_iter().collect(),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::*;
 use crate::git::Access;
 use model::{names::TargetId, platform::Tenant, source::fixture};
 use planner::{
-    Event, Happening, Manual, ManualStep, ObjectChange, Verb,
+    Event, Happening, Manual, ObjectChange, Operation, Verb,
     render::{Key, Kind, owned_fields::FieldChange},
 };
 
@@ -23,7 +23,7 @@ fn fact(tenant: &str, function: Option<&str>, what: Happening, at: i64) -> Fact 
 
 fn deployed(settings: &str) -> Happening {
     let source = fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "")]);
-    let version = source.functions.values().next().unwrap().definition.as_ref().unwrap().version.clone();
+    let version = source.functions.values().next().unwrap().definition.as_ref().unwrap().revision.clone();
     Happening::Deployed { version, replaced: None, checked: true, rollback: false, prefix: "/acme".into() }
 }
 
@@ -63,7 +63,7 @@ fn pull(ledger: &Ledger, remote: &Remote) -> Result<(), Error> {
 fn the_past_is_read_to_the_instant_and_outlasts_offboarding() {
     let (_dir, [ledger, ..], _) = pair();
     let manual = Manual { by: "admin".into(), reason: "left".into(), at: second(4) };
-    let offboard = fact("acme", None, Happening::Steered { step: ManualStep::Offboard, manual }, 4);
+    let offboard = fact("acme", None, Happening::Steered { step: Operation::Offboard, manual }, 4);
     let expire = fact("acme", Some("a"), Happening::Expired { rule: None }, 2);
     ledger
         .append(&[deploy("a", 1), deploy("b", 1), expire, fact("beta", Some("c"), deployed(""), 3), offboard])

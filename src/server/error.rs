@@ -75,7 +75,7 @@ impl From<cluster::RecordStoreError> for Refusal {
 impl From<Declined> for Refusal {
     fn from(declined: Declined) -> Self {
         match declined {
-            Declined::Moot { why, hint } => Self::new(StatusCode::CONFLICT, why).hint(hint),
+            Declined::Inapplicable { why, hint } => Self::new(StatusCode::CONFLICT, why).hint(hint),
             Declined::AdminsOnly(why) => Self::new(StatusCode::FORBIDDEN, why).hint("ask an admin"),
         }
     }

@@ -4,12 +4,12 @@ use secrecy::ExposeSecret;
 
 use super::{Refusal, auth::Access};
 use crate::cluster::collection_path;
-use model::{names::TargetId, sops::Redactor, source::DataKind};
+use model::{names::TargetId, release::DataKind, sops::Redactor};
 use planner::render::Kind;
 
 impl Access {
-    /// Knows the secrets in git, and those in the cluster, which an admin may have made. If they cannot be read,
-    /// there is no redactor and so nothing is shown.
+    /// Knows the secrets in git and those in the cluster, which has those of every kept release and those that an
+    /// admin made. If they cannot be read, there is no redactor and so nothing is shown.
     pub(super) async fn redactor(&self, target_id: TargetId) -> Result<Redactor, Refusal> {
         let (services, mut redactor) = (self.services(), Redactor::default());
         let namespace = self.listed()?.target(target_id).namespace;

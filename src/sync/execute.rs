@@ -68,7 +68,7 @@ fn pack_all(mirror: &Mirror, steps: &[Step]) -> HashMap<Key, Result<String, Stri
         Ok(archive::fill(object, Archive::Literal(packed.into_inner())).to_string())
     };
     let packs = steps.iter().filter_map(|step| match &step.action {
-        Action::Pack(object, package) => Some((object.key.clone(), fill(object, &package.recipe))),
+        Action::Pack(object, package) => Some((object.key.clone(), fill(object, &package.artifact.recipe))),
         _ => None,
     });
     packs.collect()
@@ -101,7 +101,8 @@ impl Executor {
         let in_use = &self.still_in_use(&steps).await;
         // Archives are packed a few at a time, as they are needed, so that memory stays flat.
         let batches = futures::stream::iter(steps).chunks(AT_ONCE).then(async |batch| {
-            let is_small = |step: &&Step| matches!(&step.action, Action::Pack(_, it) if it.max_bytes <= SMALL_ARCHIVE);
+            let is_small =
+                |step: &&Step| matches!(&step.action, Action::Pack(_, it) if it.artifact.max_bytes <= SMALL_ARCHIVE);
             let mut packed = pack_in_background(tenant, batch.iter().filter(is_small).cloned().collect()).await;
             futures::stream::iter(batch.into_iter().map(move |step| (packed.remove(step.action.key()), step)))
         });
@@ -145,7 +146,6 @@ impl Executor {
                 self.writer.create(&object.key, body).await.map_err(refusal)
             }
             Action::Update(object, live) => self.writer.update(object, live).await.map_err(refusal),
-            Action::TakeOver(object) => self.writer.take_over(object).await.map_err(refusal),
             Action::Delete(live) => {
                 if live.key.kind == Kind::Function
                     && in_use.as_ref().map_err(|error| refusal(error.clone()))?.contains(&live.key)
@@ -213,7 +213,7 @@ fn reject(step: &Step, (kind, message): Refusal, earlier: Option<Rejection>) -> 
     let pauses = ExponentialBuilder::new().with_min_delay(first_pause).with_max_delay(LONGEST_PAUSE);
     let pause = pauses.with_max_times(16).build().nth(attempts as usize).unwrap_or(LONGEST_PAUSE);
     let message = one_line(&message, 400);
-    if !matches!(kind, RejectionKind::Taken | RejectionKind::Twin) {
+    if kind != RejectionKind::Taken {
         tracing::warn!(object = %step.action.key(), error = message, "a write did not go through; next try in {pause:.0?}");
     }
     Rejection { fingerprint, kind, message, attempts: attempts + 1, retry_at: Timestamp::now() + pause }

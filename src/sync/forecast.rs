@@ -33,16 +33,16 @@ impl Forecaster {
         let rendering = self.observer.rendering(&mut target, spec);
         target.prepare(&rendering.renderer, Some(snapshot)).await;
         let now = Timestamp::now();
-        let jobs = self.observer.observe(&mut target, &rendering, Rollout::Go, |inputs| {
+        let jobs = self.observer.observe(&mut target, None, &rendering, Rollout::Go, |inputs| {
             planner::plan(planner::Intents::default(), inputs, now).jobs
         })?;
         // A survey only reads, and its result decides whether the namespace can be adopted.
         for survey in jobs.into_iter().filter(|job| matches!(job, Job::Survey(_))) {
             let key = survey.key();
-            let outcome = self.jobs.run(survey, tenant, &spec.namespace).await;
+            let outcome = self.jobs.run(survey, tenant, &rendering.renderer).await;
             target.jobs.states.insert(key, outcome.map_or_else(JobState::Failed, |()| JobState::Done));
         }
-        let model = self.observer.observe(&mut target, &rendering, Rollout::Go, Model::of)?;
+        let model = self.observer.observe(&mut target, None, &rendering, Rollout::Go, Model::of)?;
         let Rendering { renderer, guardrails, capabilities, .. } = &*rendering;
         let desired = Desired::Current(snapshot);
         Ok(tokio::task::block_in_place(|| model.forecast(desired, renderer, guardrails, capabilities, now)))

@@ -8,17 +8,21 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{execute::pack_from, latest::Latest, leadership::Leadership, queue::Queue, tenant::TenantState};
+use super::{commit_reader::Contexts, execute::pack_from, leadership::Leadership, queue::Queue, tenant::TenantState};
 use crate::{
     cluster::Writer,
     fission::{self, Enroller, Pods},
     supervisor::catch_panic,
 };
-use model::{names::Namespace, release::Package, text::count};
+use model::{
+    names::Namespace,
+    release::{DataRef, Package},
+    source::Blobs,
+    text::{causes, count},
+};
 use planner::{
     Cause, CauseKind, Fault, Job, JobKey, JobState,
-    capabilities::Capabilities,
-    render::{DesiredObject, archive},
+    render::{DesiredObject, Key, Renderer, archive},
 };
 
 /// A job that failed and is still asked for is run again after this long.
@@ -57,7 +61,7 @@ impl Jobs {
         wanted: Vec<Job>,
         runner: &Arc<JobRunner>,
         tenant: &Arc<TenantState>,
-        namespace: &Namespace,
+        renderer: &Arc<Renderer>,
     ) {
         let mut wanted: HashMap<_, _> = wanted.into_iter().map(|job| (job.key(), job)).collect();
         self.states.retain(|key, _| wanted.contains_key(key));
@@ -65,11 +69,11 @@ impl Jobs {
         for (key, job) in wanted {
             let runner = runner.clone();
             let tenant = tenant.clone();
-            let namespace = namespace.clone();
+            let renderer = renderer.clone();
             let (done, outcome) = oneshot::channel();
             let handle = tokio::spawn(async move {
                 // A job that panics has failed, and is retried like any other.
-                let outcome = catch_panic(runner.run(job, &tenant, &namespace)).await;
+                let outcome = catch_panic(runner.run(job, &tenant, &renderer)).await;
                 let outcome = outcome.unwrap_or_else(|cause| Err(Cause::infrastructure(cause).into()));
                 let failed_at = outcome.is_err().then(Instant::now);
                 drop(done.send((outcome, failed_at)));
@@ -89,7 +93,7 @@ impl Jobs {
 pub(super) struct JobRunner {
     pub writer: Writer,
     pub leadership: Leadership,
-    pub capabilities: Latest<Capabilities>,
+    pub contexts: Contexts,
     pub queue: Arc<Queue>,
     /// The folder in which large archives are packed.
     pub scratch: PathBuf,
@@ -103,11 +107,11 @@ impl JobRunner {
     }
 
     fn services(&self) -> fission::Services {
-        fission::Services { api: self.writer.api.express(), capabilities: self.capabilities.get() }
+        fission::Services { api: self.writer.api.express(), capabilities: self.contexts.capabilities.get() }
     }
 
-    pub async fn run(&self, job: Job, tenant: &Arc<TenantState>, namespace: &Namespace) -> Result<(), Fault> {
-        let services = self.services();
+    pub async fn run(&self, job: Job, tenant: &Arc<TenantState>, renderer: &Renderer) -> Result<(), Fault> {
+        let (services, namespace) = (self.services(), &renderer.target.namespace);
         match job {
             Job::Survey(namespace) => {
                 match (Pods { api: &services.api, namespace: &namespace })
@@ -136,8 +140,35 @@ impl JobRunner {
                 .map_err(Fault::infrastructure),
             Job::Upload(object, package) => self.upload(&object, package, tenant.clone(), namespace).await,
             Job::AwaitBuilder(environment) => fission::await_builder(&services, namespace, &environment).await,
-            Job::Start(function, version) => fission::start(&services, namespace, &function, &version).await,
+            Job::Start(function, revision) => fission::start(&services, namespace, &function, &revision).await,
+            Job::Restore(data) => self.restore(data, tenant.clone(), renderer).await,
         }
+    }
+
+    /// Makes the Secret or ConfigMap of an earlier release again, from its file in git's history.
+    async fn restore(&self, data: DataRef, tenant: Arc<TenantState>, renderer: &Renderer) -> Result<(), Fault> {
+        let lost = |why: String| {
+            let message = format!("{data}, as this release had it, is gone from the cluster and cannot be read: {why}");
+            Cause::new(CauseKind::MissingData, message, "push a commit, or roll back with --current-secrets")
+        };
+        let (Some(spec), Some(blob)) = (self.contexts.platform.get().tenants.get(&tenant.name).cloned(), data.version)
+        else {
+            return Ok(());
+        };
+        let read = move || tenant.mirror.open().map_err(|it| causes(&it))?.read(blob).map_err(|it| causes(&it));
+        let bytes = tokio::task::spawn_blocking(read).await.map_err(Fault::infrastructure)?.map_err(lost)?;
+        let context = self.contexts.of(&spec, renderer.target.id);
+        let values =
+            context.read_data(data.kind, data.name.clone(), blob, &bytes).map_err(|it| lost(it.to_string()))?;
+        let object = renderer.data(&values);
+        self.create(&object.key, object.json().to_owned()).await
+    }
+
+    async fn create(&self, key: &Key, body: String) -> Result<(), Fault> {
+        if !self.leadership.leads() {
+            return Err(Cause::infrastructure("this replica no longer leads").into());
+        }
+        self.writer.create(key, body).await.map(drop).map_err(Fault::infrastructure)
     }
 
     async fn upload(
@@ -149,7 +180,7 @@ impl JobRunner {
     ) -> Result<(), Fault> {
         let _permit = self.uploads.acquire().await;
         let scratch = tempfile::tempfile_in(&self.scratch).map_err(Fault::infrastructure)?;
-        let packed = tokio::task::spawn_blocking(move || pack_from(&tenant.mirror, &package.recipe, scratch))
+        let packed = tokio::task::spawn_blocking(move || pack_from(&tenant.mirror, &package.artifact.recipe, scratch))
             .await
             .map_err(Fault::infrastructure)?;
         let mut file = packed.map_err(Cause::infrastructure)?;
@@ -171,13 +202,6 @@ impl JobRunner {
             )
             .into());
         };
-        if !self.leadership.leads() {
-            return Err(Cause::infrastructure("this replica no longer leads").into());
-        }
-        self.writer
-            .create(&object.key, archive::fill(object, archive).to_string())
-            .await
-            .map(drop)
-            .map_err(Fault::infrastructure)
+        self.create(&object.key, archive::fill(object, archive).to_string()).await
     }
 }

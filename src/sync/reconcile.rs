@@ -121,8 +121,14 @@ impl Reconciler {
         let mut due = None;
         let mut remaining = VecDeque::from_iter(target_ids);
         while let Some(target_id) = remaining.pop_front() {
-            let target = targets.entry(target_id).or_insert_with(|| TargetState::new(&tenant.name, target_id).into());
-            due = due.into_iter().chain(Box::pin(self.reconcile_target(tenant, spec, target)).await).min();
+            let mut target =
+                targets.remove(&target_id).unwrap_or_else(|| TargetState::new(&tenant.name, target_id).into());
+            let production = targets.get_mut(&TargetId::PRODUCTION).map(Box::as_mut);
+            due = due
+                .into_iter()
+                .chain(Box::pin(self.reconcile_target(tenant, spec, &mut target, production)).await)
+                .min();
+            targets.insert(target_id, target);
             // A push to production does not wait for the rest of the previews.
             let pushed = tenant.sources.lock().production().snapshot;
             if target_id != TargetId::PRODUCTION
@@ -148,6 +154,7 @@ impl Reconciler {
         tenant: &Arc<TenantState>,
         spec: &Arc<Tenant>,
         target: &mut TargetState,
+        mut production: Option<&mut TargetState>,
     ) -> Option<Timestamp> {
         let key = (tenant.name.clone(), target.target_id);
         for round in 1.. {
@@ -163,9 +170,13 @@ impl Reconciler {
             let is_new_commit = target.prepare(&rendering.renderer, source.snapshot.as_ref()).await;
             let now = Timestamp::now();
             let desired = if is_ending { Desired::Nothing } else { source.desired() };
-            let planned = self.observer.observe(target, &rendering, self.rollouts.turn(&key), |inputs| {
-                planner::plan(planner::resolve(desired, inputs, now), inputs, now)
-            });
+            let planned = self.observer.observe(
+                target,
+                production.as_deref_mut(),
+                &rendering,
+                self.rollouts.turn(&key),
+                |inputs| planner::plan(planner::resolve(desired, inputs, now), inputs, now),
+            );
             if source.is_read() || is_ending {
                 let counted = planned.as_ref().ok().filter(|_| source.error.is_none());
                 self.queue.add_all(&self.rollouts.update(&key, counted.map(|plan| plan.rollout)));
@@ -176,7 +187,7 @@ impl Reconciler {
             });
             let leads = self.leadership.leads() && self.leadership.term() == term;
             let jobs = if leads { std::mem::take(&mut plan.jobs) } else { Vec::new() };
-            target.jobs.keep(jobs, &self.jobs, tenant, &target_spec.namespace);
+            target.jobs.keep(jobs, &self.jobs, tenant, &rendering.renderer);
 
             let tip = source.snapshot.as_ref().map(|snapshot| &snapshot.commit);
             for event in &mut plan.events {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::source::{SourceError, SourceState};
 use model::{digest::Digest, names::FunctionName, platform::TargetSpec, text::count, yaml::Diagnostic};
-use planner::{Cause, CauseKind, Commit, State, Status, Suspension};
+use planner::{Cause, CauseKind, Commit, Hold, State, Status, Suspension};
 
 #[derive(Debug)]
 pub(crate) struct Report {
@@ -49,6 +49,20 @@ impl Report {
         self.states.binary_search_by(|(name, _)| name.cmp(function)).ok().map(|index| &self.states[index].1)
     }
 
+    pub fn holds(&self) -> BTreeMap<Digest, Hold> {
+        Hold::all(&self.states, self.blocked.as_ref())
+    }
+
+    /// Says which functions are rolled back, if any is.
+    pub fn differs_from_git(&self) -> Option<String> {
+        let mut pinned = self.states.iter().filter(|(_, it)| it.record.as_ref().is_some_and(|it| it.pin().is_some()));
+        let (name, _) = pinned.next()?;
+        Some(match pinned.count() {
+            0 => format!("{name} is rolled back and differs from git"),
+            more => format!("{name} and {more} more are rolled back and differ from git"),
+        })
+    }
+
     /// Every error and warning in the commit's files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
         self.source_state.snapshot.iter().flat_map(|snapshot| snapshot.source.problems()).collect()
@@ -75,7 +89,7 @@ impl Report {
             return Some(error.to_string());
         }
         let in_function = || {
-            let (name, cause) = self.states.iter().find_map(|(name, status)| Some((name, status.cause.as_ref()?)))?;
+            let (name, cause) = self.states.iter().find_map(|(name, status)| Some((name, status.trouble()?)))?;
             Some(if cause.file.is_some() { cause.to_string() } else { format!("{name}: {cause}") })
         };
         let in_file = || {

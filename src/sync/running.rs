@@ -151,7 +151,11 @@ impl Running {
         let jobs = Arc::new(JobRunner {
             writer: writer.clone(),
             leadership: leadership.clone(),
-            capabilities: capabilities.clone(),
+            contexts: Contexts {
+                writer: writer.clone(),
+                platform: platform.clone(),
+                capabilities: capabilities.clone(),
+            },
             queue: queue.clone(),
             scratch: state_dir.path.clone(),
             enroller,

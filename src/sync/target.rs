@@ -76,7 +76,7 @@ impl TargetState {
             let snapshot = snapshot.clone();
             let render = move || {
                 for definition in snapshot.source.functions.values().flat_map(|it| &it.definition) {
-                    drop(renderer.version(&definition.version));
+                    drop(renderer.revision(&definition.revision));
                 }
             };
             drop(tokio::task::spawn_blocking(render).await);
@@ -121,9 +121,11 @@ impl Observer {
     }
 
     /// Calls `decide` with a copy of the cache, so that planning holds up neither the watches nor other tenants.
+    /// A preview is planned with its tenant's `production` in view.
     pub fn observe<T>(
         &self,
         target: &mut TargetState,
+        mut production: Option<&mut TargetState>,
         rendering: &Rendering,
         rollout: Rollout,
         decide: impl FnOnce(&Inputs<'_>) -> T,
@@ -131,8 +133,11 @@ impl Observer {
         target.jobs.collect();
         let (inventory, vanished) = self.cache.snapshot();
         target.record_store.refresh(&inventory, &self.cache.installation)?;
+        if let Some(production) = &mut production {
+            production.record_store.refresh(&inventory, &self.cache.installation)?;
+        }
         if let Some(snapshot) = &target.planned {
-            target.record_store.records.share_versions(&snapshot.source);
+            target.record_store.records.share_revisions(&snapshot.source);
         }
         Ok(decide(&Inputs {
             renderer: &rendering.renderer,
@@ -141,6 +146,7 @@ impl Observer {
             inventory: &inventory,
             vanished: &vanished,
             records: &target.record_store.records,
+            production: production.map(|it| &it.record_store.records),
             jobs: &target.jobs.states,
             rejections: &target.rejections,
             rollout,

@@ -32,7 +32,7 @@ impl Report {
         }
         let blocked = self.blocked.as_ref().map(|(cause, _)| cause);
         let of_functions = self.states.iter().filter_map(|(name, status)| {
-            let cause = status.cause.as_deref().filter(|cause| Some(*cause) != blocked)?;
+            let cause = status.trouble().filter(|cause| Some(*cause) != blocked)?;
             Some(Trouble { function: Some(name.clone()), cause: cause.clone() })
         });
         let mut troubles: Vec<_> = blocked.cloned().map(of_commit).into_iter().chain(of_functions).take(KEPT).collect();
@@ -82,7 +82,7 @@ impl VerdictRecorder {
         let serving = report
             .states
             .iter()
-            .filter_map(|(name, it)| Some((name.clone(), it.serving()?.version.release.name.clone())));
+            .filter_map(|(name, it)| Some((name.clone(), it.serving()?.revision.release.name.clone())));
         let before = std::mem::replace(seen, Seen { outcome, serving: serving.collect() });
         let removed = before.serving.into_iter().filter(|(name, _)| report.status(name).is_none());
         verdict.changes.extend(removed.take(KEPT).map(|(name, release)| FunctionChange::removal(name, release)));

@@ -11,7 +11,7 @@ use model::{
     platform::TargetSpec,
     yaml::Diagnostic,
 };
-use planner::{Cause, Commit, Expiry, Manual, State, Status};
+use planner::{Cause, Commit, Expiry, Hold, Manual, State, Status};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -26,6 +26,8 @@ pub struct TargetView {
     pub error: Option<String>,
     /// What stands in the way of the whole namespace.
     pub blocked: Option<Cause>,
+    /// What waits for an approval.
+    pub holds: Vec<Hold>,
     pub functions: Vec<FunctionView>,
     pub problems: Vec<Diagnostic>,
     /// What to encrypt secrets to. Given with production.
@@ -44,7 +46,7 @@ pub struct FunctionView {
     pub urls: Vec<String>,
     pub cause: Option<Cause>,
     pub waiting: Option<String>,
-    /// Set while a rollback holds.
+    /// Set while it is rolled back, so that what serves differs from git.
     pub rollback: Option<Manual>,
     /// Set while it serves, if it can expire.
     pub expiry: Option<Expiry>,
@@ -61,6 +63,7 @@ impl TargetView {
             outcome: report.outcome(),
             error: report.source_state.error.as_ref().map(ToString::to_string),
             blocked: report.blocked.as_ref().map(|(cause, _)| cause.clone()),
+            holds: report.holds().into_values().collect(),
             functions: report
                 .states
                 .iter()
@@ -75,17 +78,17 @@ impl TargetView {
 impl FunctionView {
     pub(crate) fn of(name: &FunctionName, status: &Status, target: &TargetSpec, router: Option<&Url>) -> Self {
         let serving = status.serving();
-        let routes = serving.iter().flat_map(|served| &served.version.triggers.routes);
+        let routes = serving.iter().flat_map(|served| &served.revision.triggers.routes);
         Self {
             name: name.clone(),
             state: status.state,
-            release: serving.map(|served| served.version.release.name.clone()),
+            release: serving.map(|served| served.revision.release.name.clone()),
             commit: serving.map(|served| served.commit.clone()),
             urls: routes.map(|route| target.prefix.url(&route.path, router)).collect(),
             cause: status.cause.as_deref().cloned(),
             expiry: status.expiry,
             waiting: status.wait.as_ref().map(ToString::to_string),
-            rollback: status.record.as_ref().and_then(|record| Some(record.pin.as_ref()?.manual.clone())),
+            rollback: status.record.as_ref().and_then(|record| Some(record.pin()?.manual.clone())),
         }
     }
 }

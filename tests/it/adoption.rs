@@ -72,7 +72,7 @@ fn approve_each(world: &World, server: &Server) {
     for hold in ["guardrails would land on", "belongs to the trigger `by-hand`"] {
         wait_for_hold(world, server, hold);
         assert_eq!(world.cluster.names(Kind::HTTPTrigger, &world.namespace), ["by-hand"]);
-        server.run(&["approve", &world.tenant, "--reason", "moving in"]);
+        server.run(&["approve", &world.tenant, "--hold", &server.hold(&world.tenant), "-r", "moving in"]).exits(0);
     }
     wait_until("the release serves", || hello(world, server)["release"].is_string());
     let routes = world.list(Kind::HTTPTrigger);
@@ -97,12 +97,12 @@ fn each_takeover_waits_for_approval_and_what_is_not_ours_is_never_pruned() {
     let server = world.serve_api();
     approve_each(&world, &server);
     assert_eq!(world.list(Kind::HTTPTrigger)[0]["spec"]["relativeurl"], format!("{prefix}/hello"));
-    let greeting = || world.cluster.get(Kind::ConfigMap, &world.namespace, "words").unwrap()["data"]["greeting"].take();
+    let greeting = |config: Option<Value>| config.unwrap_or_default()["data"]["greeting"].take();
     world.repo.write("configs/words.yaml", "greeting: hello from git").commit("Change the greeting");
-    wait_for_hold(&world, &server, "/words was made by hand");
-    assert_eq!(greeting(), "hello by hand");
-    server.run(&["approve", &world.tenant, "--reason", "git has it now"]);
-    wait_until("the config follows git", || greeting() == "hello from git");
+    wait_until("the config follows git", || {
+        greeting(world.version_read_by("hello", Kind::ConfigMap, "words")) == "hello from git"
+    });
+    assert_eq!(greeting(world.cluster.get(Kind::ConfigMap, &world.namespace, "words")), "hello by hand");
 
     world.repo.remove("hello").commit("Remove it\n\nConfirm-Delete: yes");
     wait_until("our objects are pruned", || world.of("hello", Kind::Package).is_empty());

@@ -32,6 +32,12 @@ impl Server {
         ["id", "secret"].map(|key| created[key].as_str().unwrap().to_owned()).into()
     }
 
+    /// The id of the first hold in `tenant`'s production.
+    #[track_caller]
+    pub fn hold(&self, tenant: &str) -> String {
+        self.run(&["status", tenant, "-o", "json"]).json()["targets"][0]["holds"][0]["id"].as_str().unwrap().to_owned()
+    }
+
     /// Waits until `commit` has settled in `tenant`'s production, and returns how that stands.
     #[track_caller]
     pub fn settled(&self, tenant: &str, commit: &str) -> Value {

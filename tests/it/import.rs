@@ -162,7 +162,7 @@ fn routes_schedules_topics_and_scaling_deploy_as_they_were_specified() {
     );
     let scaling = &only(&world, "orders", Kind::Function)["InvokeStrategy"]["ExecutionStrategy"];
     assert_eq!(json!([scaling["ExecutorType"], scaling["MinScale"], scaling["MaxScale"]]), json!(["newdeploy", 2, 7]));
-    let flags = world.cluster.get(Kind::ConfigMap, &world.namespace, "flags").unwrap();
+    let flags = world.versions(Kind::ConfigMap, "flags").remove(0);
     assert_eq!(flags["data"], json!({ "level": "1.10", "fast": "no" }));
     assert_eq!((world.of("quiet", Kind::Function).len(), world.routed("quiet")), (1, None));
     // An older Fission has no CORS, and then the function must be refused and not deployed without it.

@@ -9,7 +9,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use crate::{
-    support::{tools, wait_until},
+    support::{cluster, tools, wait_until},
     world::{Run, World, binary},
 };
 
@@ -41,8 +41,9 @@ pub fn onboard(world: &World) -> [String; 2] {
     ["production", "preview"].map(|target_id| synced["tenants"][0]["keys"][target_id].as_str().unwrap().to_owned())
 }
 
-fn deployed(world: &World, name: &str) -> Value {
-    let secret = world.cluster.get(Kind::Secret, &world.namespace, name).unwrap();
+/// The values of the secret `name`, as the function `orders` gets them.
+pub fn deployed(world: &World, name: &str) -> Value {
+    let Some(secret) = world.version_read_by("orders", Kind::Secret, name) else { return Value::Null };
     let decode = |value: &Value| String::from_utf8(BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap()).unwrap();
     secret["data"].as_object().unwrap().iter().map(|(key, value)| (key, decode(value))).collect()
 }
@@ -137,7 +138,7 @@ fn a_file_for_another_tenant_or_for_previews_stays_shut() {
     for wrong_key in [neighbours_key, preview_key] {
         world.repo.write("secrets/db.yaml", encrypt(&wrong_key, "password: theirs"));
         world.push().exits(1).says(&format!("not encrypted to the key {key}"));
-        assert_eq!(world.cluster.get(Kind::Secret, &world.namespace, "db"), None);
+        assert!(world.versions(Kind::Secret, "db").is_empty());
     }
 }
 
@@ -170,10 +171,11 @@ fn a_planted_secret_is_in_no_output() {
     run_all(1);
 
     let server = world.serve();
-    world.cluster.patch(Kind::Secret, &world.namespace, "db", &json!({ "stringData": { "password": PLANTED } }));
-    wait_until("the Secret is put back", || deployed(&world, "db")["password"] != PLANTED);
+    let secret = world.version_read_by("orders", Kind::Secret, "db").unwrap();
+    world.cluster.delete(Kind::Secret, &world.namespace, cluster::name(&secret));
+    wait_until("the Secret is put back", || deployed(&world, "db")["password"] == format!("{PLANTED}-rotated"));
     drop(server);
-    assert!(outputs.iter().any(|output| output.contains("data.password: <hidden> -> <hidden>")));
+    assert!(outputs.iter().any(|output| output.contains("+ Secret")));
     for value in [PLANTED, &format!("{PLANTED}-first"), &format!("{PLANTED}-rotated")] {
         assert_never_shown(&world, value, &outputs);
     }

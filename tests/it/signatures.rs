@@ -10,13 +10,13 @@ use crate::{
 };
 
 /// Makes a key with the comment `name`, and returns its public half.
-fn new_key(world: &World, name: &str, kind: &str) -> String {
+pub fn new_key(world: &World, name: &str, kind: &str) -> String {
     let mut keygen = Command::new(tools::program("ssh-keygen"));
     Run::of(keygen.args(["-q", "-t", kind, "-N", "", "-C", name, "-f"]).arg(world.file(name))).exits(0);
     fs::read_to_string(world.file(&format!("{name}.pub"))).unwrap().trim().to_owned()
 }
 
-fn commit_as(world: &World, name: &str) {
+pub fn commit_as(world: &World, name: &str) {
     let key = format!("user.signingkey={}", world.file(name).display());
     let program = format!("gpg.ssh.program={}", tools::program("ssh-keygen").display());
     world.repo.git(&["add", "--all"]);

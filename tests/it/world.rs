@@ -196,6 +196,20 @@ impl<'a> World<'a> {
         Some(self.of(function, Kind::HTTPTrigger).first()?["spec"]["functionref"]["name"].as_str()?.to_owned())
     }
 
+    /// Every version of the secret or config `name`.
+    pub fn versions(&self, kind: Kind, data: &str) -> Vec<Value> {
+        let is_version = |it: &Value| name(it).rsplit_once('-').is_some_and(|(start, _)| start == data);
+        self.list(kind).into_iter().filter(is_version).collect()
+    }
+
+    /// The version of the secret or config `name` that `function`'s serving release reads.
+    pub fn version_read_by(&self, function: &str, kind: Kind, data: &str) -> Option<Value> {
+        let release = self.cluster.get(Kind::Function, &self.namespace, &self.routed(function)?)?;
+        let environment = release["spec"]["environment"]["name"].as_str()?;
+        let environment = self.cluster.get(Kind::Environment, &self.namespace, environment)?.to_string();
+        self.versions(kind, data).into_iter().find(|it| environment.contains(name(it)))
+    }
+
     /// The resourceVersion of everything in the tenant's namespace and our own, by `Kind/name`.
     pub fn revisions(&self) -> BTreeMap<String, String> {
         let namespaced = Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide());

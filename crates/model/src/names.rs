@@ -87,8 +87,8 @@ impl TenantName {
 }
 
 impl DataName {
-    /// The name in the cluster. Previews share a namespace, so theirs carry the pull request's number.
-    pub fn in_target(&self, target_id: TargetId) -> ObjectName {
+    /// The name of an object that has no version. Previews share a namespace, so theirs carry the pull request's number.
+    pub(crate) fn in_target(&self, target_id: TargetId) -> ObjectName {
         match target_id.pull_request() {
             None => ObjectName(self.0.clone()),
             Some(number) => ObjectName(format!("pr{number}-{self}").into()),

@@ -1,113 +1,124 @@
-//! A tenant's share of the workers that Fission has for everyone: five that build, and ten that start functions.
+//! A target's share of the workers that Fission has for all tenants: five that build, and ten that start functions.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::Arc,
+use std::{collections::HashSet, sync::Arc};
+
+use model::values::Span;
+
+use crate::{
+    Inputs, Observed, Wait,
+    intent::{Intent, Intents, Keep, Resolved},
+    render::{
+        Key,
+        labels::{Owner, Part},
+    },
+    status::Stop,
+    steps::Steps,
 };
 
-use super::{Action, Observed, Planner, Purpose, Resolved, Stop, Wait, ensure::Behalf};
-use crate::render::{
-    Key,
-    labels::{Owner, Part},
-};
-use model::{names::FunctionName, release::Revision, values::Span};
-
-/// By then it has started or failed. One that waits for the router, say, does not keep the others waiting too.
+/// By then a Function has started or failed. One that waits for the router, say, no longer keeps the others waiting.
 const START_TURN: Span = Span::seconds(300);
 
 /// How many more builds and starts this target may begin.
-#[derive(Default)]
-pub(super) struct Budget {
-    pub builds: usize,
-    pub starts: usize,
+pub(crate) struct Budget {
+    builds: usize,
+    starts: usize,
+    /// The Packages that have been given a build in this plan. Functions may share one.
+    admitted: HashSet<Key>,
+    /// Packages that nothing needs, but whose build cannot be stopped yet. They stay, so that they go on counting.
+    pub unstoppable: Vec<Arc<Observed>>,
 }
 
-pub(super) fn take(budget: &mut usize) -> Result<(), Stop> {
-    *budget = budget.checked_sub(1).ok_or(Stop::Wait(Wait::Turn))?;
+fn take(places: &mut usize) -> Result<(), Stop> {
+    *places = places.checked_sub(1).ok_or(Stop::Wait(Wait::Turn))?;
     Ok(())
 }
 
-impl Planner<'_> {
-    /// Work that has begun keeps its place, whatever else arrives.
-    pub(super) fn measure_budget(&mut self, functions: &BTreeMap<FunctionName, Resolved>, may_prune: bool) {
-        if !self.is_running() {
-            self.budget = Budget { builds: usize::MAX, starts: usize::MAX };
-            return;
+impl Budget {
+    /// Work that has begun keeps its place, whatever else arrives. `steps` gets the end of abandoned builds.
+    pub fn measure(intents: &Intents, steps: &mut Steps<'_>) -> Self {
+        let (inputs, now) = (steps.inputs, steps.now);
+        let mut budget =
+            Self { builds: usize::MAX, starts: usize::MAX, admitted: HashSet::new(), unstoppable: Vec::new() };
+        if !inputs.is_running() {
+            return budget;
         }
-        // What is left of a failure is not pruned while git is away, and must not hold a place meanwhile.
-        let has_failed = |function: &Resolved, version: &Revision| {
-            let failure = function.record.as_ref().and_then(|record| record.failure.as_ref());
-            failure.is_some_and(|it| it.version == version.id && it.retry_at.is_none_or(|at| self.now < at))
-        };
-        let candidates: Vec<_> =
-            functions.values().filter_map(|it| it.candidate().filter(|version| !has_failed(it, version))).collect();
-        let slow =
-            candidates.iter().filter_map(|version| version.package()).filter(|package| self.is_being_made(package));
-        let making: HashSet<_> = slow.map(|package| package.name.as_str()).collect();
-        let made: Vec<_> = candidates.iter().filter_map(|version| self.live_function(version)).collect();
-        let starting = made.iter().filter(|function| self.is_before(START_TURN.after(function.created))).count();
+        let candidates: Vec<_> = intents.functions.values().filter_map(|it| it.active_candidate(now)).collect();
+        let packages = candidates.iter().filter_map(|revision| revision.package());
+        let making: HashSet<_> = packages.filter(|it| inputs.is_making(it)).map(|it| it.name.as_str()).collect();
+        let functions = candidates.iter().filter_map(|revision| inputs.function_of(revision));
+        let starting = functions.filter(|function| steps.is_before(START_TURN.after(function.created))).count();
 
-        let target = &self.observed.renderer.target;
-        let (builds, starts) =
-            (target.builds_at_once.saturating_sub(self.builds_of_neighbours()), target.starts_at_once);
-        let abandoned = if may_prune { self.end_abandoned_builds(functions, &making) } else { 0 };
-        self.budget = Budget {
-            builds: builds.saturating_sub(making.len()).saturating_sub(abandoned),
-            starts: starts.saturating_sub(starting),
-        };
+        let target = &inputs.renderer.target;
+        budget.starts = target.starts_at_once.saturating_sub(starting);
+        budget.builds = target.builds_at_once.saturating_sub(making.len() + builds_of_neighbours(inputs));
+        if intents.is_source_known {
+            budget.end_abandoned_builds(intents, &making, steps);
+        }
+        budget
     }
 
-    /// The builds of the tenant's other targets in the same namespace.
-    fn builds_of_neighbours(&self) -> usize {
-        let (target, inventory) = (&self.observed.renderer.target, self.observed.inventory);
-        let others = inventory.targets_of(&target.tenant).filter(|id| *id != target.id);
-        let objects =
-            others.flat_map(|id| inventory.owned_by(&Owner { tenant: target.tenant.clone(), part: Part::Target(id) }));
-        let builders = objects.filter_map(|live| live.pending_builder());
-        builders.filter(|builder| builder.namespace.as_ref() == Some(&target.namespace)).count()
+    pub fn take_start(&mut self) -> Result<(), Stop> {
+        take(&mut self.starts)
     }
 
-    /// Deleting a Package does not stop its build; only deleting the builder does, which must wait while the builder
-    /// has other work. Returns how many places are taken meanwhile.
-    fn end_abandoned_builds(&mut self, functions: &BTreeMap<FunctionName, Resolved>, making: &HashSet<&str>) -> usize {
-        let inventory = self.observed.inventory;
-        let owned = inventory.owned_by(&self.observed.renderer.owner()).filter(|live| live.is_ours);
-        let building: Vec<(&Arc<Observed>, Key)> =
-            owned.filter_map(|live| Some((live, live.pending_builder()?))).collect();
+    pub fn take_build(&mut self, package: &Key) -> Result<(), Stop> {
+        if !self.admitted.contains(package) {
+            take(&mut self.builds)?;
+            self.admitted.insert(package.clone());
+        }
+        Ok(())
+    }
+
+    /// Deleting a Package does not stop its build. Only deleting the builder does, and that has to wait while the
+    /// builder has other work.
+    fn end_abandoned_builds(&mut self, intents: &Intents, making: &HashSet<&str>, steps: &mut Steps<'_>) {
+        let inputs = steps.inputs;
+        let owned = inputs.inventory.owned_by(&inputs.renderer.owner()).filter(|live| live.is_ours);
+        let building = owned.filter_map(|live| Some((live, live.pending_builder()?)));
         let is_needed = |package: &Observed| {
-            let served = functions.values().flat_map(|it| &it.record).flat_map(|record| record.history());
-            let is_spared =
-                package.function.as_ref().and_then(|name| functions.get(name)).is_some_and(Resolved::is_left_alone);
+            let function = package.function.as_ref().and_then(|name| intents.functions.get(name));
+            let served = intents.functions.values().flat_map(|it| &it.record).flat_map(|record| record.history());
             making.contains(&*package.key.name)
-                || is_spared
-                || served.filter_map(|served| served.version.package()).any(|it| it.name.as_str() == &*package.key.name)
+                || function.is_some_and(is_left_alone)
+                || served.filter_map(|it| it.revision.package()).any(|it| it.name.as_str() == &*package.key.name)
         };
-        let (needed, abandoned): (Vec<_>, Vec<_>) = building.into_iter().partition(|(package, _)| is_needed(package));
-        let mut taken = 0;
+        let (needed, abandoned): (Vec<_>, Vec<_>) = building.partition(|(package, _)| is_needed(package));
         for (package, builder) in abandoned {
-            let Some(builder) = inventory.get(&builder).filter(|it| it.is_ours && !it.terminating) else { continue };
+            let Some(builder) = inputs.inventory.get(&builder).filter(|it| it.is_ours && !it.terminating) else {
+                continue;
+            };
             if needed.iter().any(|(_, key)| *key == builder.key) {
-                self.want(&package.key);
-                taken += 1;
-            } else {
-                let behalf = Behalf { purpose: Purpose::Prune, function: package.function.as_ref() };
-                // While the Package cannot be deleted, each new builder would be taken for the old one.
-                if matches!(self.step(Action::Delete(package.clone()), behalf, false), Stop::Wait(Wait::Cluster)) {
-                    self.step(Action::Delete(builder.clone()), Behalf { function: None, ..behalf }, false);
-                }
-                taken += self.observed.renderer.target.builds_at_once;
+                self.unstoppable.push(package.clone());
+                self.builds = self.builds.saturating_sub(1);
+                continue;
             }
+            // While the Package cannot be deleted, each new builder would be taken for the old one.
+            if matches!(steps.prune(package), Stop::Wait(Wait::Cluster)) {
+                steps.prune(builder);
+            }
+            self.builds = 0;
         }
-        taken
     }
 }
 
-impl Resolved {
-    fn is_left_alone(&self) -> bool {
-        match &self.intent {
-            super::Intent::Keep(super::Keep::Suspended(_)) => true,
-            super::Intent::Keep(_) => self.record.is_none(),
-            _ => false,
-        }
+fn is_left_alone(function: &Resolved) -> bool {
+    match function.intent {
+        Intent::Keep(Keep::Untouched) => true,
+        Intent::Keep(_) => function.record.is_none(),
+        _ => false,
     }
+}
+
+/// How many builds the tenant's other targets in the same namespace have.
+fn builds_of_neighbours(inputs: &Inputs<'_>) -> usize {
+    let target = &inputs.renderer.target;
+    let others = inputs.inventory.targets_of(&target.tenant).filter(|id| *id != target.id);
+    let objects = others.flat_map(|id| {
+        let owned = inputs.inventory.owned_by(&Owner { tenant: target.tenant.clone(), part: Part::Target(id) });
+        // One look tells a target in another namespace, however many objects it has.
+        owned
+            .filter(|live| live.function.is_some())
+            .take_while(|live| live.key.namespace.as_ref() == Some(&target.namespace))
+    });
+    objects.filter_map(|live| live.pending_builder()).count()
 }

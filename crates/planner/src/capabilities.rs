@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use secrecy::{ExposeSecret, SecretSlice};
-use serde_json::Value;
 
 use model::names::Namespace;
 
@@ -71,7 +71,7 @@ pub struct Grant {
     pub name: String,
     /// A ServiceAccount in Fission's namespace.
     pub account: String,
-    pub rules: Value,
+    pub rules: Vec<PolicyRule>,
 }
 
 #[derive(Debug, Clone)]

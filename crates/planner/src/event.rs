@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Manual, Origin, Purpose, Rule, Step, Verdict};
+use super::{Cause, Manual, Operation, Origin, Purpose, Rule, Step, Verdict};
 use crate::render::{
     DesiredObject, Key,
     owned_fields::{self, FieldChange},
@@ -72,46 +72,11 @@ pub enum Happening {
     /// Someone took a manual step.
     Steered {
         #[serde(flatten)]
-        step: ManualStep,
+        step: Operation,
         manual: Manual,
     },
     /// The event's commit has settled. It can be told again with another verdict, until one is a success.
     Concluded(Box<Verdict>),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "step", rename_all = "kebab-case")]
-pub enum ManualStep {
-    /// To this release. A `Deployed` follows once it serves.
-    Rollback {
-        release: ObjectName,
-    },
-    Suspend {
-        until: Option<Timestamp>,
-    },
-    Resume,
-    /// What was held.
-    Approve {
-        hold: String,
-    },
-    Retry,
-    Revive,
-    Offboard,
-}
-
-impl std::fmt::Display for ManualStep {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Rollback { release } => write!(f, "rolled back to {release}"),
-            Self::Suspend { until: Some(until) } => write!(f, "suspended until {until:.0}"),
-            Self::Suspend { until: None } => f.write_str("suspended"),
-            Self::Resume => f.write_str("resumed"),
-            Self::Approve { hold } => write!(f, "approved ({hold})"),
-            Self::Retry => f.write_str("retried"),
-            Self::Revive => f.write_str("revived"),
-            Self::Offboard => f.write_str("offboarded"),
-        }
-    }
 }
 
 /// What a write does to one object.
@@ -172,7 +137,7 @@ impl Event {
         tenant: &TenantName,
         target_id: TargetId,
         function: Option<FunctionName>,
-        step: ManualStep,
+        step: Operation,
         manual: &Manual,
     ) -> Self {
         let what = Happening::Steered { step, manual: manual.clone() };

@@ -1,14 +1,16 @@
 //! When a function in production is stale, when it is warned about, and when it goes.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Absent, Activity, Inputs, Intent, Intents, Record, Resolved};
+use crate::{
+    Activity, Inputs, Record,
+    intent::{Absent, Intent, Intents},
+};
 use model::{
-    names::FunctionName,
     platform::{Idle, Reaper},
     source::Definition,
     values::{Day, Span},
@@ -52,24 +54,21 @@ pub(super) struct Outlook {
 }
 
 /// Gives each function that can expire its outlook, and makes those absent whose time has come.
-pub(super) fn reap(intents: &mut Intents, observed: &Inputs<'_>, now: Timestamp) {
-    let target = &observed.renderer.target;
+pub(super) fn reap(intents: &mut Intents, inputs: &Inputs<'_>, now: Timestamp) {
+    let target = &inputs.renderer.target;
     if target.is_temporary {
         return;
     }
-    let judge = Judge { reaper: observed.reaper, activity: observed.activity, plan_ttl: target.plan.ttl, now };
-    let outlook = |(name, function): (&FunctionName, &mut Resolved)| {
-        let definition = function.declared.as_ref()?.definition.as_ref()?;
-        let record = function.record.as_ref().filter(|record| record.serving.is_some())?;
-        let Intent::Run { .. } = function.intent else { return None };
-        let outlook = judge.outlook(definition, record, observed.activity.last_call(&target.tenant, name))?;
+    let judge = Judge { reaper: inputs.reaper, activity: inputs.activity, plan_ttl: target.plan.ttl, now };
+    for (name, function) in intents.functions.iter_mut().filter(|(_, it)| it.run().is_some() && it.blocked.is_none()) {
+        let record = function.record.as_ref().filter(|record| record.serving().is_some());
+        let Some((definition, record)) = function.definition().zip(record) else { continue };
+        function.outlook = judge.outlook(definition, record, inputs.activity.last_call(&target.tenant, name));
         // A commit that cannot be read may be the one that saves it.
-        if outlook.is_due && intents.may_prune {
+        if function.outlook.is_some_and(|outlook| outlook.is_due) && intents.is_source_known {
             function.intent = Intent::Absent(Absent::Expired);
         }
-        Some((name.clone(), outlook))
-    };
-    intents.outlooks = intents.functions.iter_mut().filter_map(outlook).collect::<BTreeMap<_, _>>();
+    }
 }
 
 struct Judge<'a> {
@@ -81,12 +80,13 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn outlook(&self, definition: &Definition, record: &Record, last_call: Option<Timestamp>) -> Option<Outlook> {
-        let changed = record.change.filter(|change| change.authored == definition.version.authored)?.at;
-        let manual = record.pin.iter().map(|pin| &pin.manual).chain(record.revived.as_deref());
+        let change = record.change.as_ref().filter(|_| !record.is_changed_by(definition))?;
+        let changed = change.at;
+        let manual = record.pin().map(|pin| &pin.manual).into_iter().chain(change.revived.as_deref());
         let touched = manual.map(|manual| manual.at).fold(changed, Timestamp::max);
         // A yearly job is in use, however long it has been since the last call.
-        let ttl = definition.ttl.or(self.plan_ttl.filter(|_| definition.version.triggers.schedules.is_empty()));
-        let by_ttl = ttl.map(|ttl| self.by_ttl(ttl, touched, last_call, record.warned));
+        let ttl = definition.ttl.or(self.plan_ttl.filter(|_| definition.revision.triggers.schedules.is_empty()));
+        let by_ttl = ttl.map(|ttl| self.by_ttl(ttl, touched, last_call, change.warned));
         let by_day = definition.expires.map(|day| self.by_day(day, changed));
         let both = || by_ttl.into_iter().chain(by_day);
         let first = both().min_by_key(|it| (!it.is_due, !it.expiry.is_near, it.expiry.at.unwrap_or(Timestamp::MAX)))?;
@@ -176,7 +176,7 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::{Change, Manual};
+    use crate::Manual;
     use model::{read::Read, source::fixture};
 
     /// So many days after the function's last change, which was at midnight on 1 January 2027.
@@ -200,8 +200,8 @@ mod tests {
             let source =
                 fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "")]);
             let definition = source.functions.values().next().unwrap().definition.clone().unwrap();
-            let change = Some(Change { authored: definition.version.authored, at: day(0.0) });
-            let record = Record { change, ..Record::default() };
+            let mut record = Record::default();
+            record.note_change(&definition, day(0.0));
             Self { definition, record, reaper: Reaper::default(), plan_ttl: None, last_call: None, outage: 0.0..0.0 }
         }
 
@@ -217,7 +217,7 @@ mod tests {
             }
             let judge = Judge { reaper: &self.reaper, activity: &activity, plan_ttl: self.plan_ttl, now: day(days) };
             let outlook = judge.outlook(&self.definition, &self.record, self.last_call)?;
-            self.record.warned = outlook.warned;
+            self.record.change.as_mut()?.warned = outlook.warned;
             Some(outlook)
         }
 
@@ -247,7 +247,8 @@ mod tests {
         assert!(case.on(7.0).unwrap().expiry.is_near);
         case.last_call = Some(day(7.5));
         assert_eq!(case.life(7.5), (Some(13.5), Some(16.125)));
-        case.record.revived = Some(Manual { by: "admin".into(), reason: String::new(), at: day(20.0) }.into());
+        case.record.change.as_mut().unwrap().revived =
+            Some(Manual { by: "admin".into(), reason: String::new(), at: day(20.0) }.into());
         assert_eq!(case.life(20.0), (Some(26.0), Some(28.125)));
 
         let mut case = Case { last_call: Some(day(29.0)), ..Case::new("ttl: 8d\nexpires: 2027-01-31") };

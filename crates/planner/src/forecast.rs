@@ -83,6 +83,7 @@ impl Model {
             capabilities,
             inventory,
             records,
+            production: None,
             jobs,
             rejections,
             vanished,
@@ -96,7 +97,7 @@ impl Model {
     pub fn apply(&mut self, action: &Action, installation: &Namespace, now: Timestamp) {
         match action {
             Action::Delete(live) => drop(self.inventory.remove(&live.key)),
-            Action::Create(object) | Action::Pack(object, _) | Action::Update(object, _) | Action::TakeOver(object) => {
+            Action::Create(object) | Action::Pack(object, _) | Action::Update(object, _) => {
                 self.put(object.key.kind, body_of(object), installation, now);
             }
         }
@@ -128,10 +129,9 @@ impl Model {
             let intents = resolve(wanted, &self.observed(renderer, guardrails, capabilities), now);
             last = plan(intents, &self.observed(renderer, guardrails, &instant), now);
             for job in last.jobs.drain(..) {
-                if let Job::Upload(object, package) = job {
-                    let function = Some(package.function.clone());
-                    last.steps.push(Step { action: Action::Pack(object, package), purpose: Purpose::Deploy, function });
-                }
+                let is_new = |step: &Step| last.steps.iter().all(|other| other.action.key() != step.action.key());
+                let step = write_of(job, renderer).filter(is_new);
+                last.steps.extend(step);
             }
             if last.is_empty() {
                 // Whoever is asked to approve a namespace's adoption has to see what would follow.
@@ -161,6 +161,16 @@ impl Model {
         let last = held.unwrap_or(last);
         Forecast { changes: changes.collect(), states: last.states, blocked: last.blocked.map(|(cause, _)| cause) }
     }
+}
+
+/// The write with which `job` would end, if it makes an object.
+fn write_of(job: Job, renderer: &Renderer) -> Option<Step> {
+    let (function, action) = match job {
+        Job::Upload(object, package) => (Some(package.function.clone()), Action::Pack(object, package)),
+        Job::Restore(data) => (None, Action::Create(renderer.data_stand_in(data)?)),
+        Job::Survey(_) | Job::Enroll(_) | Job::AwaitBuilder(_) | Job::Start(..) => return None,
+    };
+    Some(Step { action, purpose: Purpose::Deploy, function })
 }
 
 /// The object as it would be sent, with a stand-in for its archive.

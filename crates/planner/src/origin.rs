@@ -25,21 +25,22 @@ impl Event {
     /// Says what caused it, given the commit and the records that its plan was made from.
     pub fn attribute(&mut self, tip: Option<&Commit>, records: &Records) {
         let record = self.function.as_ref().and_then(|function| records.functions.get(function));
-        let serving = record.and_then(|record| record.serving.as_ref());
+        let serving = record.and_then(|record| record.serving());
         let cause = match &self.what {
             Happening::Deployed { rollback: true, .. } => {
-                self.origin.manual = record.and_then(|record| Some(record.pin.as_ref()?.manual.clone()));
+                self.origin.manual = record.and_then(|record| Some(record.pin()?.manual.clone()));
                 None
             }
             // The tenant changed nothing, so the platform did.
             Happening::Deployed { version, .. }
-                if serving.is_some_and(|it| it.version.authored == version.authored) =>
+                if serving.is_some_and(|it| it.revision.authored == version.authored) =>
             {
                 None
             }
             Happening::Deployed { .. } => {
-                self.origin.manual =
-                    record.and_then(|record| record.revived.as_deref().cloned()).filter(|_| serving.is_none());
+                self.origin.manual = record
+                    .and_then(|record| record.change.as_ref()?.revived.as_deref().cloned())
+                    .filter(|_| serving.is_none());
                 tip.filter(|_| self.origin.manual.is_none())
             }
             Happening::Failed { .. } => tip.filter(|tip| Some(&tip.id) == self.commit.as_ref()),

@@ -1,99 +1,103 @@
-//! Deleting what nothing needs: only what carries our mark, and never something that another object points at.
+//! Deletes what nothing needs: only what carries our mark, and never something that another object names.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
-use super::{Action, CauseKind, Detail, Observed, Planner, Purpose, State, ensure::Behalf};
-use crate::render::{Kind, labels, loader};
+use model::names::FunctionName;
 
-/// What is left alone of a function whose record does not say what it needs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Spare {
-    Triggers,
-    Everything,
+use crate::{
+    CauseKind, Inputs, Observed, State, Status,
+    needs::{Needed, Spare},
+    render::{Kind, labels, loader},
+    steps::Steps,
+};
+
+/// What decides which of a target's objects go.
+pub(crate) struct Pruning<'a> {
+    pub needed: &'a Needed,
+    /// For each function that has something spared.
+    pub spared: &'a HashMap<FunctionName, Spare>,
+    pub states: &'a [(FunctionName, Status)],
+    /// The latest commit is known, and the target is not suspended.
+    pub is_allowed: bool,
 }
 
-impl Planner<'_> {
-    pub(super) fn prune(&mut self) {
-        let observed = self.observed;
-        if observed.records.head.suspension.is_some() {
+impl Pruning<'_> {
+    pub fn plan(&self, steps: &mut Steps<'_>) {
+        let inputs = steps.inputs;
+        let owned = || inputs.inventory.owned_by(&inputs.renderer.owner());
+        let mut doomed: Vec<_> = owned().filter(|live| self.is_unneeded(live, inputs)).collect();
+        if doomed.is_empty() {
             return;
         }
-        let (owner, namespace) = (observed.renderer.owner(), Some(&observed.renderer.target.namespace));
-        let owned = observed.inventory.owned_by(&owner);
-        let mut unwanted: Vec<_> =
-            owned.filter(|live| live.is_ours && !live.terminating && self.is_unwanted(live)).collect();
-        if unwanted.is_empty() {
-            return;
-        }
-        let mut referenced = HashSet::new();
         // Only a running Fission holds on to what was deleted. Otherwise `sync` would end before the watch caught up.
-        for live in observed.inventory.owned_by(&owner).filter(|live| !live.terminating || self.is_running()) {
-            let at = live.key.namespace.as_ref();
-            match &live.detail {
-                Detail::Trigger { functions, .. } => {
-                    referenced.extend(functions.iter().map(|name| (Kind::Function, at, &**name)))
-                }
-                Detail::Function { package, environment } => {
-                    referenced.extend([(Kind::Package, at, &**package), (Kind::Environment, at, &**environment)]);
-                }
-                _ => {}
-            }
-        }
-        let urls_in_use: HashSet<_> = observed
-            .inventory
-            .owned_by(&owner)
-            .filter(|live| !is_pin(live))
-            .flat_map(|live| live.archive_urls())
+        let holders = owned().filter(|live| !live.terminating || inputs.is_running());
+        let named: HashSet<_> = holders
+            .flat_map(|live| live.references().iter().map(|(kind, name)| (*kind, &live.key.namespace, name)))
             .collect();
-        // After a tenant has been given another namespace, the old one serves until the new one does.
-        let has_moved = self.plan.states.iter().all(|(_, status)| {
-            let waits_for_old_route = status.cause.as_ref().is_some_and(|cause| cause.kind == CauseKind::RouteConflict)
-                && status.state == State::Held
-                && status.approval.is_none();
-            status.state.is_settled() && (!status.state.is_trouble() || waits_for_old_route)
-        });
-        unwanted.retain(|live| match is_pin(live) {
-            true => {
-                !live.archive_urls().first().is_some_and(|url| urls_in_use.contains(url)) || self.has_newer_pin(live)
+        let (pins, packages): (Vec<_>, Vec<_>) =
+            owned().filter(|it| it.key.kind == Kind::Package).partition(|it| is_pin(it));
+        let archives: HashSet<_> = packages.iter().flat_map(|package| package.archive_urls()).collect();
+        let has_moved = self.has_moved();
+        doomed.retain(|live| {
+            if is_pin(live) {
+                let is_used = live.archive_urls().first().is_some_and(|url| archives.contains(url));
+                return !is_used || self.has_newer_pin(live, &pins);
             }
-            false => {
-                !referenced.contains(&(live.key.kind, live.key.namespace.as_ref(), &*live.key.name))
-                    && (has_moved || live.key.namespace.as_ref() == namespace)
-            }
+            let is_in_namespace = live.key.namespace.as_ref() == Some(&inputs.renderer.target.namespace);
+            !named.contains(&(live.key.kind, &live.key.namespace, &live.key.name)) && (has_moved || is_in_namespace)
         });
         // A guard outlasts the route that it shields.
-        let is_guard = |live: &Observed| live.owned_fields()["metadata"]["labels"][labels::PART] == loader::GUARD;
-        if unwanted.iter().any(|live| live.key.kind == Kind::HTTPTrigger && !is_guard(live)) {
-            unwanted.retain(|live| !is_guard(live));
+        if doomed.iter().any(|live| live.key.kind == Kind::HTTPTrigger && !is_guard(live)) {
+            doomed.retain(|live| !is_guard(live));
         }
-        unwanted.sort_by_key(|live| &live.key);
-        for live in unwanted {
-            let behalf = Behalf { purpose: Purpose::Prune, function: live.function.as_ref() };
-            self.step(Action::Delete(live.clone()), behalf, false);
+        doomed.sort_by_key(|live| &live.key);
+        for live in doomed {
+            steps.prune(live);
         }
     }
 
-    fn is_unwanted(&self, live: &Arc<Observed>) -> bool {
-        if self.wanted.contains(&Arc::as_ptr(live)) {
+    fn is_unneeded(&self, live: &Arc<Observed>, inputs: &Inputs<'_>) -> bool {
+        if self.needed.contains(live) || !live.is_ours || live.terminating {
             return false;
         }
-        match (live.key.kind, live.function.as_ref().and_then(|name| self.spared.get(name))) {
-            (Kind::Secret | Kind::ConfigMap, _) => self.spared.is_empty(),
-            (kind, Some(Spare::Triggers)) => !kind.is_trigger(),
-            (_, spare) => spare.is_none(),
+        let function = live.function.as_ref();
+        // The plan may have revoked the queue, and neither a suspension nor an unreachable repo is a way round that.
+        let is_recorded = || function.and_then(|name| inputs.records.functions.get(name)?.serving()).is_some();
+        if live.key.kind == Kind::MessageQueueTrigger && is_recorded() {
+            return true;
         }
+        self.is_allowed
+            && match function.and_then(|name| self.spared.get(name)).unwrap_or(&Spare::Nothing) {
+                Spare::Nothing => true,
+                Spare::Triggers => !live.key.kind.is_trigger(),
+                Spare::Everything => false,
+            }
     }
 
-    /// A build adds a second archive to its Package, and with it a pin for both.
-    fn has_newer_pin(&self, pin: &Observed) -> bool {
-        let mut pins = self.observed.inventory.owned_by(&self.observed.renderer.owner()).filter(|live| is_pin(live));
-        pins.any(|other| {
-            self.wanted.contains(&Arc::as_ptr(other))
-                && pin.archive_urls().iter().all(|url| other.archive_urls().contains(url))
+    /// After a tenant has been given another namespace, the old one serves until this is true.
+    fn has_moved(&self) -> bool {
+        self.states.iter().all(|(_, status)| {
+            let is_route_conflict = status.cause.as_ref().is_some_and(|cause| cause.kind == CauseKind::RouteConflict);
+            let waits_for_old_route = is_route_conflict && status.state == State::Held && status.approval.is_none();
+            status.state.is_settled() && (!status.state.is_trouble() || waits_for_old_route)
         })
+    }
+
+    /// A build adds a second archive to its Package, and with it a placeholder for both.
+    fn has_newer_pin(&self, pin: &Observed, pins: &[&Arc<Observed>]) -> bool {
+        let covers = |other: &Observed| pin.archive_urls().iter().all(|url| other.archive_urls().contains(url));
+        pins.iter().any(|other| self.needed.contains(other) && covers(other))
     }
 }
 
+/// Whether it is a placeholder Package, which protects archives from Fission's pruner.
 fn is_pin(live: &Observed) -> bool {
     live.key.kind == Kind::Package && live.function.is_none()
+}
+
+fn is_guard(live: &Observed) -> bool {
+    live.key.kind == Kind::HTTPTrigger && live.owned_fields()["metadata"]["labels"][labels::PART] == loader::GUARD
 }

@@ -1,4 +1,4 @@
-//! Decides what each function should be doing. This alone knows of pins, tombstones, holds and the plan's limits.
+//! Decides each function's intent. Only this module and those it calls know of rollbacks, suspensions and holds.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,207 +6,164 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
-use super::{Cause, CauseKind, Inputs, Record, State, Suspension, admission, expiry, removal};
 use model::{
-    digest::Digest,
-    names::{CommitId, FunctionName, RepoPath},
-    release::Revision,
+    names::{FunctionName, RepoPath},
     source::{Declared, Source},
     yaml::Diagnostic,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Commit {
-    pub id: CommitId,
-    /// The first line of its message.
-    pub summary: String,
-    /// As the commit claims it, which proves nothing.
-    pub author: String,
-    /// It has the trailer `Confirm-Delete: yes`.
-    pub confirms_deletion: bool,
-    /// Checked only for a tenant that has `signingKeys`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub signature: Option<Signature>,
-}
+use crate::{
+    Cause, CauseKind, Desired, Inputs, Record, Snapshot, Suspension, expiry,
+    intent::{Absent, Intent, Intents, Keep, Reason, Resolved, Run},
+    policy, removal,
+    render::Kind,
+    status::Blocked,
+};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Signature {
-    /// The name and fingerprint of a listed key.
-    Signer(String),
-    /// What is wrong, in words that follow "the commit".
-    Untrusted(String),
-}
-
-impl Commit {
-    pub fn signer(&self) -> Option<&str> {
-        if let Some(Signature::Signer(signer)) = &self.signature { Some(signer) } else { None }
-    }
-
-    /// Why nothing of this commit may be acted on.
-    pub fn distrust(&self) -> Option<Cause> {
-        let Some(Signature::Untrusted(why)) = &self.signature else { return None };
-        let hint = "push a commit that is signed with a listed key, as with `git commit --allow-empty -S`";
-        Some(Cause::new(CauseKind::Signature, format!("the commit {} {why}", self.id.short()), hint))
-    }
-}
-
-/// One commit, read in full.
-#[derive(Debug)]
-pub struct Snapshot {
-    pub commit: Commit,
-    pub source: Source,
-}
-
-/// What is known of a target's source.
-#[derive(Debug, Clone, Copy)]
-pub enum Desired<'a> {
-    Current(&'a Snapshot),
-    /// The last read failed. An earlier one may still be deployed, but nothing is deleted.
-    Unknown(Option<&'a Snapshot>),
-    /// A preview that has ended.
-    Nothing,
-}
-
-impl<'a> Desired<'a> {
-    pub fn snapshot(self) -> Option<&'a Snapshot> {
-        match self {
-            Self::Current(snapshot) => Some(snapshot),
-            Self::Unknown(last) => last,
-            Self::Nothing => None,
-        }
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Intents {
-    pub functions: BTreeMap<FunctionName, Resolved>,
-    pub may_prune: bool,
-    /// No suspension keeps a preview that has ended.
-    pub(super) has_ended: bool,
-    /// The approvals that something still depends on.
-    pub approvals: BTreeSet<Digest>,
-    /// Of the functions that can expire.
-    pub(super) outlooks: BTreeMap<FunctionName, expiry::Outlook>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Resolved {
-    pub intent: Intent,
-    pub declared: Option<Arc<Declared>>,
-    pub record: Option<Arc<Record>>,
-}
-
-#[derive(Debug, Clone)]
-pub enum Intent {
-    Run { version: Arc<Revision>, commit: CommitId, pinned: bool },
-    Keep(Keep),
-    Absent(Absent),
-}
-
-/// Why what serves goes on serving.
-#[derive(Debug, Clone)]
-pub enum Keep {
-    /// Git cannot be read, or it has a file that may declare this function.
-    Unknown,
-    /// It was removed, and a function that may take its place is not up yet.
-    HandingOver,
-    Blocked(State, Box<Cause>, Option<Digest>),
-    /// Not even drift is repaired.
-    Suspended(Box<Suspension>),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Absent {
-    Removed,
-    Expired,
-}
-
-impl Intent {
-    pub(super) fn invalid(cause: Cause) -> Self {
-        Self::Keep(Keep::Blocked(State::Invalid, Box::new(cause), None))
-    }
-}
-
-pub fn resolve(wanted: Desired<'_>, observed: &Inputs<'_>, now: Timestamp) -> Intents {
-    let records = observed.records;
-    let snapshot = wanted.snapshot();
-    if let Some((snapshot, cause)) = snapshot.and_then(|snapshot| Some((snapshot, snapshot.commit.distrust()?))) {
-        return hold_untrusted(snapshot, &cause, resolve(Desired::Unknown(None), observed, now));
+pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Intents {
+    let snapshot = desired.snapshot();
+    if let Some(snapshot) = snapshot
+        && let Some(cause) = snapshot.commit.distrust()
+    {
+        return hold_untrusted(snapshot, &cause, resolve(Desired::Unknown(None), inputs, now));
     }
     let empty = Source::default();
     let source = snapshot.map_or(&empty, |snapshot| &snapshot.source);
-    let is_current = !matches!(wanted, Desired::Unknown(_));
-    let is_whole = is_current && source.unreadable.is_empty();
-    let has_ended = matches!(wanted, Desired::Nothing);
-    let suspension = |it: &Option<Suspension>| it.clone().filter(|it| it.holds_at(now) && !has_ended).map(Box::new);
-    let all_suspended = suspension(&records.head.suspension);
+    let is_source_known = !matches!(desired, Desired::Unknown(_));
+    let has_ended = matches!(desired, Desired::Nothing);
+    let is_whole = is_source_known && source.unreadable.is_empty();
+    let resolver = Resolver { inputs, snapshot, source, is_whole, has_ended, now };
 
-    let decide = |declared: Option<&Arc<Declared>>, record: Option<&Arc<Record>>| {
-        let definition = declared.and_then(|declared| declared.definition.as_ref());
-        let is_gone = declared.is_none() && is_whole;
-        let last_change = record.and_then(|record| record.change).map(|change| change.authored);
-        let is_changed = is_gone || definition.is_some_and(|it| Some(it.version.authored) != last_change);
-        let suspended = record.and_then(|record| suspension(&record.suspension)).or_else(|| all_suspended.clone());
-        // While suspended, commits have no effect at all, not even that of ending a rollback.
-        let unchanged = record.filter(|_| !is_changed || suspended.is_some());
-        let pinned = unchanged.and_then(|record| {
-            let pin = record.pin.as_ref().filter(|_| record.tombstone.is_none())?;
-            record.history().find(|served| served.version.id == pin.version)
-        });
-        let unreadable = || record?.serving.as_ref().and_then(|served| source.unreadable.get(&served.version.file));
-        let problems = declared.map(|declared| &declared.problems).or_else(unreadable);
-        let intent = match (pinned, suspended, definition.zip(snapshot)) {
-            (Some(pinned), ..) => {
-                Intent::Run { version: pinned.version.clone(), commit: pinned.commit.clone(), pinned: true }
-            }
-            (_, Some(suspension), _) => Intent::Keep(Keep::Suspended(suspension)),
-            _ if unchanged.is_some_and(|record| record.tombstone.is_some()) => Intent::Absent(Absent::Expired),
-            (_, _, Some((definition, snapshot))) => {
-                Intent::Run { version: definition.version.clone(), commit: snapshot.commit.id.clone(), pinned: false }
-            }
-            _ if is_gone => Intent::Absent(Absent::Removed),
-            _ => {
-                problems.and_then(|problems| first_error(problems)).map_or(Intent::Keep(Keep::Unknown), Intent::invalid)
-            }
-        };
-        Resolved { intent, declared: declared.cloned(), record: record.cloned() }
+    let mut intents = Intents {
+        functions: resolver.resolve_all(),
+        is_source_known,
+        is_suspended: resolver.suspension(None).is_some(),
+        has_ended,
+        holds: BTreeSet::new(),
     };
-
-    // Names hash by address, which is much cheaper than finding each in a sorted map.
-    let mut undeclared: foldhash::HashMap<_, _> = records.functions.iter().map(|(name, it)| (name, Some(it))).collect();
-    // Records can be lost, and then the objects are all that tells of a function.
-    let deployed = observed.inventory.owned_by(&observed.renderer.owner()).filter(|live| super::is_deployed(live));
-    deployed.flat_map(|live| &live.function).for_each(|name| _ = undeclared.entry(name).or_default());
-    let declared =
-        source.functions.iter().map(|(name, it)| (name.clone(), decide(Some(it), undeclared.remove(name).flatten())));
-    let mut functions: BTreeMap<_, _> = declared.collect();
-    functions.extend(undeclared.into_iter().map(|(name, record)| (name.clone(), decide(None, record))));
-    name_unreadable_files(&mut functions, &source.unreadable);
-
-    let mut intents = Intents { functions, may_prune: is_current, has_ended, ..Intents::default() };
+    let target = &inputs.renderer.target;
+    name_unreadable_files(&mut intents.functions, &source.unreadable);
     removal::keep_hidden(&mut intents, source);
-    admission::admit(&mut intents.functions, observed);
-    if let Desired::Current(snapshot) = wanted {
-        removal::hold_mass_deletion(&mut intents, snapshot, observed);
+    policy::admit(&mut intents.functions, target, inputs.capabilities);
+    if let Desired::Current(snapshot) = desired {
+        removal::hold_mass_deletion(&mut intents, snapshot, inputs);
     }
-    expiry::reap(&mut intents, observed, now);
-    admission::share_routes(&mut intents.functions);
+    expiry::reap(&mut intents, inputs, now);
+    policy::share_routes(&mut intents.functions);
     removal::await_heirs(&mut intents);
+    intents.functions.values_mut().for_each(|function| policy::enforce(function, target, now));
     intents
 }
 
-/// All goes on as if git could not be read, so such a commit cannot even change a secret or end a rollback.
+struct Resolver<'a> {
+    inputs: &'a Inputs<'a>,
+    snapshot: Option<&'a Snapshot>,
+    source: &'a Source,
+    /// The latest commit is known, and so is the name of every function in it.
+    is_whole: bool,
+    has_ended: bool,
+    now: Timestamp,
+}
+
+impl<'a> Resolver<'a> {
+    /// Every function that git, a record or an object tells of.
+    fn resolve_all(&self) -> BTreeMap<FunctionName, Resolved> {
+        let Inputs { records, inventory, renderer, .. } = self.inputs;
+        // Names hash by address, which is much cheaper than finding each in a sorted map.
+        let mut undeclared: foldhash::HashMap<_, _> =
+            records.functions.iter().map(|(name, it)| (name, Some(it))).collect();
+        // Records can be lost, and then the objects are all that tells of a function.
+        for live in inventory.owned_by(&renderer.owner()).filter(|live| live.shows_a_deploy()) {
+            if let Some(name) = &live.function {
+                undeclared.entry(name).or_default();
+            }
+        }
+        let declared = self.source.functions.iter().map(|(name, declared)| {
+            (name.clone(), self.resolve_one(name, Some(declared), undeclared.remove(name).flatten()))
+        });
+        let mut functions: BTreeMap<_, _> = declared.collect();
+        functions
+            .extend(undeclared.into_iter().map(|(name, record)| (name.clone(), self.resolve_one(name, None, record))));
+        functions
+    }
+
+    /// The suspension in force for a function with this name and record, or with `None` for the whole target.
+    fn suspension(&self, function: Option<(&FunctionName, Option<&'a Record>)>) -> Option<&'a Suspension> {
+        let own = function.and_then(|(_, record)| record?.suspension.as_ref());
+        let own = own.into_iter().chain(&self.inputs.records.head.suspension);
+        // Otherwise a tenant that an admin has suspended could go on running new code in previews.
+        let inherited = self.inputs.production.into_iter().flat_map(|production| {
+            let record = function.and_then(|(name, _)| production.functions.get(name));
+            record.and_then(|record| record.suspension.as_ref()).into_iter().chain(&production.head.suspension)
+        });
+        let mut all = own.chain(inherited.filter(|suspension| suspension.locked));
+        all.find(|suspension| suspension.holds_at(self.now) && !self.has_ended)
+    }
+
+    fn resolve_one(
+        &self,
+        name: &FunctionName,
+        declared: Option<&Arc<Declared>>,
+        record: Option<&'a Arc<Record>>,
+    ) -> Resolved {
+        let mut function = Resolved::kept(declared.cloned(), record.cloned());
+        let definition = declared.and_then(|declared| declared.definition.as_ref());
+        let is_gone = declared.is_none() && self.is_whole;
+        function.is_gone = is_gone;
+        let is_changed = definition.is_some_and(|it| record.is_none_or(|record| record.is_changed_by(it)));
+        let unreadable = || self.source.unreadable.get(&function.serving()?.revision.file);
+        let error = declared.map(|declared| &declared.problems).or_else(unreadable).and_then(|it| first_error(it));
+        let rollback = record.and_then(|record| record.pin()).map(|pin| Run {
+            revision: policy::conform(&pin.revision, &self.inputs.renderer.target),
+            commit: pin.commit.clone(),
+            reason: Reason::Rollback,
+        });
+
+        // Commits have no effect at all on a suspended function, not even that of ending a rollback.
+        if let Some(suspension) = self.suspension(Some((name, record.map(Arc::as_ref)))) {
+            let serving = function.serving().map(|served| &served.revision);
+            let is_missing = serving.is_some_and(|revision| {
+                self.inputs.inventory.get(&self.inputs.renderer.key(Kind::Function, &revision.release.name)).is_none()
+            });
+            let holds_commit = is_changed || error.is_some() || (is_gone && serving.is_some());
+            let rollback = rollback.filter(|run| serving.is_some_and(|serving| serving.id != run.revision.id));
+            function.intent = rollback.map_or(Intent::Keep(Keep::Untouched), Intent::Run);
+            let held = Blocked::held(suspended(suspension, is_missing), None);
+            function.blocked = Some(Blocked { fails_commit: holds_commit || is_missing, ..held });
+            return function;
+        }
+
+        let is_edited = definition.zip(record).is_some_and(|(definition, record)| record.is_edited_by(definition));
+        function.intent = match (rollback, definition.zip(self.snapshot)) {
+            _ if is_gone => Intent::Absent(Absent::Removed),
+            _ if !is_changed && record.is_some_and(|record| record.is_expired()) => Intent::Absent(Absent::Expired),
+            (Some(rollback), _) if !is_edited => Intent::Run(rollback),
+            (_, Some((definition, snapshot))) => Intent::Run(Run {
+                revision: definition.revision.clone(),
+                commit: snapshot.commit.id.clone(),
+                reason: Reason::Git,
+            }),
+            (_, None) => Intent::Keep(Keep::Repaired),
+        };
+        function.blocked = error.map(Blocked::invalid);
+        function
+    }
+}
+
+fn suspended(Suspension { until, manual, .. }: &Suspension, is_missing: bool) -> Cause {
+    let until = until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
+    let missing = if is_missing { "missing from the cluster, and " } else { "" };
+    let message = format!("{missing}suspended by {}{until}: {}", manual.by, manual.reason);
+    Cause::new(CauseKind::Suspended, message, "`fission-gitops resume` ends it")
+}
+
+/// `intents` are those for an unreadable repo, so such a commit cannot even change a secret or end a rollback.
 fn hold_untrusted(snapshot: &Snapshot, cause: &Cause, mut intents: Intents) -> Intents {
     for name in snapshot.source.functions.keys() {
-        let unknown = Resolved { intent: Intent::Keep(Keep::Unknown), declared: None, record: None };
-        intents.functions.entry(name.clone()).or_insert(unknown);
+        intents.functions.entry(name.clone()).or_insert_with(|| Resolved::kept(None, None));
     }
-    for function in intents.functions.values_mut().filter(|it| matches!(it.intent, Intent::Keep(Keep::Unknown))) {
-        function.intent = Intent::Keep(Keep::Blocked(State::Held, Box::new(cause.clone()), None));
+    for function in intents.functions.values_mut().filter(|it| !matches!(it.intent, Intent::Absent(_))) {
+        function.blocked.get_or_insert_with(|| Blocked::held(cause.clone(), None)).fails_commit = true;
     }
     intents
 }
@@ -223,13 +180,14 @@ fn name_unreadable_files(
     if unreadable.is_empty() {
         return;
     }
-    let served =
-        functions.values().filter(|it| it.declared.is_none()).filter_map(|it| it.record.as_ref()?.serving.as_ref());
-    let known: BTreeSet<_> = served.map(|served| served.version.file.clone()).collect();
+    let served = functions.values().filter(|function| function.declared.is_none()).filter_map(Resolved::serving);
+    let known: BTreeSet<_> = served.map(|served| served.revision.file.clone()).collect();
     for (file, problems) in unreadable.iter().filter(|(file, _)| !known.contains(file)) {
         let name = file.parent().name().and_then(|folder| FunctionName::from_folder(folder).ok());
         if let Some((name, cause)) = name.zip(first_error(problems)) {
-            functions.entry(name).or_insert(Resolved { intent: Intent::invalid(cause), declared: None, record: None });
+            functions
+                .entry(name)
+                .or_insert(Resolved { blocked: Some(Blocked::invalid(cause)), ..Resolved::kept(None, None) });
         }
     }
 }

@@ -15,7 +15,7 @@ pub enum State {
     Building,
     Starting,
     Live,
-    /// In a cluster where no Fission is running.
+    /// Its objects are in a cluster where no Fission is running.
     Applied,
     Failed,
     Held,
@@ -44,9 +44,13 @@ pub struct Status {
     pub state: State,
     /// Set when the state [is trouble](State::is_trouble).
     pub cause: Option<Box<Cause>>,
-    /// What an unsettled function waits for.
+    /// Git no longer has the function, and something keeps it from being removed.
+    pub is_leaving: bool,
+    /// The cause makes the commit fail. A suspension that holds back nothing of the commit does not.
+    pub fails_commit: bool,
+    /// What an unsettled function, or a removal, waits for.
     pub wait: Option<Wait>,
-    /// Adding this to the target's approvals ends the hold.
+    /// The hold that an approval would end.
     pub approval: Option<Digest>,
     /// Set while it serves, if it can expire.
     pub expiry: Option<Expiry>,
@@ -57,7 +61,12 @@ pub struct Status {
 
 impl Status {
     pub fn serving(&self) -> Option<&Served> {
-        self.record.as_ref()?.serving.as_ref()
+        self.record.as_ref()?.serving()
+    }
+
+    /// The cause, if the commit fails for it.
+    pub fn trouble(&self) -> Option<&Cause> {
+        self.cause.as_deref().filter(|_| self.fails_commit)
     }
 }
 
@@ -72,6 +81,8 @@ pub enum Wait {
     Build,
     Start,
     Router,
+    /// It is to be removed, once no other manifest could be the same function.
+    Heir,
     /// Something that may pass went wrong, and will be tried again.
     Retry(String),
 }
@@ -88,27 +99,62 @@ impl fmt::Display for Wait {
             Self::Build => "waiting for the build",
             Self::Start => "starting the new release",
             Self::Router => "waiting for the router",
+            Self::Heir => "will be removed once every other function is valid and has started",
             Self::Retry(error) => return write!(f, "trying again after: {error}"),
         })
     }
 }
 
-/// Why a function got no further in this pass.
+/// Something other than a failed attempt that keeps a function from doing what git asks.
 #[derive(Debug, Clone)]
-pub(super) enum Stop {
+pub(crate) struct Blocked {
+    pub state: State,
+    pub cause: Box<Cause>,
+    /// See [`Status::approval`].
+    pub approval: Option<Digest>,
+    /// See [`Status::fails_commit`].
+    pub fails_commit: bool,
+}
+
+impl Blocked {
+    pub fn invalid(cause: Cause) -> Self {
+        Self { state: State::Invalid, ..Self::held(cause, None) }
+    }
+
+    pub fn failed(cause: Cause) -> Self {
+        Self { state: State::Failed, ..Self::held(cause, None) }
+    }
+
+    pub fn held(cause: Cause, approval: Option<Digest>) -> Self {
+        Self { state: State::Held, cause: Box::new(cause), approval, fails_commit: true }
+    }
+}
+
+/// Why a function gets no further in this plan.
+#[derive(Debug, Clone)]
+pub(crate) enum Stop {
     Wait(Wait),
-    /// The release is at fault, or at least did not come up.
+    /// The release did not come up. This counts as an attempt.
     Fail(super::Fault),
-    /// Something outside the release stands in its way.
-    Block(State, Box<Cause>, Option<Digest>),
+    Block(Blocked),
 }
 
 impl Stop {
     pub fn held(cause: Cause, approval: Option<Digest>) -> Self {
-        Self::Block(State::Held, Box::new(cause), approval)
+        Self::Block(Blocked::held(cause, approval))
     }
 
     pub fn fail(cause: Cause) -> Self {
         Self::Fail(cause.into())
     }
+}
+
+/// The worst of several outcomes. A failure is worse than a wait.
+pub(crate) fn worst(outcomes: impl IntoIterator<Item = Result<(), Stop>>) -> Result<(), Stop> {
+    let rank = |stop: &Stop| match stop {
+        Stop::Wait(Wait::Retry(_)) => 1,
+        Stop::Wait(_) => 0,
+        Stop::Block(_) | Stop::Fail(_) => 2,
+    };
+    outcomes.into_iter().filter_map(Result::err).max_by_key(rank).map_or(Ok(()), Err)
 }

@@ -10,7 +10,10 @@ use super::{
     forecast::{Model, body_of},
     *,
 };
-use crate::capabilities::{Installation, Precedence, Tenancy};
+use crate::{
+    capabilities::{Capabilities, Installation, Precedence, Tenancy},
+    render::{Kind, Renderer, guardrails::Guardrails},
+};
 use model::{
     names::{Namespace, ObjectName, TargetId},
     source::fixture,
@@ -330,7 +333,7 @@ proptest! {
             let (target, source) = (fixture::tenant().target(target_id), fixture::scan_in(fixture::context(target_id), &files));
             let (prefix, renderer) = (target.prefix.path.clone(), Renderer::new("home".parse().unwrap(), target, Precedence::Arbitrary));
             for definition in source.functions.values().flat_map(|function| &function.definition) {
-                let rendered = renderer.version(&definition.version);
+                let rendered = renderer.revision(&definition.revision);
                 prop_assert!(rendered.objects().all(|object| object.key.name.parse::<ObjectName>().is_ok()));
                 for object in rendered.objects().filter(|object| object.key.kind != Kind::Environment) {
                     prop_assert!(names.insert((object.key.kind, object.key.name.clone())), "{} twice", object.key);
@@ -362,7 +365,7 @@ proptest! {
                 let wanted = status.declared.as_ref().and_then(|declared| declared.definition.as_ref());
                 if let Some(wanted) = wanted.filter(|_| !status.state.is_trouble()) {
                     let is_there = |it: &crate::render::DesiredObject| bench.model.inventory.get(&it.key).is_some_and(|live| live.matches(it.fingerprint));
-                    let rendered = bench.renderer.version(&wanted.version);
+                    let rendered = bench.renderer.revision(&wanted.revision);
                     prop_assert!(rendered.package.iter().chain([&rendered.function]).chain(&rendered.triggers).all(is_there));
                 }
             }

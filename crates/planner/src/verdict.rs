@@ -62,12 +62,12 @@ impl Verdict {
 impl FunctionChange {
     /// What `commit` asks of a function that it declares, whether that is done yet or not.
     pub fn of(function: &FunctionName, status: &Status, commit: &CommitId) -> Option<Self> {
-        let wanted = &status.declared.as_ref()?.definition.as_ref()?.version;
+        let wanted = &status.declared.as_ref()?.definition.as_ref()?.revision;
         let record = status.record.as_deref();
-        let is_wanted = |served: &&Served| served.version.id == wanted.id;
+        let is_wanted = |served: &&Served| served.revision.id == wanted.id;
         // Then an earlier commit asked for it, whether it serves or a rollback or expiry holds it off.
         let is_old_news = record.is_some_and(|record| {
-            let is_held_off = record.pin.is_some() || record.tombstone.is_some();
+            let is_held_off = record.pin().is_some() || record.is_expired();
             let served = record.history().take(if is_held_off { usize::MAX } else { 1 }).find(is_wanted);
             served.map_or(is_held_off, |served| served.commit != *commit)
         });
@@ -78,9 +78,9 @@ impl FunctionChange {
         Some(Self {
             function: function.clone(),
             verb: if before.is_some() { Verb::Update } else { Verb::Create },
-            from: before.map(|served| served.version.release.name.clone()),
+            from: before.map(|served| served.revision.release.name.clone()),
             to: Some(wanted.release.name.clone()),
-            aspects: before.map(|served| aspects(&served.version, wanted)).unwrap_or_default(),
+            aspects: before.map(|served| aspects(&served.revision, wanted)).unwrap_or_default(),
         })
     }
 
@@ -101,7 +101,7 @@ fn aspects(from: &Revision, to: &Revision) -> Vec<Aspect> {
         (Aspect::Code, code(from) != code(to)),
         (Aspect::Runtime, (&from.pod().image, &from.pod().env) != (&to.pod().image, &to.pod().env)),
         (Aspect::Settings, differs(&|a, b| limits(a) == limits(b)) || resources(from) != resources(to)),
-        (Aspect::Data, differs(&|a, b| (&a.mounts, a.data) == (&b.mounts, b.data))),
+        (Aspect::Data, !from.data().eq(to.data())),
         (Aspect::Triggers, from.triggers != to.triggers),
     ]
     .into_iter()

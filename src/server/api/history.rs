@@ -17,7 +17,7 @@ use model::{
     names::{CommitId, FunctionName, ObjectName, TargetId},
     text::count,
 };
-use planner::{Cause, Event, Happening, ManualStep};
+use planner::{Cause, Event, Happening, Operation};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
@@ -104,7 +104,11 @@ impl Description {
                 told(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
             }
             Happening::Steered { step, manual } => Self {
-                release: if let ManualStep::Rollback { release } = step { Some(release.clone()) } else { None },
+                release: if let Operation::Rollback { release: Some(name), .. } = step {
+                    name.parse().ok()
+                } else {
+                    None
+                },
                 by: Some(manual.by.clone()),
                 reason: Some(manual.reason.clone()),
                 ..told(EntryKind::Manual, format!("{step} by {}: {}", manual.by, manual.reason))

@@ -25,7 +25,7 @@ use model::{
     text::{printable, tail},
 };
 use planner::{
-    Cause, Failure, Happening, Status,
+    Candidate, Cause, Happening, Status,
     json::string,
     render::{Key, Kind},
 };
@@ -85,10 +85,10 @@ pub(super) async fn show(
     };
     let mut logs = Logs::default();
     for (name, status) in &functions {
-        let failure = status.record.as_ref().and_then(|record| record.failure.as_deref());
+        let failure = status.record.as_ref().and_then(|record| record.failure());
         if logs.releases.len() >= MAX_SOURCES {
             logs.omitted += usize::from(failure.is_some() || selection.build);
-        } else if let Some(Failure { release, cause, .. }) = failure {
+        } else if let Some(Candidate { release, cause, .. }) = failure {
             let log = access.failure_log(report.target.id, name, cause, None).await?;
             let (function, release) = (FunctionName::clone(name), release.clone());
             logs.releases.push(ReleaseLog { function, release, failure: Some(cause.to_string()), log });
@@ -138,8 +138,8 @@ async fn build(
     function: &FunctionName,
     status: &Status,
 ) -> Result<Option<ReleaseLog>, Refusal> {
-    let Some(version) = status.serving().map(|served| &served.version) else { return Ok(None) };
-    let Some(package) = version.package().filter(|package| package.build.is_some()) else { return Ok(None) };
+    let Some(version) = status.serving().map(|served| &served.revision) else { return Ok(None) };
+    let Some(package) = version.package().filter(|package| package.artifact.build.is_some()) else { return Ok(None) };
     let key = Key::new(Kind::Package, &report.target.namespace, package.name.as_str());
     Ok(access.services().writer.api.find::<serde_json::Value>(&object_path(&key)).await?.map(|package| ReleaseLog {
         function: function.clone(),
@@ -158,7 +158,7 @@ async fn read_pods(
 ) -> Result<(), Refusal> {
     let (writer, namespace) = (&access.services().writer, &report.target.namespace);
     let uid = |status: &Status| {
-        let key = Key::new(Kind::Function, namespace, status.serving()?.version.release.name.as_str());
+        let key = Key::new(Kind::Function, namespace, status.serving()?.revision.release.name.as_str());
         Some(writer.cache.read().inventory.get(&key)?.uid.clone())
     };
     let by_uid: HashMap<Arc<str>, _> = functions.iter().filter_map(|(name, it)| Some((uid(it)?, *name))).collect();

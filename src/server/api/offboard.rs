@@ -13,7 +13,7 @@ use model::{
     digest::Digest,
     names::{TargetId, TenantName},
 };
-use planner::{Event, ManualStep, render::Key};
+use planner::{Event, Operation, render::Key};
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Belongings {
@@ -71,7 +71,7 @@ pub(super) async fn run(
         // Recorded first, since one that is cut off has still deleted something.
         services
             .history
-            .emit(vec![Event::steered(&tenant, TargetId::PRODUCTION, None, ManualStep::Offboard, &manual)])
+            .emit(vec![Event::steered(&tenant, TargetId::PRODUCTION, None, Operation::Offboard, &manual)])
             .await;
         services.offboarder.offboard(&tenant).await?;
         Ok(Json(belongings))

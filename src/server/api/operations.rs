@@ -1,4 +1,4 @@
-//! The manual steps. Each is a write to the records, so any replica can take it, and git is not needed.
+//! The operations. Each is a write to the records, so any replica can do it, and git is not needed.
 
 use axum::Json;
 use jiff::Timestamp;
@@ -12,14 +12,15 @@ use crate::server::{
 };
 use model::{
     names::{FunctionName, TargetId},
+    release::is_default,
     values::Span,
 };
 use planner::{
     Event,
-    operation::{Operation, Steering},
+    operation::{Operation, Request},
 };
 
-/// Unknown keys are refused: a misspelt `function` would otherwise steer the whole tenant.
+/// Unknown keys are refused: a misspelt `function` would otherwise act on the whole tenant.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
@@ -31,6 +32,11 @@ pub struct Step {
     pub preview: Option<u32>,
     /// For `rollback` alone: a release, or the commit that deployed it. The default is the one before.
     pub to: Option<String>,
+    /// For `rollback` alone: keep today's secrets and configs, in place of those that the release had.
+    #[serde(default, rename = "currentSecrets", skip_serializing_if = "is_default")]
+    pub current_secrets: bool,
+    /// For `approve` alone, which needs it: the id of a hold from the status, or several with commas between them.
+    pub hold: Option<String>,
     /// For `suspend` alone: a length of time such as `2h`, or a time such as `2027-06-30T08:00:00Z`.
     pub until: Option<String>,
 }
@@ -46,7 +52,7 @@ pub enum Control {
     Revive,
 }
 
-/// A step that was recorded. The loop acts on it at once, and `status` shows how that goes.
+/// An operation that was recorded; `status` shows how it goes. There is none if what was asked for is already so.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Taken {
     pub function: Option<FunctionName>,
@@ -67,29 +73,43 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
     let (services, target_id) = (access.services(), step.preview.map_or(TargetId::PRODUCTION, TargetId::preview));
     let (report, manual) = (access.report(target_id)?, access.caller.manual(&step.reason)?);
     step.function.as_ref().map(|function| status_in(&report, function)).transpose()?;
-    let order = match (control, step.to, step.until) {
-        (Control::Rollback, to, None) => Operation::Rollback { to },
-        (Control::Suspend, None, until) => {
+    let operation = match (control, step.to, step.current_secrets, step.until, step.hold) {
+        (Control::Rollback, release, current_secrets, None, None) => {
+            Operation::Rollback { release, current_secrets, restored: Vec::new() }
+        }
+        (Control::Suspend, None, false, until, None) => {
             Operation::Suspend { until: until.map(|it| end_time(&it, manual.at)).transpose()? }
         }
-        (Control::Resume, None, None) => Operation::Resume,
-        (Control::Approve, None, None) => Operation::Approve,
-        (Control::Retry, None, None) => Operation::Retry,
-        (Control::Revive, None, None) => Operation::Revive,
-        _ => return Err(Refusal::bad_request("`to` is for a rollback alone, and `until` for a suspension")),
+        (Control::Approve, None, false, None, holds) => {
+            let ids = holds.iter().flat_map(|it| it.split(',')).map(|id| id.trim().to_lowercase()).collect();
+            Operation::Approve { ids, hold: String::new() }
+        }
+        (Control::Resume, None, false, None, None) => Operation::Resume,
+        (Control::Retry, None, false, None, None) => Operation::Retry,
+        (Control::Revive, None, false, None, None) => Operation::Revive,
+        _ => {
+            let rule = "`to` and `currentSecrets` are for a rollback, `until` for a suspension, `hold` for an approval";
+            return Err(Refusal::bad_request(rule));
+        }
     };
-    let steering = Steering {
-        order: &order,
+    // Production's own suspension is read from its records, which are newer than its report.
+    let production = step.preview.and_then(|_| services.reports.get(&access.tenant, TargetId::PRODUCTION));
+    let capabilities = services.capabilities.get();
+    let request = Request {
+        operation: &operation,
         function: step.function.as_ref(),
         manual: &manual,
         is_admin: access.caller.is_admin(),
+        target: &report.target,
+        capabilities: &capabilities,
         states: &report.states,
         blocked: report.blocked.as_ref(),
+        production_suspension: production.as_ref().map_or(&None, |report| &report.suspension),
     };
     let decide = |records: &_| {
-        let steered = steering.decide(records)?;
+        let decision = request.decide(records)?;
         let event = |(function, step)| Event::steered(&access.tenant, target_id, function, step, &manual);
-        Ok::<_, Refusal>((steered.changes, steered.steps.into_iter().map(event).collect()))
+        Ok::<_, Refusal>((decision.changes, decision.done.into_iter().map(event).collect()))
     };
     let events = services.operations.apply(&access.tenant, target_id, decide).await?;
     let taken = events

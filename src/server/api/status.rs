@@ -16,7 +16,7 @@ use crate::{
     sync::{Report, Services, TargetView},
 };
 use model::names::{FunctionName, TargetId, TenantName};
-use planner::{Commit, State, Suspension};
+use planner::{Commit, Hold, State, Suspension};
 
 /// A tenant's production at a glance.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +95,8 @@ pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result
     let platform = services.platform.get();
     let mut targets: Vec<_> = reports.iter().map(|it| TargetView::of(it, platform.router_url.as_ref())).collect();
     for target in &mut targets {
+        let concerns = |hold: &Hold, name| hold.removes.contains(name) || hold.deploys.contains(name);
+        target.holds.retain(|hold| filter.function.as_ref().is_none_or(|name| concerns(hold, name)));
         target.functions.retain(|function| filter.function.as_ref().is_none_or(|name| *name == function.name));
         target.problems.retain(|problem| declared.is_none_or(|it| it.iter().any(|it| it.problems.contains(problem))));
         access.redact_quotes(target.target_id, &mut target.problems).await;

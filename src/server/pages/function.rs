@@ -22,10 +22,10 @@ use crate::{
 };
 use model::{
     names::FunctionName,
-    release::{Revision, Workload},
+    release::{DataKind, Revision, Workload},
     values::Span,
 };
-use planner::{CauseKind, Record, Suspension, Trouble, operation::may_approve};
+use planner::{CauseKind, Hold, Record, Suspension, Trouble};
 
 #[derive(Template)]
 #[template(path = "function.html")]
@@ -37,15 +37,16 @@ struct FunctionPage<'a> {
     view: Option<FunctionView>,
     record: &'a Record,
     suspension: Option<&'a Suspension>,
-    may_approve: bool,
+    /// What this visitor can approve.
+    hold: Option<Hold>,
     explanations: Vec<Explanation>,
     facts: Vec<(&'static str, String)>,
     timeline: Timeline,
     plot: Plot,
 }
 
-fn facts(version: &Revision) -> Vec<(&'static str, String)> {
-    let (settings, triggers) = (&version.release.spec, &version.triggers);
+fn facts(revision: &Revision) -> Vec<(&'static str, String)> {
+    let (settings, triggers) = (&revision.release.spec, &revision.triggers);
     let list = |items: Vec<String>| items.join(", ");
     let (runtime, entrypoint) = match &settings.workload {
         Workload::Code { environment, entrypoint, .. } => (environment.spec.runtime.to_string(), entrypoint.clone()),
@@ -53,16 +54,16 @@ fn facts(version: &Revision) -> Vec<(&'static str, String)> {
     };
     let scale = settings.scale.map(|it| format!("{} to {} pods", it.min, it.max.unwrap_or(it.min.max(1))));
     let facts = [
-        ("File", version.file.to_string()),
+        ("File", revision.file.to_string()),
         ("Runtime", runtime),
-        ("Image", version.pod().image.clone()),
+        ("Image", revision.pod().image.clone()),
         ("Entrypoint", entrypoint),
         ("Scale", scale.unwrap_or_else(|| "warm pool".to_owned())),
         ("Timeout", Span::seconds(settings.timeout_seconds).to_string()),
         ("Schedules", list(triggers.schedules.iter().map(ToString::to_string).collect())),
         ("Queues", list(triggers.queues.iter().map(|queue| queue.topic.clone()).collect())),
-        ("Secrets", list(version.secrets().map(ToString::to_string).collect())),
-        ("Configs", list(version.configs().map(ToString::to_string).collect())),
+        ("Secrets", list(revision.data_names(DataKind::Secret).iter().map(ToString::to_string).collect())),
+        ("Configs", list(revision.data_names(DataKind::Config).iter().map(ToString::to_string).collect())),
     ];
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
 }
@@ -85,9 +86,9 @@ pub async fn show(
         view: None,
         record: &record,
         suspension: record.suspension.as_ref().filter(|it| it.holds_at(Timestamp::now())),
-        may_approve: false,
+        hold: None,
         explanations: Vec::new(),
-        facts: record.serving.as_ref().map(|served| facts(&served.version)).unwrap_or_default(),
+        facts: record.serving().map(|served| facts(&served.revision)).unwrap_or_default(),
         timeline,
         plot: Plot::recent(&access, filter.target_id(), Some(&name)).await?,
     };
@@ -96,7 +97,8 @@ pub async fn show(
         // Its own suspension has a notice, with the button that ends it.
         let cause = status.cause.as_deref().filter(|it| it.kind != CauseKind::Suspended || page.suspension.is_none());
         if let Some(cause) = cause {
-            page.may_approve = status.approval.is_some() && may_approve(cause, access.caller.is_admin());
+            let hold = status.approval.and_then(|id| report.holds().remove(&id));
+            page.hold = hold.filter(|hold| access.caller.is_admin() || !hold.is_for_admins());
             let trouble = Trouble { function: Some(name.clone()), cause: cause.clone() };
             let problems: Vec<_> = report.problems().into_iter().cloned().collect();
             let commit = report.commit().map(|commit| &commit.id);

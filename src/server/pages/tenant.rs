@@ -22,8 +22,7 @@ use model::{
     values::{Cpu, Memory},
 };
 use planner::{
-    Cause, CauseKind, Detail, QuotaUse,
-    operation::may_approve,
+    CauseKind, Detail, Hold, QuotaUse,
     render::{Key, Kind, labels},
 };
 
@@ -48,7 +47,7 @@ struct TenantPage<'a> {
     /// The first thing to act on, other than a suspension.
     trouble: Option<String>,
     /// What this visitor can approve.
-    hold: Option<&'a Cause>,
+    hold: Option<Hold>,
     functions: Vec<FunctionView>,
     next_skip: Option<usize>,
     previews: Vec<(u32, &'a Report, Vec<FunctionView>)>,
@@ -118,11 +117,6 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
         .filter(|it| !it.is_ending)
         .filter_map(|it| Some((it.target.id.pull_request()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
         .collect();
-    let mut holds = report
-        .blocked
-        .iter()
-        .filter_map(|(cause, approval)| approval.and(Some(cause)))
-        .chain(report.states.iter().filter_map(|(_, status)| status.approval.and(status.cause.as_deref())));
     let troubles = report.verdict().map(|verdict| verdict.troubles).unwrap_or_default();
     let trouble = troubles.iter().find(|trouble| trouble.cause.kind != CauseKind::Suspended);
     let page = TenantPage {
@@ -132,7 +126,7 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
         report: &report,
         health: Health::of(Some(&report)),
         trouble: trouble.map(|trouble| trouble.cause.to_string()),
-        hold: holds.find(|cause| may_approve(cause, access.caller.is_admin())),
+        hold: report.holds().into_values().find(|hold| access.caller.is_admin() || !hold.is_for_admins()),
         functions: functions(&report, skip, FUNCTIONS_PER_PAGE),
         next_skip: Some(skip.saturating_add(FUNCTIONS_PER_PAGE)).filter(|next| *next < report.states.len()),
         quota: quota(&access, &tenant, &report, previews.len()),

@@ -35,7 +35,7 @@ pub(super) type Foreseen = Result<Merging, String>;
 
 impl Merging {
     fn between(now: &[(FunctionName, Status)], forecast: Forecast) -> Self {
-        let serving = |status: &Status| status.serving().map(|served| served.version.clone());
+        let serving = |status: &Status| status.serving().map(|served| served.revision.clone());
         let mut versions = BTreeMap::<_, [Option<Arc<Revision>>; 2]>::new();
         for (side, states) in [now, &forecast.states].into_iter().enumerate() {
             for (name, status) in states {
@@ -76,7 +76,7 @@ impl MergeForecast {
         pull: &PullRequest,
     ) -> Foreseen {
         let merged = self.read_merge(contexts, state, tenant, pull).await.map_err(|error| error.to_string())?;
-        let states = production.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.version.id)));
+        let states = production.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.revision.id)));
         let standing = Digest::of(&states.collect::<Vec<_>>());
         if let Some((.., merging)) = self.last.as_ref().filter(|it| Arc::ptr_eq(&it.0, &merged) && it.1 == standing) {
             return Ok(merging.clone());

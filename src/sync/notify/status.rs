@@ -130,6 +130,7 @@ fn verdict(report: &Report) -> (State, String) {
         0 => format!("{name} {expiry}"),
         more => format!("{name} {expiry}; {more} more will follow"),
     });
+    let warning = report.differs_from_git().into_iter().chain(warning).reduce(|first, next| format!("{first}; {next}"));
     let (state, description) = match report.trouble_of_commit() {
         _ if !report.is_settled() => (State::Pending, "Deploying".to_owned()),
         Some(trouble) => (State::Failure, trouble),
@@ -149,7 +150,7 @@ fn verdict(report: &Report) -> (State, String) {
 /// Every error that has a file: those in manifests, and those that builds and starts were traced to.
 fn annotations(report: &Report) -> Vec<Annotation> {
     let in_files = report.problems().into_iter().filter(|problem| problem.is_error()).map(Cause::from);
-    let in_functions = report.states.iter().filter_map(|(_, status)| status.cause.as_deref().cloned());
+    let in_functions = report.states.iter().filter_map(|(_, status)| status.trouble().cloned());
     let annotate = |cause: Cause| {
         let message = if cause.hint.is_empty() { cause.message } else { format!("{}; {}", cause.message, cause.hint) };
         Some(Annotation { path: cause.file?.into(), line: cause.line.unwrap_or(1), message })

@@ -24,7 +24,7 @@ const MESSAGE: &str = "<img src=message onerror=alert(1)> Break it";
 const LOG: &str = "</pre><img src=log><script>alert(1)</script>";
 const PASSWORD: &str = "correct-horse-battery";
 
-/// No Fission runs here to fail a build, so the events of one are put in the history. `steering_on_fission` has a real one.
+/// No Fission runs here to fail a build, so the events of one are put in the history. `operations_on_fission` has a real one.
 fn fail_a_build(world: &World<'_>, commit: &str) {
     let store = block_on(Store::open(&Store::sqlite_url(&world.file("state/fission-gitops.db")))).unwrap();
     let (tenant, commit) = (world.tenant.parse().unwrap(), commit.parse().unwrap());

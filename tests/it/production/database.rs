@@ -3,7 +3,7 @@
 use fission_gitops::store::EventFilter;
 use jiff::{SignedDuration, Timestamp};
 use model::{names::TargetId, platform::Tenant};
-use planner::{Cause, Event, Happening, Manual, ManualStep};
+use planner::{Cause, Event, Happening, Manual, Operation};
 
 use crate::{
     support::{
@@ -38,7 +38,7 @@ fn a_database_from_before_offboardings_were_listed_learns_them_from_its_history(
     on_both(|world, url| {
         let (tenant, at) = (world.tenant.parse().unwrap(), Timestamp::from_second(1_800_000_000).unwrap());
         let manual = Manual { by: "admin".into(), reason: "they left".into(), at };
-        let event = Event::steered(&tenant, TargetId::PRODUCTION, None, ManualStep::Offboard, &manual);
+        let event = Event::steered(&tenant, TargetId::PRODUCTION, None, Operation::Offboard, &manual);
         block_on(world.store().add_events(std::slice::from_ref(&event))).unwrap();
         execute(url, "DROP TABLE offboardings; DELETE FROM _sqlx_migrations WHERE version = 5").unwrap();
 

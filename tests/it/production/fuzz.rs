@@ -156,7 +156,7 @@ fn manifest(input: &[u8], context: &Context) -> bool {
         Scanner::new(context.clone()).scan(&root, &SecretSource::Branch(root.clone()), &Everywhere(input)).unwrap();
     let renderer = Renderer::new(context.fission_namespace.clone(), context.target.clone(), Precedence::ExactFirst);
     let definitions = source.functions.values().flat_map(|it| &it.definition);
-    !Vec::from_iter(definitions.map(|it| renderer.version(&it.version))).is_empty()
+    !Vec::from_iter(definitions.map(|it| renderer.revision(&it.revision))).is_empty()
 }
 
 /// Signed, so that it gets as far as being parsed.

@@ -164,6 +164,19 @@ pub struct Resources {
     pub memory: Option<Memory>,
 }
 
+impl Resources {
+    /// The request of a container that asks for nothing.
+    pub const DEFAULT_REQUEST: (Cpu, Memory) = (Cpu(10), Memory(64 << 20));
+
+    /// What so many pods count as against a plan. None counts as less than the default memory.
+    pub fn reserved_by(self, pods: u16) -> (Cpu, Memory) {
+        let (cpu, memory) = Self::DEFAULT_REQUEST;
+        let cpu = self.cpu.unwrap_or(cpu);
+        let memory = self.memory.unwrap_or(memory).max(memory);
+        (Cpu(cpu.0.saturating_mul(pods.into())), Memory(memory.0.saturating_mul(pods.into())))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretKey {

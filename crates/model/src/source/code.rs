@@ -1,6 +1,6 @@
 //! The part of a function that is source code: its runtime, files, build and entrypoint.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use super::{
     Entry, Unreadable,
@@ -12,7 +12,7 @@ use crate::{
     manifest::{Manifest, Resources},
     names::{FunctionName, RepoPath, RuntimeName},
     platform::{Conventions, Entrypoint, Runtime},
-    release::{Build, Environment, Mounts, Named, Package, Pod, Recipe},
+    release::{Artifact, Build, Environment, Package, Pod, Recipe, object_name},
     text::{one_line, suggest},
     yaml::{Diagnostic, Switch},
 };
@@ -25,7 +25,7 @@ pub struct Code {
     pub base: Environment,
     pub package: Arc<Package>,
     pub entrypoint: String,
-    /// Of the files alone.
+    /// Digest of the packed files.
     pub content: Digest,
 }
 
@@ -66,28 +66,32 @@ pub fn resolve(
             image: runtime.image.clone(),
             pull_secret: runtime.pull_secret.clone(),
             runtime_class: job.context.target.plan.runtime_class.clone(),
-            env: BTreeMap::new(),
-            volumes: Mounts::default(),
-            data: None,
+            ..Pod::default()
         },
         pool_size: 0,
         resources: Resources::default(),
         keep_archive: runtime.conventions.keep_archive,
         builder: None,
     };
-    let build = build_command(job, manifest, runtime, &walked.files).map(|command| {
-        let spec = Environment { builder: runtime.builder.clone(), ..base.clone() };
-        Build { command, environment: Named { name: job.name(&format!("build-{name}"), &spec), spec }.into() }
-    });
-    let inputs = Digest::of(&(walked.content, build.as_ref().map(|build| (&build.command, &runtime.builder))));
+    let target = job.context.target.id;
+    let build = build_command(job, manifest, runtime, &walked.files).zip(runtime.builder.clone());
+    let inputs = Digest::of(&(walked.content, &build));
+    let build = build.map(|(command, image)| Build { command, image });
     let package = packs.packages.iter().find(|(other, _)| *other == inputs).map(|(_, package)| package.clone());
     let package = package.unwrap_or_else(|| {
         // Deflate can grow a file slightly, and each entry has two headers that repeat its name.
         let entry_bytes =
             |(path, file): (&String, &files::File)| file.size + file.size / 1000 + 2 * path.len() as u64 + 160;
         let max_bytes = walked.files.iter().map(entry_bytes).sum::<u64>() + 160;
-        let (name, recipe) = (job.name(function.as_str(), &inputs), walked.recipe.clone());
-        let package = Arc::new(Package { name, function: function.clone(), build, recipe, max_bytes });
+        let builder = build
+            .as_ref()
+            .map(|build| Environment { builder: Some(build.image.clone()), ..base.clone() }.named(target));
+        let package = Arc::new(Package {
+            name: object_name(target, function.as_str(), &inputs),
+            function: function.clone(),
+            artifact: Artifact { recipe: walked.recipe.clone(), build, max_bytes },
+            builder,
+        });
         packs.packages.push((inputs, package.clone()));
         package
     });

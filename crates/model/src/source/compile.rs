@@ -1,16 +1,14 @@
-//! From one `function.yaml` to versions: checks each document, fills in its defaults and names its release.
+//! From one `function.yaml` to revisions: checks each document, fills in its defaults and names its release.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::Serialize;
-
-use super::{Context, Data, DataKind, Declared, Definition, Error, Reader, Unreadable, code, data::Library, triggers};
+use super::{Context, Data, Declared, Definition, Error, Reader, Unreadable, code, data::Library, triggers};
 use crate::{
     digest::Digest,
     limits,
     manifest::{Manifest, Resources, Scale},
-    names::{DataName, FunctionName, ObjectName, RepoPath},
-    release::{EnvValue, Environment, Mounts, Named, Pod, Revision, Settings, Triggers, Workload},
+    names::{DataName, FunctionName, RepoPath},
+    release::{DataKind, Draft, EnvValue, Environment, Mounts, Pod, Settings, Triggers, Workload},
     text::{self, suggest},
     values::Span,
     yaml::{self, Diagnostic, Document, Node, TextOr, Value},
@@ -94,12 +92,6 @@ impl Job<'_> {
         Ok(None)
     }
 
-    /// Names an object after the target and `inputs`, so that two previews of the same code do not collide.
-    pub fn name(&self, stem: &str, inputs: &impl Serialize) -> ObjectName {
-        const FORMAT: u8 = 1;
-        ObjectName::digested(stem, Digest::of(&(FORMAT, self.context.target.id, stem, inputs)), 8)
-    }
-
     fn folder_name(&mut self) -> Option<FunctionName> {
         let folder = self.file.parent();
         let name = folder.name().and_then(|folder| FunctionName::from_folder(folder).ok());
@@ -125,7 +117,7 @@ impl Job<'_> {
         self.check_limits(manifest);
         let is_container = manifest.image.is_some();
         let scale = manifest.scale.or(is_container.then_some(Scale { min: 1, max: None }));
-        let (pod, mounts) = self.pod(manifest, &triggers)?;
+        let (pod, files) = self.pod(manifest, &triggers)?;
         let (workload, content) = match (&manifest.runtime, &manifest.image) {
             (Some(runtime), None) => {
                 let Some(code) = code::resolve(self, manifest, runtime, name, packs)? else { return Ok(None) };
@@ -138,8 +130,7 @@ impl Job<'_> {
                 };
                 let pod =
                     Pod { image: code.base.pod.image.clone(), pull_secret: code.base.pod.pull_secret.clone(), ..pod };
-                let spec = Environment { pod, pool_size, resources, ..code.base };
-                let environment = Named { name: self.name(spec.runtime.as_str(), &spec), spec }.into();
+                let environment = Environment { pod, pool_size, resources, ..code.base }.named(self.context.target.id);
                 (
                     Workload::Code { environment, package: code.package, entrypoint: code.entrypoint },
                     Some((code.content, shared_with)),
@@ -168,20 +159,29 @@ impl Job<'_> {
             resources: if scale.is_some() { manifest.resources } else { Resources::default() },
             requests_per_pod: manifest.requests_per_pod.map_or(1, Into::into),
             timeout_seconds: manifest.timeout.map_or(60, |span| span.whole_seconds().try_into().unwrap_or(u32::MAX)),
-            mounts,
-            data: self.data_digest(),
+            mounts: Mounts::default(),
         };
-        let authored = Digest::of(&(as_written(&self.document.root), content, settings.data));
-        let release_name = self.name(name.as_str(), &release_inputs(&settings));
-        let release = Named { name: release_name, spec: settings };
-        let id = Digest::of(&(&release.name, &triggers));
-        let version = Revision { id, authored, function: name.clone(), file: self.file.clone(), release, triggers };
-        if text::json(&version).len() > limits::SETTINGS_BYTES {
+        let written = as_written(&self.document.root);
+        let own_files = Digest::of(&(&written, &content, ()));
+        let authored = self.data_digest().map_or(own_files, |data| Digest::of(&(&written, &content, data)));
+        let target = self.context.target.id;
+        let mut draft = Draft { target, authored, function: name.clone(), file: self.file.clone(), settings, triggers };
+        if !self.data.is_empty() || files != Mounts::default() {
+            draft.bind_data(&files, |kind, name| Some(self.data.get(&(kind, name.clone()))?.id));
+        }
+        let revision = draft.finish();
+        if text::json(&revision).len() > limits::SETTINGS_BYTES {
             let message = format!("the function's settings take more than {} KiB", limits::SETTINGS_BYTES / 1024);
             self.refuse("env", message, "move long values from `env` to a config, or split the routes among functions");
         }
         let data = self.data.values().cloned().collect();
-        Ok(Some(Definition { version: Arc::new(version), data, ttl: manifest.ttl, expires: manifest.expires }))
+        Ok(Some(Definition {
+            revision: Arc::new(revision),
+            own_files,
+            data,
+            ttl: manifest.ttl,
+            expires: manifest.expires,
+        }))
     }
 
     fn container_port(&mut self, manifest: &Manifest) -> u16 {
@@ -214,7 +214,7 @@ impl Job<'_> {
         }
     }
 
-    /// The pod without its image, and what Fission is to mount in it.
+    /// The pod without its image, and the secrets and configs that are to appear in it as files.
     fn pod(&mut self, manifest: &Manifest, triggers: &Triggers) -> Result<(Pod, Mounts), Unreadable> {
         let target = &self.context.target;
         let given = [
@@ -243,27 +243,15 @@ impl Job<'_> {
                 self.refuse(&key, format!("`{name}` is set for every function"), "remove it, or use another name");
             }
         }
-        let in_variables = self.data_digest();
         let secrets = self.mounted(DataKind::Secret, "secrets", &manifest.secrets)?;
         let mounts = Mounts { secrets, configs: self.mounted(DataKind::Config, "configs", &manifest.configs)? };
-        let mut pod = Pod {
-            image: String::new(),
-            pull_secret: None,
-            runtime_class: target.plan.runtime_class.clone(),
-            env,
-            volumes: Mounts::default(),
-            data: in_variables,
-        };
+        let pod = Pod { runtime_class: target.plan.runtime_class.clone(), env, ..Pod::default() };
         for (index, queue) in triggers.queues.iter().enumerate() {
             let (Some(name), key) = (&queue.secret, format!("queues.{index}.secret")) else { continue };
             self.uses(DataKind::Secret, name, &key)?;
             if let Some(secret) = self.data.get(&(DataKind::Secret, name.clone())).cloned() {
                 triggers::check_queue_secret(self, &key, queue, &secret);
             }
-        }
-        if !target.has_admin_secrets || manifest.image.is_some() {
-            (pod.volumes, pod.data) = (mounts, self.data_digest());
-            return Ok((pod, Mounts::default()));
         }
         Ok((pod, mounts))
     }
@@ -275,7 +263,6 @@ impl Job<'_> {
                 mounted.push(name.clone());
             }
         }
-        mounted.sort();
         Ok(mounted)
     }
 
@@ -310,18 +297,6 @@ impl Job<'_> {
         let ids: Vec<_> = self.data.values().map(|data| data.id).collect();
         (!ids.is_empty()).then(|| Digest::of(&ids))
     }
-}
-
-/// The settings, with the Environment and Package reduced to their names.
-fn release_inputs(settings: &Settings) -> impl Serialize {
-    let Settings { workload, scale, resources, requests_per_pod, timeout_seconds, mounts, data } = settings;
-    let workload = match workload {
-        Workload::Code { environment, package, entrypoint } => {
-            Digest::of(&(&environment.name, &package.name, entrypoint))
-        }
-        Workload::Container { pod, port } => Digest::of(&(pod, port)),
-    };
-    (workload, scale.map(|scale| (scale.min, scale.max())), resources, requests_per_pod, timeout_seconds, mounts, data)
 }
 
 /// The document without its comments, layout and order of keys.

@@ -6,29 +6,32 @@ use std::{
     sync::Arc,
 };
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 
 use super::{Context, Dir, Entry, Error, Reader};
 use crate::{
     limits,
     manifest::DataKey,
     names::{DataName, ObjectId, RepoPath},
+    release::{DataKind, DataRef},
+    sops::Values,
     yaml::{self, Diagnostic},
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum DataKind {
-    Secret,
-    Config,
-}
-
+/// The values of one secret or config.
 #[derive(Debug)]
 pub struct Data {
     pub kind: DataKind,
     pub name: DataName,
     /// The file's blob.
     pub id: ObjectId,
-    pub values: BTreeMap<DataKey, SecretString>,
+    pub values: Values,
+}
+
+impl Data {
+    pub fn reference(&self) -> DataRef {
+        DataRef { kind: self.kind, name: self.name.clone(), version: Some(self.id) }
+    }
 }
 
 /// Where a target's secrets come from.
@@ -52,6 +55,19 @@ impl SecretSource {
 type Opened = Result<Arc<Data>, Diagnostic>;
 
 impl Context {
+    /// Reads a version that the latest commit may no longer have, from the `bytes` of its blob.
+    pub fn read_data(&self, kind: DataKind, name: DataName, id: ObjectId, bytes: &[u8]) -> Result<Data, Diagnostic> {
+        let values = self.read_values(kind, &self.folder(kind).child(&format!("{name}.yaml")), bytes)?;
+        Ok(Data { kind, name, id, values })
+    }
+
+    fn read_values(&self, kind: DataKind, path: &RepoPath, bytes: &[u8]) -> Result<Values, Diagnostic> {
+        match kind {
+            DataKind::Config => read_config(path, bytes),
+            DataKind::Secret => self.opener.open(path, bytes),
+        }
+    }
+
     pub(super) fn folder(&self, kind: DataKind) -> RepoPath {
         match kind {
             DataKind::Config => self.path.child("configs"),
@@ -114,21 +130,13 @@ impl<'a> Library<'a> {
         Ok(Some(data?))
     }
 
-    fn read(
-        &self,
-        kind: DataKind,
-        path: &RepoPath,
-        bytes: &[u8],
-    ) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+    fn read(&self, kind: DataKind, path: &RepoPath, bytes: &[u8]) -> Result<Values, Diagnostic> {
         let refuse =
             |message: String| Err(Diagnostic::error(path.as_str(), message).hint("keep large data with the code"));
         if self.is_over_limit() {
             return refuse(format!("the secrets and configs in use take more than {} MiB", limits::DATA_BYTES >> 20));
         }
-        let values = match kind {
-            DataKind::Config => read_config(path, bytes)?,
-            DataKind::Secret => self.context.opener.open(path, bytes)?,
-        };
+        let values = self.context.read_values(kind, path, bytes)?;
         let size = size_of_values(&values);
         self.bytes.update(|bytes| bytes + size);
         if size as u64 > limits::MANIFEST_BYTES {
@@ -138,11 +146,11 @@ impl<'a> Library<'a> {
     }
 }
 
-pub(super) fn size_of_values(values: &BTreeMap<DataKey, SecretString>) -> usize {
+pub(super) fn size_of_values(values: &Values) -> usize {
     values.iter().map(|(key, value)| key.as_str().len() + value.expose_secret().len()).sum()
 }
 
-fn read_config(path: &RepoPath, bytes: &[u8]) -> Result<BTreeMap<DataKey, SecretString>, Diagnostic> {
+fn read_config(path: &RepoPath, bytes: &[u8]) -> Result<Values, Diagnostic> {
     let mut problems = Vec::new();
     let values: Option<BTreeMap<DataKey, String>> = yaml::parse_one(path.as_str(), bytes)?.read(&mut problems);
     match problems.into_iter().next() {

@@ -5,6 +5,7 @@ mod compile;
 mod data;
 pub mod files;
 mod mount_paths;
+mod pools;
 mod reader;
 mod sealed;
 mod tree;
@@ -17,13 +18,14 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-pub use data::{Data, DataKind, SecretSource};
+pub use data::{Data, SecretSource};
 use foldhash::{HashMap, HashMapExt};
 pub use reader::{Error, Reader};
 pub use sealed::Opener;
 pub use tree::{Blobs, Dir, Entry, Unreadable};
 
 use crate::{
+    digest::Digest,
     limits,
     names::{FunctionName, Namespace, ObjectId, RepoPath},
     platform::{Catalogue, SigningKey, TargetSpec},
@@ -68,7 +70,9 @@ pub struct Declared {
 
 #[derive(Debug, Clone)]
 pub struct Definition {
-    pub version: Arc<Revision>,
+    pub revision: Arc<Revision>,
+    /// Digest of the function's own files, which leaves out the secrets and configs that it shares with others.
+    pub own_files: Digest,
     /// The secrets and configs that it uses from the repo.
     pub data: Vec<Arc<Data>>,
     pub ttl: Option<Span>,
@@ -201,6 +205,7 @@ impl Scanner {
             return self.scan(root, secrets, blobs);
         }
         source.functions = without_clashes(declared);
+        pools::fit(&mut source.functions, &self.context.target);
         source.exposed = self.exposed(root, blobs)?;
         Ok(source)
     }
@@ -227,7 +232,7 @@ fn without_clashes(declared: Vec<Arc<Declared>>) -> BTreeMap<FunctionName, Arc<D
             clashes.push((first.clone(), function.clone(), what, "give one of them another `name`"));
             continue;
         }
-        for route in function.definition.iter().flat_map(|definition| &definition.version.triggers.routes) {
+        for route in function.definition.iter().flat_map(|definition| &definition.revision.triggers.routes) {
             for method in &route.methods {
                 if let Some(first) = routes.insert((route.identity(), *method), function) {
                     let what = format!("the route {method} {}", route.path);

@@ -14,7 +14,7 @@ impl Source {
     /// Warnings, one for each file and folder. This reads every source file, so only `check` does it.
     pub fn hard_coded_mounts(&self, reader: &Reader<'_>, namespace: &Namespace) -> Result<Vec<Diagnostic>, Unreadable> {
         let definitions = self.functions.values().flat_map(|function| &function.definition);
-        let mut recipes: Vec<_> = definitions.filter_map(|it| Some(&it.version.package()?.recipe)).collect();
+        let mut recipes: Vec<_> = definitions.filter_map(|it| Some(&it.revision.package()?.artifact.recipe)).collect();
         recipes.dedup();
         let mut warnings = Vec::new();
         for recipe in recipes {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Blobs, Context, DataKind, Dir, Entry, Error, Reader, Unreadable};
+use super::{Blobs, Context, Dir, Entry, Error, Reader, Unreadable};
 use crate::{
     limits,
     names::RepoPath,
+    release::DataKind,
     sops::{PrivateKey, Sealed, Values},
     yaml::Diagnostic,
 };
@@ -60,7 +61,7 @@ pub(super) fn refuse_plain_text(
     }
     let (reader, mut problems) = (Reader::new(root, blobs), Vec::new());
     for path in paths {
-        // The hint must not offer one slot's key for the other's file.
+        // The hint must not offer one target's key for the other's file.
         let opener =
             if path.parent() == context.folder(DataKind::Secret) { &context.opener } else { &Opener::ShapeOnly };
         match reader.small_file(&path) {

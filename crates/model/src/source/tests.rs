@@ -4,9 +4,9 @@ use crate::names::TargetId;
 const PYTHON: (&str, &str) = ("a/function.yaml", "runtime: python");
 const MAIN: (&str, &str) = ("a/main.py", "def main(): pass");
 
-fn version(source: &Source, name: &str) -> Arc<Revision> {
+fn revision(source: &Source, name: &str) -> Arc<Revision> {
     assert_eq!(source.problems(), Vec::<&Diagnostic>::new());
-    source.functions[&name.parse().unwrap()].definition.clone().unwrap().version
+    source.functions[&name.parse().unwrap()].definition.clone().unwrap().revision
 }
 
 fn problems(files: &[(&str, &str)]) -> Vec<String> {
@@ -16,33 +16,84 @@ fn problems(files: &[(&str, &str)]) -> Vec<String> {
 /// If this fails, an upgrade would redeploy every function of every user.
 #[test]
 fn release_names_are_pinned() {
-    let manifest =
-        "runtime: python\nenv: {A: b}\nresources: {cpu: 100m}\nconfigs: [c]\n---\nname: box\nimage: a/b:1\nport: 80";
+    let manifest = "runtime: python\nenv: {A: b}\nresources: {cpu: 100m}\nsecrets: [admins]\n---\nname: box\nimage: a/b:1\nport: 80\n---\nname: c\nruntime: python\nconfigs: [c]";
     let source = scan(&[("a/function.yaml", manifest), MAIN, ("a/requirements.txt", ""), ("configs/c.yaml", "k: v")]);
-    let (code, container) = (version(&source, "a"), version(&source, "box"));
+    let [code, container, configured] = ["a", "box", "c"].map(|name| revision(&source, name));
     let package = code.package().unwrap();
-    let builder = &package.build.as_ref().unwrap().environment.name;
+    let builder = &package.builder.as_ref().unwrap().name;
     let names =
         [&code.release.name, &package.name, &code.environment().unwrap().name, builder, &container.release.name];
     assert_eq!(
         format!("{names:?} {} {}", code.id, code.authored),
-        r#"["a-337e761a", "a-264fb8a5", "python-77cad878", "build-python-37ea7882", "box-cd5822bd"] 6660f928baa86b2e157668b6c8a467e2 13908910dd81888284512a622e26052f"#
+        r#"["a-2a04005e", "a-264fb8a5", "python-77cad878", "build-python-37ea7882", "box-cd5822bd"] c7d9cb1992fc4d417f70b083044d43c6 f3aa80733454b8dadc05039d48e17444"#
+    );
+    let config = configured.data().next().unwrap().object_name(TargetId::PRODUCTION);
+    assert_eq!(
+        format!("{} {config} {}", configured.release.name, configured.authored),
+        "c-625e1b6d c-4c5d6fdb53007db3 d254b324c04504c8591bd8e67fca78c2"
     );
 }
 
 #[test]
+fn a_changed_config_is_a_new_object_and_a_new_release_of_the_same_package() {
+    let manifest = ("a/function.yaml", "runtime: python\nconfigs: [c]");
+    let [first, second] = ["k: 1", "k: 2"].map(|text| scan(&[manifest, MAIN, ("configs/c.yaml", text)]));
+    let [first, second] = [first, second].map(|mut it| it.functions.pop_first().unwrap().1.definition.clone().unwrap());
+    let object = |it: &Definition| it.revision.data().next().unwrap().object_name(TargetId::PRODUCTION);
+    assert_ne!(object(&first), object(&second));
+    assert_ne!(first.revision.release.name, second.revision.release.name);
+    assert_eq!(first.revision.package().unwrap().name, second.revision.package().unwrap().name);
+    assert_eq!(first.own_files, second.own_files);
+}
+
+#[test]
+fn functions_whose_pools_do_not_fit_the_plan_scale_from_zero() {
+    let scan_many = |settings: &str| {
+        let files = (10..40).flat_map(|n| {
+            let manifest = format!("runtime: python\nconfigs: [c{n}]\n{settings}");
+            [
+                (format!("f{n}/function.yaml"), manifest),
+                (format!("f{n}/main.py"), String::new()),
+                (format!("configs/c{n}.yaml"), "k: v".to_owned()),
+            ]
+        });
+        let source = scan(&files.collect::<Vec<_>>());
+        let revisions = source.functions.values().map(|it| &it.definition.as_ref().unwrap().revision);
+        let pooled = revisions.filter(|it| it.release.spec.scale.is_none()).count();
+        assert!(source.problems().len() == 30 - pooled && source.problems().iter().all(|it| !it.is_error()));
+        pooled
+    };
+    // The default plan allows 20 environments, and a quarter of its memory is 2Gi.
+    assert_eq!(["", "resources: {memory: 1Gi}", "resources: {memory: 4Gi}"].map(scan_many), [20, 3, 1]);
+}
+
+#[test]
+fn a_revision_that_is_moved_to_the_plans_runtime_class_is_the_one_that_a_scan_gives() {
+    let files = [
+        ("a/function.yaml", "runtime: python\nconfigs: [c]"),
+        MAIN,
+        ("a/requirements.txt", ""),
+        ("configs/c.yaml", "k: v"),
+    ];
+    let mut sandboxed = context(TargetId::PRODUCTION);
+    Arc::make_mut(&mut sandboxed.target.plan).runtime_class = "gvisor".parse().ok();
+    let moved = revision(&scan(&files), "a").in_runtime_class(&sandboxed.target);
+    assert_eq!(moved.as_ref(), Some(&*revision(&scan_in(sandboxed, &files), "a")));
+}
+
+#[test]
 fn routes_ttl_comments_and_the_folder_are_not_inputs() {
-    let plain = version(&scan(&[PYTHON, MAIN]), "a");
+    let plain = revision(&scan(&[PYTHON, MAIN]), "a");
     let manifest = "# Moved.\nname: a\nruntime: Python\nttl: 3d\nhttp: {path: /other, methods: post}";
-    let moved = version(&scan(&[("b/c/Function.yml", manifest), ("b/c/main.py", MAIN.1)]), "a");
+    let moved = revision(&scan(&[("b/c/Function.yml", manifest), ("b/c/main.py", MAIN.1)]), "a");
     assert_eq!(moved.release.name, plain.release.name);
     assert_ne!(moved.id, plain.id);
 }
 
 #[test]
 fn changing_a_variable_needs_no_new_package() {
-    let plain = version(&scan(&[PYTHON, MAIN]), "a");
-    let changed = version(&scan(&[("a/function.yaml", "runtime: python\nenv: {A: 1}"), MAIN]), "a");
+    let plain = revision(&scan(&[PYTHON, MAIN]), "a");
+    let changed = revision(&scan(&[("a/function.yaml", "runtime: python\nenv: {A: 1}"), MAIN]), "a");
     assert_eq!(changed.package().unwrap().name, plain.package().unwrap().name);
     assert_ne!(changed.release.name, plain.release.name);
 }
@@ -50,13 +101,13 @@ fn changing_a_variable_needs_no_new_package() {
 #[test]
 fn functions_over_one_folder_share_a_package() {
     let source = scan(&[("a/function.yaml", "runtime: go\n---\nname: b\nruntime: go\nentrypoint: B"), ("a/a.go", "")]);
-    assert_eq!(version(&source, "a").package(), version(&source, "b").package());
+    assert_eq!(revision(&source, "a").package(), revision(&source, "b").package());
 }
 
 #[test]
 fn a_preview_has_its_own_names_and_no_schedules() {
     let files = [("a/function.yaml", "runtime: python\nhttp: true\nschedule: '@daily'"), MAIN];
-    let [one, two] = [1, 2].map(|number| version(&scan_in(context(TargetId::preview(number)), &files), "a"));
+    let [one, two] = [1, 2].map(|number| revision(&scan_in(context(TargetId::preview(number)), &files), "a"));
     assert_ne!(one.package().unwrap().name, two.package().unwrap().name);
     assert_eq!((one.triggers.routes.len(), one.triggers.schedules.len()), (1, 0));
 }
@@ -67,9 +118,9 @@ fn a_link_inside_the_repo_is_packed_as_its_target_and_followed_when_that_changes
     let mut scanner = Scanner::new(context(TargetId::PRODUCTION));
     let [first, second] = ["one", "two"].map(|text| {
         let root = repo.tree(&[PYTHON, MAIN, ("a/lib", "-> ../shared"), ("shared", "-> real"), ("real/x.py", text)]);
-        version(&scanner.scan(&root, &SecretSource::Withheld, &repo).unwrap(), "a").release.name.clone()
+        revision(&scanner.scan(&root, &SecretSource::Withheld, &repo).unwrap(), "a").release.name.clone()
     });
-    assert_eq!(first, version(&scan(&[PYTHON, MAIN, ("a/lib/x.py", "one")]), "a").release.name);
+    assert_eq!(first, revision(&scan(&[PYTHON, MAIN, ("a/lib/x.py", "one")]), "a").release.name);
     assert_ne!(first, second);
 }
 

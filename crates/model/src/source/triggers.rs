@@ -49,7 +49,7 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> T
     if !job.context.target.has_background_triggers {
         return Triggers { routes, ..Triggers::default() };
     }
-    Triggers { routes, schedules: manifest.schedule.clone(), queues: manifest.queues.clone() }
+    Triggers { routes, schedules: manifest.schedule.clone(), queues: manifest.queues.clone(), ..Triggers::default() }
 }
 
 fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName) -> Route {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use zip::{CompressionMethod, DateTime, ZipWriter, write::SimpleFileOptions};
 
 use super::{DesiredObject, labels, owned_fields::AS_PACKED};
+use crate::api;
 use model::{
     digest::sha256_hex,
     limits,
@@ -61,14 +62,17 @@ pub enum Archive {
 pub fn fill(package: &DesiredObject, archive: Archive) -> Value {
     let (sum, mut filled) = match archive {
         Archive::Literal(bytes) => {
-            (sha256_hex(&bytes), json!({ "type": "literal", "literal": BASE64_STANDARD.encode(bytes) }))
+            let literal = Some(BASE64_STANDARD.encode(&bytes));
+            (sha256_hex(&bytes), api::Archive { kind: "literal".to_owned(), literal, ..Default::default() })
         }
-        Archive::Stored { url, sha256 } => (sha256, json!({ "type": "url", "url": url })),
+        Archive::Stored { url, sha256 } => {
+            (sha256, api::Archive { kind: "url".to_owned(), url: Some(url), ..Default::default() })
+        }
     };
-    filled["checksum"] = json!({ "type": "sha256", "sum": sum });
+    filled.checksum = Some(api::Checksum { kind: "sha256".to_owned(), sum: sum.clone() });
     let mut body = package.body();
     let place = if body["spec"]["source"] == AS_PACKED { "source" } else { "deployment" };
-    body["spec"][place] = filled;
+    body["spec"][place] = json!(filled);
     body["metadata"]["annotations"][labels::ARCHIVE] = sum.into();
     body
 }
@@ -92,8 +96,8 @@ mod tests {
         ];
         let mut repo = Repo::default();
         let root = repo.tree(&files);
-        let version = scan(&files).functions.pop_first().unwrap().1.definition.clone().unwrap().version;
-        let package = version.package().unwrap();
+        let revision = scan(&files).functions.pop_first().unwrap().1.definition.clone().unwrap().revision;
+        let package = &revision.package().unwrap().artifact;
         let [first, second] =
             [(); 2].map(|()| pack(&Reader::new(&root, &repo), &package.recipe, Cursor::new(Vec::new())).unwrap());
         assert_eq!(first, second);

@@ -1,139 +1,161 @@
-//! Environments, Packages and Functions, and the Secrets and ConfigMaps that they read.
+//! Environments, Packages and Functions.
 
-use std::collections::BTreeMap;
-
-use base64::{Engine, prelude::BASE64_STANDARD};
-use secrecy::ExposeSecret;
-use serde_json::{Value, json};
-
-use super::{
-    DesiredObject, Key, Kind, Renderer, builder, labels,
-    owned_fields::AS_PACKED,
-    pod::{GRACE_SECONDS, listed, resources},
+use k8s_openapi::{
+    api::{
+        autoscaling::v2::{MetricSpec, MetricTarget, ResourceMetricSource},
+        core::v1::{Container, ContainerPort, LocalObjectReference, PodSpec, Probe, TCPSocketAction},
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
 };
 use model::{
     digest::Digest,
     names::{DataName, Namespace, ObjectName},
-    release::{Environment, Named, Package, Revision, Workload},
-    source::{Data, DataKind},
+    release::{Environment, Mounts, Named, Package, Pod, Revision, Settings, Workload},
+};
+
+use super::{
+    DesiredObject, Key, Kind, Renderer, builder, labels,
+    owned_fields::AS_PACKED,
+    pod::{GRACE_SECONDS, by_name, guaranteed, non_empty},
+};
+use crate::api::{
+    Archive, EnvironmentPod, EnvironmentSpec, ExecutionStrategy, FunctionPackage, FunctionSpec, InvokeStrategy,
+    PackageSpec, Reference, Resource,
 };
 
 /// Only the builder looks at a Package's Environment, so one that needs no build names none that exists.
 const NO_BUILDER: &str = "prebuilt";
+/// Fission 1.22 requires a container Function to name an Environment, and 1.27 refuses an empty name.
+const NO_RUNTIME: &str = "container";
+/// The share of its CPU request at which a function with `scale` gets another pod.
+const BUSY_PERCENT: i32 = 80;
 
 impl Renderer {
-    fn reference(&self, name: &str) -> Value {
-        json!({ "name": name, "namespace": self.target.namespace })
+    fn reference(&self, name: &str) -> Reference {
+        Reference { name: name.to_owned(), namespace: self.target.namespace.to_string() }
     }
 
     pub(super) fn environment(&self, Named { name, spec }: &Named<Environment>) -> DesiredObject {
         let pod = &spec.pod;
-        let (container, pod_spec) = (self.container(name.as_str(), pod), self.pod_spec(name.as_str(), pod));
-        let mut body = json!({ "spec": {
-            "version": 3,
-            "runtime": { "image": pod.image, "container": container, "podspec": pod_spec },
-            "poolsize": spec.pool_size,
-            "resources": resources(spec.resources),
-            "keeparchive": spec.keep_archive,
-            "imagepullsecret": pod.pull_secret,
-            "terminationGracePeriod": GRACE_SECONDS,
-        }});
-        if let Some(image) = &spec.builder {
-            body["spec"]["builder"] = builder::spec(image, pod);
-            body["metadata"]["annotations"][labels::BUILD_SCRIPT] = builder::SCRIPT.into();
+        let container = self.container(name.as_str(), pod);
+        let needs_podspec = pod.volumes != Mounts::default() || pod.runtime_class.is_some();
+        let podspec = needs_podspec.then(|| self.pod_spec(by_name(&container), pod));
+        let mut body = Resource::new(EnvironmentSpec {
+            version: 3,
+            runtime: EnvironmentPod { image: pod.image.clone(), command: None, container: Some(container), podspec },
+            builder: spec.builder.as_ref().map(|image| builder::spec(image, pod)),
+            poolsize: spec.pool_size,
+            resources: guaranteed(spec.resources),
+            keeparchive: spec.keep_archive,
+            imagepullsecret: pod.pull_secret.as_ref().map(ToString::to_string),
+            termination_grace_period: GRACE_SECONDS,
+        });
+        if spec.builder.is_some() {
+            body = body.with_annotation(labels::BUILD_SCRIPT, builder::SCRIPT);
         }
         self.object(self.key(Kind::Environment, name), None, body)
     }
 
     pub(super) fn package(&self, package: &Package) -> DesiredObject {
-        let spec = match &package.build {
-            Some(build) => {
-                let environment = self.reference(build.environment.name.as_str());
-                json!({ "environment": environment, "source": AS_PACKED, "buildcmd": builder::command(&build.command) })
-            }
-            None => json!({ "environment": self.reference(NO_BUILDER), "deployment": AS_PACKED }),
+        let build = package.artifact.build.as_ref();
+        let spec = PackageSpec {
+            environment: self.reference(package.builder.as_ref().map_or(NO_BUILDER, |builder| builder.name.as_str())),
+            source: build.is_some().then_some(AS_PACKED),
+            deployment: build.is_none().then_some(AS_PACKED),
+            buildcmd: build.map(|build| builder::command(&build.command)),
         };
-        self.object(self.key(Kind::Package, &package.name), Some(&package.function), json!({ "spec": spec }))
+        self.object(self.key(Kind::Package, &package.name), Some(&package.function), Resource::new(spec))
     }
 
     /// A Package that does nothing but name `urls` where Fission's archive pruner looks.
     pub fn archive_pin(&self, namespace: &Namespace, package: &Key, urls: &[String]) -> DesiredObject {
         let name = ObjectName::digested("fission-gitops-pin", Digest::of(&(&self.installation, package, urls)), 24);
-        let archive = |url: Option<&String>| url.map(|url| json!({ "type": "url", "url": url }));
-        let body = json!({
-            "metadata": { "labels": { labels::PART: "archive-pin" } },
-            "spec": {
-                "environment": { "name": NO_BUILDER, "namespace": namespace },
-                "deployment": archive(urls.first()),
-                "source": archive(urls.get(1)),
-            },
-        });
+        let archive = |url: &String| Archive { kind: "url".to_owned(), url: Some(url.clone()), ..Archive::default() };
+        let spec = PackageSpec {
+            environment: Reference { name: NO_BUILDER.to_owned(), namespace: namespace.to_string() },
+            deployment: urls.first().map(archive),
+            source: urls.get(1).map(archive),
+            buildcmd: None,
+        };
+        let body = Resource::new(spec).with_label(labels::PART, "archive-pin");
         self.object(Key::new(Kind::Package, namespace, name.as_str()), None, body)
     }
 
-    pub(super) fn function(&self, version: &Revision) -> DesiredObject {
-        let Named { name, spec: settings } = &version.release;
-        let references = |names: &[DataName]| listed(names.iter().map(|name| self.reference(name.as_str())));
-        let executor = match (&settings.workload, settings.scale) {
-            (Workload::Container { .. }, _) => "container",
-            (_, Some(_)) => "newdeploy",
-            (_, None) => "poolmgr",
+    pub(super) fn function(&self, revision: &Revision) -> DesiredObject {
+        let Named { name, spec: settings } = &revision.release;
+        let references = |names: &[DataName]| non_empty(names.iter().map(|name| self.reference(name.as_str())));
+        let mut spec = FunctionSpec {
+            invoke_strategy: invoke_strategy(settings),
+            resources: guaranteed(settings.resources),
+            secrets: references(&settings.mounts.secrets),
+            configmaps: references(&settings.mounts.configs),
+            function_timeout: settings.timeout_seconds,
+            idletimeout: 120,
+            concurrency: 500,
+            requests_per_pod: settings.requests_per_pod,
+            ..FunctionSpec::default()
         };
-        let busy = json!([{ "type": "Resource", "resource": { "name": "cpu", "target": { "type": "Utilization", "averageUtilization": 80 } } }]);
-        let mut spec = json!({
-            "InvokeStrategy": { "StrategyType": "execution", "ExecutionStrategy": {
-                "ExecutorType": executor,
-                "MinScale": settings.scale.map(|scale| scale.min),
-                "MaxScale": settings.scale.map(|scale| scale.max()),
-                "hpaMetrics": settings.scale.map(|_| busy),
-                "SpecializationTimeout": 120,
-            }},
-            "resources": resources(settings.resources),
-            "secrets": references(&settings.mounts.secrets),
-            "configmaps": references(&settings.mounts.configs),
-            "functionTimeout": settings.timeout_seconds,
-            "idletimeout": 120,
-            "concurrency": 500,
-            "requestsPerPod": settings.requests_per_pod,
-        });
         match &settings.workload {
             Workload::Code { environment, package, entrypoint } => {
-                spec["environment"] = self.reference(environment.name.as_str());
-                spec["package"] =
-                    json!({ "packageref": self.reference(package.name.as_str()), "functionName": entrypoint });
+                let packageref = Some(self.reference(package.name.as_str()));
+                spec.environment = self.reference(environment.name.as_str());
+                spec.package = FunctionPackage { packageref, function_name: Some(entrypoint.clone()) };
             }
             Workload::Container { pod, port } => {
-                let mut container = self.container(name.as_str(), pod);
-                container["image"] = json!(pod.image);
-                container["ports"] = json!([{ "name": "http-env", "containerPort": port, "protocol": "TCP" }]);
-                // Without it, a pod counts as ready before the program listens.
-                container["readinessProbe"] = json!({ "tcpSocket": { "port": port }, "periodSeconds": 1 });
-                let mut pod_spec = self.pod_spec(name.as_str(), pod);
-                pod_spec["containers"] = json!([container]);
-                pod_spec["imagePullSecrets"] = json!(pod.pull_secret.as_ref().map(|name| [json!({ "name": name })]));
-                pod_spec["terminationGracePeriodSeconds"] = GRACE_SECONDS.into();
-                spec["podspec"] = pod_spec;
-                // Fission 1.22 requires a name and 1.27 refuses an empty one. Neither looks it up for a container.
-                spec["environment"] = self.reference("container");
-                spec["package"] = json!({});
+                spec.environment = self.reference(NO_RUNTIME);
+                spec.podspec = Some(self.container_pod(name, pod, (*port).into()));
             }
         }
-        self.object(self.key(Kind::Function, name), Some(&version.function), json!({ "spec": spec }))
+        self.object(self.key(Kind::Function, name), Some(&revision.function), Resource::new(spec))
     }
 
-    pub fn data_key(&self, kind: DataKind, name: &DataName) -> Key {
-        self.key(if kind == DataKind::Secret { Kind::Secret } else { Kind::ConfigMap }, &name.in_target(self.target.id))
+    fn container_pod(&self, name: &ObjectName, pod: &Pod, port: i32) -> PodSpec {
+        let http = ContainerPort {
+            name: Some("http-env".to_owned()),
+            container_port: port,
+            protocol: Some("TCP".to_owned()),
+            ..ContainerPort::default()
+        };
+        // Without this probe, a pod counts as ready before the program listens.
+        let listens = TCPSocketAction { port: IntOrString::Int(port), host: None };
+        let container = Container {
+            image: Some(pod.image.clone()),
+            ports: Some(vec![http]),
+            readiness_probe: Some(Probe { tcp_socket: Some(listens), period_seconds: Some(1), ..Probe::default() }),
+            ..self.container(name.as_str(), pod)
+        };
+        let pull_secrets = pod.pull_secret.iter().map(|name| LocalObjectReference { name: name.to_string() });
+        PodSpec {
+            image_pull_secrets: non_empty(pull_secrets),
+            termination_grace_period_seconds: Some(GRACE_SECONDS),
+            ..self.pod_spec(container, pod)
+        }
     }
+}
 
-    pub(super) fn data_object(&self, data: &Data) -> DesiredObject {
-        let encode =
-            |value: &str| if data.kind == DataKind::Secret { BASE64_STANDARD.encode(value) } else { value.to_owned() };
-        let values: BTreeMap<_, _> =
-            data.values.iter().map(|(key, value)| (key, encode(value.expose_secret()))).collect();
-        self.object(
-            self.data_key(data.kind, &data.name),
-            None,
-            json!({ "data": (!values.is_empty()).then_some(values) }),
-        )
+fn invoke_strategy(settings: &Settings) -> InvokeStrategy {
+    let executor = match (&settings.workload, settings.scale) {
+        (Workload::Container { .. }, _) => "container",
+        (Workload::Code { .. }, Some(_)) => "newdeploy",
+        (Workload::Code { .. }, None) => "poolmgr",
+    };
+    let busy = || {
+        let target = MetricTarget {
+            type_: "Utilization".to_owned(),
+            average_utilization: Some(BUSY_PERCENT),
+            ..Default::default()
+        };
+        let resource = Some(ResourceMetricSource { name: "cpu".to_owned(), target });
+        vec![MetricSpec { type_: "Resource".to_owned(), resource, ..MetricSpec::default() }]
+    };
+    InvokeStrategy {
+        strategy_type: "execution".to_owned(),
+        execution_strategy: ExecutionStrategy {
+            executor_type: executor.to_owned(),
+            min_scale: settings.scale.map(|scale| scale.min),
+            max_scale: settings.scale.map(|scale| scale.max()),
+            hpa_metrics: settings.scale.map(|_| busy()),
+            specialization_timeout: 120,
+        },
     }
 }

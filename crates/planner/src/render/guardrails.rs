@@ -1,25 +1,35 @@
 //! What a namespace has before its first function does.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use secrecy::{ExposeSecret, SecretSlice};
-use serde_json::{Value, json};
+use k8s_openapi::{
+    ByteString,
+    api::{
+        core::v1::{self as core, LimitRangeItem, LimitRangeSpec, ResourceQuotaSpec, Secret, ServiceAccount},
+        rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject},
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
+use model::{
+    manifest::Resources,
+    names::Namespace,
+    platform::{Plan, Tenant},
+    values::{Cpu, Memory},
+};
+use secrecy::ExposeSecret;
+use serde::Serialize;
 
 use super::{
     DesiredObject, Key, Kind,
     labels::{self, Owner, Part},
     network,
+    pod::{quantities, strings},
 };
-use crate::capabilities::{Auth, Capabilities, Installation, Tenancy};
-use model::{
-    names::Namespace,
-    platform::{Plan, Tenant},
-    values::{Cpu, Memory},
+use crate::{
+    api::{FissionTenantSpec, Resource},
+    capabilities::{Auth, Capabilities, Installation, Tenancy},
 };
 
-/// What a container that asks for nothing is counted as.
-pub const DEFAULT_REQUEST: (Cpu, Memory) = (Cpu(10), Memory(64 << 20));
+/// The limit of a container that asks for nothing.
 const DEFAULT_LIMIT: (Cpu, Memory) = (Cpu(1000), Memory(512 << 20));
-
 /// The quota is the plan this many times, so that a new release can start beside the one that it replaces.
 const OVERLAP: u64 = 2;
 
@@ -46,51 +56,44 @@ impl Guardrails {
         manages_fission: bool,
     ) -> Self {
         let owner = Owner { tenant: tenant.name.clone(), part: Part::Guardrails };
-        let object = |kind, object: &str, body| {
-            DesiredObject::new(Key::new(kind, name, object), installation, &owner, None, body)
-        };
+        let place = Place { installation, owner, namespace: name };
         let is_production = *name == tenant.namespace;
         // Code from a pull request has no business with production's databases.
         let services = if is_production { &tenant.allow[..] } else { &[] };
+        let allowed = network::allow(&tenant.plan, services, capabilities);
         let mut contents = vec![
-            object(Kind::ResourceQuota, labels::MANAGER, quota(&tenant.plan)),
-            object(Kind::LimitRange, labels::MANAGER, limit_range(&tenant.plan)),
-            object(Kind::NetworkPolicy, "fission-gitops-deny", network::deny_all()),
-            object(Kind::NetworkPolicy, "fission-gitops-allow", network::allow(&tenant.plan, services, capabilities)),
+            place.object(Kind::ResourceQuota, labels::MANAGER, Resource::new(quota(&tenant.plan))),
+            place.object(Kind::LimitRange, labels::MANAGER, Resource::new(limit_range(&tenant.plan))),
+            place.object(Kind::NetworkPolicy, "fission-gitops-deny", Resource::new(network::deny_all())),
+            place.object(Kind::NetworkPolicy, "fission-gitops-allow", Resource::new(allowed)),
         ];
-        let grant = |role: &str, rules: Value, account: &str, home: &Namespace| {
-            let reference = json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": role });
-            let subject = json!({ "kind": "ServiceAccount", "name": account, "namespace": home });
-            let binding = json!({ "roleRef": reference, "subjects": [subject] });
-            [object(Kind::Role, role, json!({ "rules": rules })), object(Kind::RoleBinding, role, binding)]
-        };
+
         let fission = capabilities.running.as_deref();
         let tenancy = fission.map_or(Tenancy::Static, |fission| fission.tenancy);
         if tenancy == Tenancy::Static {
             for (role, rules) in [("fetcher", fetcher_rules()), ("builder", builder_rules())] {
                 let account = format!("fission-{role}");
-                contents.push(object(Kind::ServiceAccount, &account, json!({})));
-                contents.extend(grant(&format!("fission-gitops-{role}"), rules, &account, name));
+                contents.push(place.object(Kind::ServiceAccount, &account, ServiceAccount::default()));
+                contents.extend(place.grant(&format!("fission-gitops-{role}"), rules, &account, name));
             }
         }
         if let Some(fission) = fission.filter(|_| manages_fission) {
-            for it in fission.grants.iter().filter(|it| needs_grant(tenancy, &it.name)) {
-                contents.extend(grant(
-                    &format!("gitops-{}", it.name),
-                    it.rules.clone(),
-                    &it.account,
-                    &capabilities.namespace,
-                ));
+            for grant in fission.grants.iter().filter(|grant| needs_grant(tenancy, &grant.name)) {
+                let role = format!("gitops-{}", grant.name);
+                contents.extend(place.grant(&role, grant.rules.clone(), &grant.account, &capabilities.namespace));
             }
-            contents.extend(auth_copy(fission).map(|body| object(Kind::Secret, Auth::SECRET_NAME, body)));
+            contents.extend(auth_copy(fission).map(|secret| place.object(Kind::Secret, Auth::SECRET_NAME, secret)));
         }
-        let labels = json!({ "metadata": { "labels": { "pod-security.kubernetes.io/enforce": "baseline" } } });
+
+        let labels = Some([(labels::POD_SECURITY.to_owned(), "baseline".to_owned())].into());
+        let namespace = core::Namespace { metadata: ObjectMeta { labels, ..Default::default() }, ..Default::default() };
+        let fission_tenant = Resource::new(FissionTenantSpec { namespace: name.to_string() });
         Self {
             name: name.clone(),
-            namespace: object(Kind::Namespace, name.as_str(), labels),
+            namespace: place.object(Kind::Namespace, name.as_str(), namespace),
             contents,
             fission_tenant: (manages_fission && tenancy == Tenancy::Dynamic)
-                .then(|| object(Kind::FissionTenant, name.as_str(), json!({ "spec": { "namespace": name } }))),
+                .then(|| place.object(Kind::FissionTenant, name.as_str(), fission_tenant)),
             manages_fission,
             may_adopt: is_production && tenant.may_adopt,
         }
@@ -106,43 +109,90 @@ fn needs_grant(tenancy: Tenancy, role: &str) -> bool {
     tenancy == Tenancy::Static || role.contains("keda") || role.ends_with("router-dataplane")
 }
 
-fn auth_copy(fission: &Installation) -> Option<Value> {
+/// Where guardrails go, and whose they are.
+struct Place<'a> {
+    installation: &'a Namespace,
+    owner: Owner,
+    namespace: &'a Namespace,
+}
+
+impl Place<'_> {
+    fn object(&self, kind: Kind, name: &str, body: impl Serialize) -> DesiredObject {
+        DesiredObject::new(Key::new(kind, self.namespace, name), self.installation, &self.owner, None, body)
+    }
+
+    /// A Role, and its binding to the `account` in the namespace `home`.
+    fn grant(&self, role: &str, rules: Vec<PolicyRule>, account: &str, home: &Namespace) -> [DesiredObject; 2] {
+        let role_ref = RoleRef {
+            api_group: "rbac.authorization.k8s.io".to_owned(),
+            kind: "Role".to_owned(),
+            name: role.to_owned(),
+        };
+        let subject = Subject {
+            kind: "ServiceAccount".to_owned(),
+            name: account.to_owned(),
+            namespace: Some(home.to_string()),
+            api_group: None,
+        };
+        let binding = RoleBinding { role_ref, subjects: Some(vec![subject]), ..RoleBinding::default() };
+        [
+            self.object(Kind::Role, role, Role { rules: Some(rules), ..Role::default() }),
+            self.object(Kind::RoleBinding, role, binding),
+        ]
+    }
+}
+
+/// In static mode, pods read the key that they sign their calls with from their own namespace.
+fn auth_copy(fission: &Installation) -> Option<Secret> {
     let auth = fission.auth.as_ref().filter(|_| fission.tenancy == Tenancy::Static)?;
-    let encode = |key: &SecretSlice<u8>| BASE64_STANDARD.encode(key.expose_secret());
-    Some(json!({ "data": { "secret": encode(&auth.secret), "oldSecret": auth.old_secret.as_ref().map(encode) } }))
+    let keys = [("secret", Some(&auth.secret)), ("oldSecret", auth.old_secret.as_ref())];
+    let data =
+        keys.into_iter().filter_map(|(name, key)| Some((name.to_owned(), ByteString(key?.expose_secret().into()))));
+    Some(Secret { data: Some(data.collect()), ..Secret::default() })
 }
 
-fn quota(plan: &Plan) -> Value {
-    json!({ "spec": { "hard": {
-        "requests.cpu": Cpu(plan.cpu.0 * OVERLAP),
-        "requests.memory": Memory(plan.memory.0 * OVERLAP),
-        // Or thousands of tiny pods could take every place on the nodes.
-        "pods": (plan.memory.0 * OVERLAP / DEFAULT_REQUEST.1.0).clamp(8, 999).to_string(),
-        "services.loadbalancers": "0",
-        "services.nodeports": "0",
-        "persistentvolumeclaims": "0",
-    }}})
+fn quota(plan: &Plan) -> ResourceQuotaSpec {
+    let memory = Memory(plan.memory.0 * OVERLAP);
+    let (_, Memory(smallest_pod)) = Resources::DEFAULT_REQUEST;
+    let hard = [
+        ("requests.cpu", Cpu(plan.cpu.0 * OVERLAP).to_string()),
+        ("requests.memory", memory.to_string()),
+        // Without this limit, thousands of tiny pods could take every place on the nodes.
+        ("pods", (memory.0 / smallest_pod).clamp(8, 999).to_string()),
+        ("services.loadbalancers", "0".to_owned()),
+        ("services.nodeports", "0".to_owned()),
+        ("persistentvolumeclaims", "0".to_owned()),
+    ];
+    let hard = hard.map(|(name, amount)| (name.to_owned(), Quantity(amount)));
+    ResourceQuotaSpec { hard: Some(hard.into()), ..ResourceQuotaSpec::default() }
 }
 
-fn limit_range(plan: &Plan) -> Value {
-    let amounts = |(cpu, memory): (Cpu, Memory)| json!({ "cpu": cpu.min(plan.cpu), "memory": memory.min(plan.memory) });
-    let limits =
-        json!({ "type": "Container", "defaultRequest": amounts(DEFAULT_REQUEST), "default": amounts(DEFAULT_LIMIT) });
-    json!({ "spec": { "limits": [limits] } })
+fn limit_range(plan: &Plan) -> LimitRangeSpec {
+    let within_plan = |(cpu, memory): (Cpu, Memory)| {
+        Some(quantities(Resources { cpu: Some(cpu.min(plan.cpu)), memory: Some(memory.min(plan.memory)) }))
+    };
+    let item = LimitRangeItem {
+        type_: "Container".to_owned(),
+        default_request: within_plan(Resources::DEFAULT_REQUEST),
+        default: within_plan(DEFAULT_LIMIT),
+        ..LimitRangeItem::default()
+    };
+    LimitRangeSpec { limits: vec![item] }
 }
 
-fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
-    json!({ "apiGroups": [group], "resources": resources, "verbs": verbs })
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> PolicyRule {
+    let api_groups = Some(strings(&[group]));
+    PolicyRule { api_groups, resources: Some(strings(resources)), verbs: strings(verbs), ..PolicyRule::default() }
 }
 
-fn builder_rules() -> Value {
-    json!([rule("fission.io", &["packages"], &["get"])])
+fn builder_rules() -> Vec<PolicyRule> {
+    vec![rule("fission.io", &["packages"], &["get"])]
 }
 
-fn fetcher_rules() -> Value {
-    json!([
+fn fetcher_rules() -> Vec<PolicyRule> {
+    vec![
         rule("fission.io", &["packages"], &["get"]),
         rule("", &["configmaps", "secrets", "serviceaccounts", "pods"], &["get"]),
         rule("", &["events"], &["get", "list", "watch", "create", "update", "patch"]),
-    ])
+    ]
 }

@@ -1,5 +1,7 @@
 //! The labels and annotations that say whose an object is.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 use super::Key;
@@ -11,13 +13,15 @@ use model::{
 pub const MANAGER: &str = "fission-gitops";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 pub const INSTALLATION: &str = "fission-gitops.io/installation";
 pub const TENANT: &str = "fission-gitops.io/tenant";
 pub const FUNCTION: &str = "fission-gitops.io/function";
 pub const PREVIEW: &str = "fission-gitops.io/preview";
 pub const PART: &str = "fission-gitops.io/part";
 
-/// Covers the object's own name, so a copy of our labels and annotations on another object does not make it ours.
+/// A digest of the object's owner and its own name. A copy of our labels and annotations on another object therefore
+/// does not make that one ours.
 pub const MARK: &str = "fission-gitops.io/mark";
 /// The fingerprint that was last written, which tells drift from a change that was asked for.
 pub const APPLIED: &str = "fission-gitops.io/applied";
@@ -38,7 +42,7 @@ pub struct Owner {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Part {
-    /// Of both of the tenant's namespaces.
+    /// The guardrails of all of the tenant's namespaces.
     Guardrails,
     Target(TargetId),
     /// What we keep about the tenant in our own namespace.
@@ -65,8 +69,8 @@ impl Owner {
         labels.map(|(key, value)| (key.to_owned(), value.into())).collect()
     }
 
-    pub fn from_labels(labels: &Value, installation: &Namespace) -> Option<Self> {
-        let label = |key| labels.get(key).and_then(Value::as_str);
+    pub fn from_labels(labels: &BTreeMap<&str, &str>, installation: &Namespace) -> Option<Self> {
+        let label = |key| labels.get(key).copied();
         if label(INSTALLATION)? != installation.as_str() {
             return None;
         }
@@ -87,5 +91,5 @@ impl Owner {
 
 /// Whether a label is one that we set. Others are left to whoever added them.
 pub fn is_our_label(key: &str) -> bool {
-    key == MANAGED_BY || key == "pod-security.kubernetes.io/enforce" || key.starts_with("fission-gitops.io/")
+    key == MANAGED_BY || key == POD_SECURITY || key.starts_with("fission-gitops.io/")
 }

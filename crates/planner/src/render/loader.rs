@@ -16,8 +16,8 @@ const PATHS: [&str; 2] = ["/specialize", "/v2/specialize"];
 pub const GUARD: &str = "loader-guard";
 
 /// Whether a caller of `route` could reach the loader if nothing were done. A container has no loader.
-pub fn is_exposed(version: &Revision, route: &Route) -> bool {
-    version.package().is_some() && route.matching != Matching::Exact && route.methods.contains(&Method::Post)
+pub fn is_exposed(revision: &Revision, route: &Route) -> bool {
+    revision.package().is_some() && route.matching != Matching::Exact && route.methods.contains(&Method::Post)
 }
 
 /// Whether the loader's own path is below the route, so that keeping the prefix does not help.
@@ -34,9 +34,9 @@ pub(super) fn pattern() -> String {
     let spelled = |word: &str| -> String {
         word.chars().map(|c| format!("(?:{c}|%{:x}|%{:x})", c as u8, c.to_ascii_uppercase() as u8)).collect()
     };
-    let (dot, version, loader) = ("(?:[.]|%2e)", spelled("v2"), spelled("specialize"));
+    let (dot, revision, loader) = ("(?:[.]|%2e)", spelled("v2"), spelled("specialize"));
     let filler = "(?:[^a-z0-9]|%[0-9a-f][0-9a-f]|;[^/]*)";
-    format!("{{path:(?is:(?:.*{dot}{dot}.*|{filler}*(?:{version}{filler}+)?){loader}(?:[^a-z0-9_-].*)?)}}")
+    format!("{{path:(?is:(?:.*{dot}{dot}.*|{filler}*(?:{revision}{filler}+)?){loader}(?:[^a-z0-9_-].*)?)}}")
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub mod archive;
 mod builder;
+mod data;
 mod fission;
 pub mod guardrails;
 mod kind;
@@ -24,10 +25,10 @@ use self::labels::{Owner, Part};
 use crate::capabilities::Precedence;
 use model::{
     digest::Digest,
-    names::{DataName, FunctionName, Namespace, ObjectId, ObjectName},
+    names::{FunctionName, Namespace, ObjectName},
     platform::TargetSpec,
-    release::{Named, Revision},
-    source::{Data, DataKind},
+    release::{DataRef, Environment, Named, Revision},
+    source::Data,
 };
 
 /// The objects of one version.
@@ -44,19 +45,18 @@ pub struct Rendered {
 }
 
 impl Rendered {
+    /// The Function and what it runs on, without the Package.
+    pub fn running_objects(&self) -> impl Iterator<Item = &DesiredObject> {
+        self.environment.iter().chain([&self.function]).chain(&self.guards).chain(&self.triggers)
+    }
+
     /// In the order in which they can be created.
     pub fn objects(&self) -> impl Iterator<Item = &DesiredObject> {
-        self.builder
-            .iter()
-            .chain(&self.package)
-            .chain(&self.environment)
-            .chain([&self.function])
-            .chain(&self.guards)
-            .chain(&self.triggers)
+        self.builder.iter().chain(&self.package).chain(self.running_objects())
     }
 }
 
-/// Renders for one target, and remembers the results, so that a pass over thousands of functions only compares digests.
+/// Renders for one target, and remembers the results, so that a plan for thousands of functions only compares digests.
 #[derive(Debug)]
 pub struct Renderer {
     /// Our own namespace, which names the installation.
@@ -68,10 +68,10 @@ pub struct Renderer {
 
 #[derive(Debug, Default)]
 struct Memory {
-    versions: HashMap<Digest, Arc<Rendered>>,
-    /// Shared by many versions.
+    revisions: HashMap<Digest, Arc<Rendered>>,
+    /// Shared by many revisions.
     environments: HashMap<ObjectName, DesiredObject>,
-    data: HashMap<(DataKind, DataName, ObjectId), DesiredObject>,
+    data: HashMap<DataRef, DesiredObject>,
 }
 
 impl Renderer {
@@ -79,40 +79,39 @@ impl Renderer {
         Self { installation, target, precedence, memory: Mutex::default() }
     }
 
-    pub fn version(&self, version: &Revision) -> Arc<Rendered> {
-        let Memory { versions, environments, .. } = &mut *self.memory.lock();
-        let mut environment = |named: &Named<_>| {
+    pub fn revision(&self, revision: &Revision) -> Arc<Rendered> {
+        let Memory { revisions, environments, .. } = &mut *self.memory.lock();
+        let mut environment = |named: &Named<Environment>| {
             environments.entry(named.name.clone()).or_insert_with(|| self.environment(named)).clone()
         };
         let render = || {
-            let package = version.package();
+            let package = revision.package();
             Arc::new(Rendered {
-                builder: package
-                    .and_then(|package| package.build.as_ref())
-                    .map(|build| environment(&build.environment)),
+                builder: package.and_then(|package| package.builder.as_deref()).map(&mut environment),
                 package: package.map(|package| self.package(package)),
-                environment: version.environment().map(&mut environment),
-                function: self.function(version),
-                guards: self.guards(version),
-                triggers: self.triggers(version),
+                environment: revision.environment().map(&mut environment),
+                function: self.function(revision),
+                guards: self.guards(revision),
+                triggers: self.triggers(revision),
             })
         };
-        versions.entry(version.id).or_insert_with(render).clone()
+        revisions.entry(revision.id).or_insert_with(render).clone()
     }
 
     pub fn data(&self, data: &Data) -> DesiredObject {
         let known = &mut self.memory.lock().data;
-        let id = (data.kind, data.name.clone(), data.id);
-        if !known.contains_key(&id) {
-            known.retain(|(kind, name, _), _| (*kind, name) != (data.kind, &data.name));
+        let reference = data.reference();
+        if !known.contains_key(&reference) {
+            // Only the newest version's values are kept in memory.
+            known.retain(|other, _| (other.kind, &other.name) != (data.kind, &data.name));
         }
-        known.entry(id).or_insert_with(|| self.data_object(data)).clone()
+        known.entry(reference).or_insert_with(|| self.data_object(data)).clone()
     }
 
     /// Forgets everything once much more is remembered than `functions` need.
     pub fn trim(&self, functions: usize) {
         let mut memory = self.memory.lock();
-        if memory.versions.len() > 2 * functions + 8 {
+        if memory.revisions.len() > 2 * functions + 8 {
             *memory = Memory::default();
         }
     }
@@ -125,7 +124,7 @@ impl Renderer {
         Key { kind, namespace: Some(self.target.namespace.clone()), name: name.clone().into() }
     }
 
-    fn object(&self, key: Key, function: Option<&FunctionName>, body: serde_json::Value) -> DesiredObject {
+    fn object(&self, key: Key, function: Option<&FunctionName>, body: impl serde::Serialize) -> DesiredObject {
         DesiredObject::new(key, &self.installation, &self.owner(), function, body)
     }
 }

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,6 +11,7 @@ use super::{
     labels::{self, Owner},
     owned_fields,
 };
+use crate::api::Resource;
 use model::{
     digest::Digest,
     names::{FunctionName, Namespace},
@@ -41,21 +42,23 @@ impl fmt::Display for Key {
 #[derive(Clone)]
 pub struct DesiredObject {
     pub key: Key,
-    /// Of its [`owned_fields`].
+    /// Digest of its [`owned_fields`].
     pub fingerprint: Digest,
-    /// As text, which takes a tenth of the memory of a tree.
+    /// The body as text, which takes a tenth of the memory of a tree.
     json: Arc<str>,
 }
 
 impl DesiredObject {
-    /// Adds the type, name and marks to `body`.
+    /// Adds the type, the name, and our labels and annotations to `body`.
     pub fn new(
         key: Key,
         installation: &Namespace,
         owner: &Owner,
         function: Option<&FunctionName>,
-        mut body: Value,
+        body: impl Serialize,
     ) -> Self {
+        // The fields that every kind has are set on the JSON form, so that this serves all kinds.
+        let mut body = json!(body);
         body["apiVersion"] = key.kind.api_version().into();
         body["kind"] = key.kind.name().into();
         let metadata = &mut body["metadata"];
@@ -87,6 +90,11 @@ impl DesiredObject {
 
     pub fn body(&self) -> Value {
         serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
+    /// Its `spec`, or the default for a kind whose spec is not an `S`.
+    pub fn spec<S: DeserializeOwned + Default>(&self) -> S {
+        serde_json::from_str::<Resource<S>>(&self.json).unwrap_or_default().spec
     }
 
     /// What is compared, which is also safe to show.

@@ -1,4 +1,6 @@
-//! The part of an object that is ours to decide. Two objects with the same essence have not drifted apart.
+//! The fields of an object that are ours to decide. Two objects with the same owned fields have not drifted apart.
+//!
+//! This works on JSON and not on typed objects, since a field that someone added is drift even if we have no type for it.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -14,7 +16,7 @@ use model::digest::sha256_hex;
 /// Stands for a Package's archive, so that one can be compared without packing it.
 pub const AS_PACKED: &str = "<archive>";
 const HIDDEN: &str = "<hidden>";
-/// Of one value in a [`FieldChange`].
+/// The most characters of one value in a [`FieldChange`].
 const MAX_SHOWN: usize = 400;
 
 pub fn of(kind: Kind, mut object: Value) -> Value {
@@ -58,7 +60,7 @@ pub fn of(kind: Kind, mut object: Value) -> Value {
 
 fn summarize_archives(spec: &mut Map<String, Value>, packed: Option<&str>) {
     if spec.contains_key("source") {
-        // The builder's to write.
+        // Fission's builder writes this field.
         spec.remove("deployment");
     }
     for (_, archive) in
@@ -115,7 +117,7 @@ pub struct FieldChange {
     pub to: Option<String>,
 }
 
-/// The fields in which two essences differ. Use `Null` for an object that is not there.
+/// The fields in which two sets of owned fields differ. Use `Null` for an object that is not there.
 pub fn changes(from: &Value, to: &Value) -> Vec<FieldChange> {
     fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<FieldChange>) {
         let is_branch = |value: &Value| value.is_object() || value.is_null();

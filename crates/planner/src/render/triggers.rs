@@ -2,123 +2,140 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
-use serde_json::{Value, json};
-
-use super::{DesiredObject, Kind, Renderer, labels, loader};
-use crate::capabilities::Precedence;
 use model::{
     digest::Digest,
     manifest::Queue,
     names::ObjectName,
-    release::{Matching, Revision, Route},
+    release::{DataKind, Matching, Revision, Route},
+    text,
     values::Method,
 };
+use serde::Serialize;
+
+use super::{DesiredObject, Kind, Renderer, labels, loader};
+use crate::{
+    api::{CorsConfig, FunctionReference, HttpTriggerSpec, MessageQueueTriggerSpec, Resource, TimeTriggerSpec},
+    capabilities::Precedence,
+};
+
+fn reference(revision: &Revision) -> FunctionReference {
+    FunctionReference::named(revision.release.name.as_str())
+}
 
 impl Renderer {
-    pub(super) fn triggers(&self, version: &Revision) -> Vec<DesiredObject> {
-        let triggers = &version.triggers;
-        let routes = triggers.routes.iter().flat_map(|route| {
-            let identity = Digest::of(&route.identity());
-            self.safe_parts(version, route)
-                .into_iter()
-                .map(move |part| (Kind::HTTPTrigger, identity, self.route(&part)))
-        });
-        let schedules = triggers.schedules.iter().map(|cron| {
-            (Kind::TimeTrigger, Digest::of(&()), json!({ "cron": cron, "method": "POST", "subpath": "/" }))
-        });
-        let queues =
-            triggers.queues.iter().map(|it| (Kind::MessageQueueTrigger, Digest::of(&(it.kind, &it.topic)), queue(it)));
+    pub(super) fn triggers(&self, revision: &Revision) -> Vec<DesiredObject> {
+        // Triggers of one kind and identity are numbered, so that each has a name of its own.
         let mut seen = HashMap::new();
-        let trigger = |(kind, identity, mut spec): (Kind, Digest, Value)| {
+        let mut key = |kind: Kind, identity: Digest| {
             let ordinal: &mut u32 = seen.entry((kind, identity)).or_default();
             *ordinal += 1;
-            spec["functionref"] = json!({ "type": "name", "name": version.release.name });
-            let name = self.trigger_name(version, &(kind, identity, *ordinal));
-            self.object(self.key(kind, &name), Some(&version.function), json!({ "spec": spec }))
+            self.key(kind, &self.trigger_name(revision, &(kind, identity, *ordinal)))
         };
-        routes.chain(schedules).chain(queues).map(trigger).collect()
+        let function = Some(&revision.function);
+        let mut triggers = Vec::new();
+        for route in revision.triggers.routes.iter().flat_map(|route| self.safe_parts(revision, route)) {
+            let key = key(Kind::HTTPTrigger, Digest::of(&route.identity()));
+            triggers.push(self.object(key, function, Resource::new(self.route(revision, &route))));
+        }
+        for cron in &revision.triggers.schedules {
+            let spec = TimeTriggerSpec {
+                functionref: reference(revision),
+                cron: cron.to_string(),
+                method: Method::Post.to_string(),
+                subpath: "/".to_owned(),
+            };
+            triggers.push(self.object(key(Kind::TimeTrigger, Digest::of(&())), function, Resource::new(spec)));
+        }
+        for queue in &revision.triggers.queues {
+            let key = key(Kind::MessageQueueTrigger, Digest::of(&(queue.kind, &queue.topic)));
+            triggers.push(self.object(key, function, Resource::new(self.queue(revision, queue))));
+        }
+        triggers
     }
 
     /// For each route that exposes the [`loader`], an exact route that takes the loader's paths from it.
-    pub(super) fn guards(&self, version: &Revision) -> Vec<DesiredObject> {
+    pub(super) fn guards(&self, revision: &Revision) -> Vec<DesiredObject> {
         let is_guarded =
-            |route: &&Route| self.precedence == Precedence::ExactFirst && loader::is_exposed(version, route);
+            |route: &&Route| self.precedence == Precedence::ExactFirst && loader::is_exposed(revision, route);
         let guard = |route: &Route| {
             let below = self.target.prefix.join(&route.path);
-            let spec = json!({
-                "host": self.target.prefix.host,
-                "relativeurl": format!("{}/{}", below.trim_end_matches('/'), loader::pattern()),
-                "methods": [Method::Post],
-                "functionref": { "type": "name", "name": version.release.name },
-            });
-            let name = self.trigger_name(version, &(loader::GUARD, route.identity()));
-            let body = json!({ "metadata": { "labels": { labels::PART: loader::GUARD } }, "spec": spec });
-            self.object(self.key(Kind::HTTPTrigger, &name), Some(&version.function), body)
+            let spec = HttpTriggerSpec {
+                functionref: reference(revision),
+                host: self.target.prefix.host.as_ref().map(ToString::to_string),
+                relativeurl: format!("{}/{}", below.trim_end_matches('/'), loader::pattern()),
+                methods: Some(vec![Method::Post.to_string()]),
+                ..HttpTriggerSpec::default()
+            };
+            let name = self.trigger_name(revision, &(loader::GUARD, route.identity()));
+            let body = Resource::new(spec).with_label(labels::PART, loader::GUARD);
+            self.object(self.key(Kind::HTTPTrigger, &name), Some(&revision.function), body)
         };
-        version.triggers.routes.iter().filter(is_guarded).map(guard).collect()
+        revision.triggers.routes.iter().filter(is_guarded).map(guard).collect()
     }
 
     /// Where a guard cannot be relied on, POST becomes a route of its own that keeps the prefix.
-    fn safe_parts(&self, version: &Revision, route: &Route) -> Vec<Route> {
-        if self.precedence == Precedence::ExactFirst || !loader::is_exposed(version, route) {
+    fn safe_parts(&self, revision: &Revision, route: &Route) -> Vec<Route> {
+        if self.precedence == Precedence::ExactFirst || !loader::is_exposed(revision, route) {
             return vec![route.clone()];
         }
         let mut others = route.clone();
         others.methods.retain(|method| *method != Method::Post);
         let post = Route { matching: Matching::KeepPrefix, methods: vec![Method::Post], ..route.clone() };
-        let post = Some(post).filter(|_| !loader::is_below(&self.target.prefix, route));
-        Some(others).filter(|others| !others.methods.is_empty()).into_iter().chain(post).collect()
+        let post = (!loader::is_below(&self.target.prefix, route)).then_some(post);
+        (!others.methods.is_empty()).then_some(others).into_iter().chain(post).collect()
     }
 
     /// The same for every release, and unique in the cluster: the router keeps all Ingresses in one namespace.
-    fn trigger_name(&self, version: &Revision, identity: &impl Serialize) -> ObjectName {
-        let digest = Digest::of(&(&self.target.namespace, self.target.id, &version.function, identity));
-        ObjectName::digested(version.function.as_str(), digest, 16)
+    fn trigger_name(&self, revision: &Revision, identity: &impl Serialize) -> ObjectName {
+        let digest = Digest::of(&(&self.target.namespace, self.target.id, &revision.function, identity));
+        ObjectName::digested(revision.function.as_str(), digest, 16)
     }
 
-    fn route(&self, route: &Route) -> Value {
+    fn route(&self, revision: &Revision, route: &Route) -> HttpTriggerSpec {
         let path = self.target.prefix.join(&route.path);
-        let (exact, prefix) = match route.matching {
+        let (relativeurl, prefix) = match route.matching {
             Matching::Exact => (path, None),
             // Older routers match a prefix by characters, so a bare `/acme` would take `/acme-corp` as well.
             _ if path == self.target.prefix.path => (String::new(), Some(path + "/")),
             _ => (String::new(), Some(path)),
         };
-        let cors = route.cors.as_ref().map(|cors| {
-            json!({
-                "allowOrigins": cors.origins,
-                "allowMethods": route.methods,
-                "allowHeaders": cors.headers,
-                "allowCredentials": cors.credentials,
-            })
+        let methods: Vec<_> = route.methods.iter().map(ToString::to_string).collect();
+        let cors_config = route.cors.as_ref().map(|cors| CorsConfig {
+            allow_origins: cors.origins.iter().map(ToString::to_string).collect(),
+            allow_methods: methods.clone(),
+            allow_headers: cors.headers.clone(),
+            allow_credentials: cors.credentials,
         });
-        json!({
-            "host": self.target.prefix.host,
-            "relativeurl": exact,
-            "prefix": prefix,
-            "keepPrefix": route.matching == Matching::KeepPrefix,
-            "methods": route.methods,
-            "corsConfig": cors,
-        })
+        HttpTriggerSpec {
+            functionref: reference(revision),
+            host: self.target.prefix.host.as_ref().map(ToString::to_string),
+            relativeurl,
+            prefix,
+            keep_prefix: route.matching == Matching::KeepPrefix,
+            methods: Some(methods),
+            method: None,
+            cors_config,
+        }
     }
-}
 
-fn queue(queue: &Queue) -> Value {
-    json!({
-        "mqtkind": if queue.metadata.is_some() { "keda" } else { "fission" },
-        "messageQueueType": queue.kind,
-        "topic": queue.topic,
-        "respTopic": queue.response_topic,
-        "errorTopic": queue.error_topic,
-        "maxRetries": queue.retries,
-        "secret": queue.secret,
-        "metadata": queue.metadata,
-        "contentType": "application/json",
-        // Fission 1.22 crashes on an update that lacks any of these four.
-        "pollingInterval": 30,
-        "cooldownPeriod": 300,
-        "minReplicaCount": 0,
-        "maxReplicaCount": 10,
-    })
+    fn queue(&self, revision: &Revision, queue: &Queue) -> MessageQueueTriggerSpec {
+        let secret = queue.secret.as_ref().map(|name| revision.triggers.versions.get(DataKind::Secret, name));
+        MessageQueueTriggerSpec {
+            functionref: reference(revision),
+            mqtkind: if queue.metadata.is_some() { "keda" } else { "fission" }.to_owned(),
+            message_queue_type: text::word(&queue.kind),
+            topic: queue.topic.clone(),
+            resp_topic: queue.response_topic.clone(),
+            error_topic: queue.error_topic.clone(),
+            max_retries: queue.retries,
+            secret: secret.map(|secret| secret.object_name(self.target.id).to_string()),
+            metadata: queue.metadata.clone(),
+            content_type: "application/json".to_owned(),
+            // Fission 1.22 crashes on an update that lacks any of these four.
+            polling_interval: 30,
+            cooldown_period: 300,
+            min_replica_count: 0,
+            max_replica_count: 10,
+        }
+    }
 }

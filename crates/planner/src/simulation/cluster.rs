@@ -11,7 +11,7 @@ use crate::{
     forecast::{Model, body_of},
     render::{Key, Kind},
 };
-use model::{digest::Digest, names::Namespace};
+use model::{digest::Digest, names::Namespace, release::DataRef, source::Data};
 
 /// What is the same in every history, and slow to work out.
 #[derive(Default)]
@@ -19,6 +19,8 @@ pub struct Facts {
     parsed: HashMap<(Key, Digest), Observed>,
     /// By the name of the Package.
     pub code: HashMap<Arc<str>, Code>,
+    /// Every version of a secret or config that git has had.
+    pub data: HashMap<DataRef, Arc<Data>>,
 }
 
 #[derive(Clone, Default)]
@@ -27,6 +29,11 @@ pub struct Cluster {
     pub now: Timestamp,
     pub router_is_down: bool,
     uids: u64,
+}
+
+/// The object of this kind that `live` names.
+pub fn named(live: &Observed, kind: Kind) -> &Arc<str> {
+    &live.references().iter().find(|(other, _)| *other == kind).unwrap().1
 }
 
 impl Cluster {
@@ -61,12 +68,24 @@ impl Cluster {
         self.model.inventory.get(&key).filter(|live| !live.terminating)
     }
 
+    /// All that `live` names, directly or through other objects that are there.
+    pub fn needs_of(&self, live: &Observed) -> Vec<Key> {
+        let mut needs = Vec::new();
+        for (kind, name) in live.references() {
+            needs.push(Key { kind: *kind, namespace: live.key.namespace.clone(), name: name.clone() });
+            needs.extend(self.beside(&live.key, *kind, name).into_iter().flat_map(|part| self.needs_of(part)));
+        }
+        needs
+    }
+
     /// Why the Function could not answer a call.
     pub fn flaw(&self, function: &Observed, facts: &Facts) -> Option<&'static str> {
-        let Detail::Function { package, environment } = &function.detail else { unreachable!() };
+        let package = named(function, Kind::Package);
         match self.beside(&function.key, Kind::Package, package).map(|live| &live.detail) {
             _ if facts.code[package] == Code::FailsToStart => Some("does not start"),
-            _ if self.beside(&function.key, Kind::Environment, environment).is_none() => Some("has no Environment"),
+            _ if self.beside(&function.key, Kind::Environment, named(function, Kind::Environment)).is_none() => {
+                Some("has no Environment")
+            }
             Some(Detail::Package { build: Build::Ready, .. }) => None,
             _ => Some("has no built Package"),
         }
@@ -99,9 +118,9 @@ impl Cluster {
                     Code::Good(_) | Code::FailsToStart => Build::Ready,
                 }
             }
-            Detail::Trigger { functions, claim: Some(claim), admitted } if !self.router_is_down => {
+            Detail::Trigger { claim: Some(claim), admitted, .. } if !self.router_is_down => {
                 let refused = |reason: &str| Condition::False { reason: reason.into(), message: reason.into() };
-                *admitted = if self.beside(&live.key, Kind::Function, &functions[0]).is_none() {
+                *admitted = if self.beside(&live.key, Kind::Function, named(live, Kind::Function)).is_none() {
                     refused("FunctionNotFound")
                 } else if self.model.inventory.claimants(claim).any(|rival| rival.uid < live.uid) {
                     refused("RouteConflict")

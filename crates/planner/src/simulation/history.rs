@@ -11,7 +11,7 @@ use super::{
     repo::Repo,
 };
 use crate::{
-    Commit, JobState, Manual, Observed, Pin, Plan, Records, RejectionKind, Snapshot, Suspension,
+    Action, Commit, Follows, Job, JobState, Manual, Observed, Pin, Plan, Records, RejectionKind, Snapshot, Suspension,
     capabilities::{Capabilities, Installation, Tenancy},
     render::{Kind, Renderer, guardrails::Guardrails},
 };
@@ -172,11 +172,13 @@ impl<'a> History<'a> {
             }
             7 | 8 => {
                 let mut records = controller.records.functions.iter_mut();
-                let Some((name, record)) = records.find(|(_, it)| it.serving.is_some() && !it.previous.is_empty())
+                let Some((name, record)) = records.find(|(_, it)| it.serving().is_some() && !it.previous.is_empty())
                 else {
                     return;
                 };
-                Arc::make_mut(record).pin = Some(Pin { version: record.previous[0].version.id, manual }.into());
+                let earlier = record.previous[0].clone();
+                let pin = Pin { revision: earlier.revision, commit: earlier.commit, manual };
+                Arc::make_mut(record).follows = Follows::Rollback(pin.into());
                 format!("{name} is rolled back")
             }
             9 => {
@@ -218,7 +220,9 @@ impl<'a> History<'a> {
         let root = blobs.tree(&controller.repo.files());
         let source = scanners[target].scan(&root, &SecretSource::Branch(root.clone()), blobs).unwrap();
         for (name, declared) in &source.functions {
-            if let Some(package) = declared.definition.as_ref().and_then(|it| it.version.package()) {
+            let data = declared.definition.iter().flat_map(|definition| &definition.data);
+            facts.data.extend(data.map(|data| (data.reference(), data.clone())));
+            if let Some(package) = declared.definition.as_ref().and_then(|it| it.revision.package()) {
                 facts.code.insert(package.name.as_str().into(), controller.repo.functions[name.as_str()].code);
             }
         }
@@ -277,8 +281,8 @@ impl<'a> History<'a> {
             return Ok(self.crash());
         }
         for (name, record) in &plan.records.functions {
-            let serving = record.as_ref().and_then(|it| Some(it.serving.as_ref()?.version.release.name.as_str()));
-            let failure = record.as_ref().and_then(|it| Some(it.failure.as_ref()?.cause.kind));
+            let serving = record.as_ref().and_then(|it| Some(it.serving()?.revision.release.name.as_str()));
+            let failure = record.as_ref().and_then(|it| Some(it.failure()?.cause.kind));
             self.emit(target, format!("  record {name}: serving {serving:?}, failure {failure:?}"));
         }
         self.controllers[target].records.apply(plan.records);
@@ -294,13 +298,18 @@ impl<'a> History<'a> {
 
     /// False if it had nothing to do.
     fn let_fission_work(&mut self) -> bool {
-        let (rng, facts, is_stormy) = (&mut self.rng, &self.stage.facts, self.is_stormy);
+        let (rng, facts, is_stormy) = (&mut self.rng, &mut self.stage.facts, self.is_stormy);
         self.cluster.now = Span::seconds(1).after(self.cluster.now);
         let mut has_worked = false;
-        for memory in self.controllers.iter_mut().map(|controller| &mut controller.memory) {
+        for Controller { memory, renderer, .. } in &mut self.controllers {
             for (key, job) in std::mem::take(&mut memory.running) {
                 if !is_stormy || rng.u8(..4) > 0 {
-                    memory.jobs.insert(key, self.cluster.finish(&job, facts, is_stormy.then_some(rng)));
+                    let state = self.cluster.finish(&job, facts, is_stormy.then_some(rng));
+                    if let (Job::Restore(data), JobState::Done) = (&job, &state) {
+                        let object = renderer.data(&facts.data[data]);
+                        self.cluster.apply(&Action::Create(object), &renderer.installation, facts);
+                    }
+                    memory.jobs.insert(key, state);
                     has_worked = true;
                 }
             }

@@ -10,9 +10,8 @@ use super::{
     repo::Code,
 };
 use crate::{
-    Action, CauseKind, Detail, Observed, Plan, Purpose, State, Step,
+    Action, CauseKind, Observed, Plan, Purpose, State, Step,
     json::string,
-    pointed_at,
     render::{DesiredObject, Kind},
 };
 
@@ -46,12 +45,12 @@ pub fn is_sound_plan(plan: &Plan, controller: &Controller) -> Checked {
     let is_partial =
         controller.git_is_down || controller.tip.as_ref().is_some_and(|it| !it.source.unreadable.is_empty());
     for (name, record) in plan.records.functions.iter().filter(|_| is_partial) {
-        let was_serving = controller.records.functions.get(name).is_some_and(|it| it.serving.is_some());
-        if was_serving && record.as_ref().is_none_or(|it| it.serving.is_none()) {
+        let was_serving = controller.records.functions.get(name).is_some_and(|it| it.serving().is_some());
+        if was_serving && record.as_ref().is_none_or(|it| it.serving().is_none()) {
             return Invariant::UnknownIsNotEmpty.broken(format!("{name} is removed on a failed or partial read"));
         }
     }
-    let is_build = |step: &&Step| matches!(&step.action, Action::Pack(_, package) if package.build.is_some());
+    let is_build = |step: &&Step| matches!(&step.action, Action::Pack(_, package) if package.artifact.build.is_some());
     match plan.steps.iter().filter(is_build).count() {
         0..=FAIR_BUILDS => Ok(()),
         builds => Invariant::Isolated.broken(format!("{builds} builds begin at once")),
@@ -82,7 +81,7 @@ fn may_write(object: &DesiredObject, controller: &Controller, cluster: &Cluster,
     {
         return Invariant::Isolated.broken(format!("{} routes {path}", controller.name()));
     }
-    for name in pointed_at(&body["spec"]) {
+    if let Some(name) = body["spec"]["functionref"]["name"].as_str() {
         let function = cluster.beside(key, Kind::Function, &name.into());
         if let Some(flaw) = function.map_or(Some("is missing"), |function| cluster.flaw(function, facts)) {
             return Invariant::TriggersAreSound.broken(format!("{key} is pointed at {name}, which {flaw}"));
@@ -111,14 +110,7 @@ fn may_delete(doomed: &Observed, controller: &Controller, cluster: &Cluster) -> 
         return Invariant::UnknownIsNotEmpty.broken(format!("{key} is the last trigger of a function that is in git"));
     }
     for trigger in triggers {
-        let Detail::Trigger { functions, .. } = &trigger.detail else { continue };
-        let parts = match cluster.beside(key, Kind::Function, &functions[0]).map(|live| &live.detail) {
-            Some(Detail::Function { package, environment }) => {
-                [(Kind::Function, &functions[0]), (Kind::Package, package), (Kind::Environment, environment)]
-            }
-            _ => continue,
-        };
-        if parts.contains(&(key.kind, &key.name)) {
+        if cluster.needs_of(&trigger).contains(key) {
             return Invariant::TriggersAreSound.broken(format!("{key} is deleted from under {trigger:?}"));
         }
     }
@@ -148,9 +140,9 @@ pub fn is_final(controller: &Controller) -> Checked {
 pub fn bears_no_grudge(controller: &Controller, facts: &Facts) -> Checked {
     for (name, status) in &controller.memory.states {
         let definition = status.declared.as_ref().and_then(|it| it.definition.as_ref());
-        let code = definition.and_then(|it| it.version.package()).map(|package| facts.code[package.name.as_str()]);
+        let code = definition.and_then(|it| it.revision.package()).map(|package| facts.code[package.name.as_str()]);
         // The model's Fission can sit on a build for longer than its deadline, which is rightly final.
-        let failure = status.record.as_ref().and_then(|record| record.failure.as_ref());
+        let failure = status.record.as_ref().and_then(|record| record.failure());
         let was_too_slow = failure.is_some_and(|failure| failure.cause.kind == CauseKind::Deadline);
         if status.state == State::Failed && !was_too_slow && matches!(code, Some(Code::Good(_))) {
             return Invariant::Converges.broken(format!(
@@ -174,7 +166,7 @@ pub fn has_converged(controller: &Controller, cluster: &Cluster) -> Checked {
     let declared = controller.tip.iter().flat_map(|tip| &tip.source.functions);
     for (name, declared) in declared.clone() {
         let definition = declared.definition.as_ref().unwrap();
-        let rendered = renderer.version(&definition.version);
+        let rendered = renderer.revision(&definition.revision);
         let data: Vec<_> = definition.data.iter().map(|data| renderer.data(data)).collect();
         for object in rendered.objects().skip(rendered.builder.iter().len()).chain(&data) {
             if !cluster.model.inventory.get(&object.key).is_some_and(|live| live.matches(object.fingerprint)) {
@@ -182,10 +174,10 @@ pub fn has_converged(controller: &Controller, cluster: &Cluster) -> Checked {
             }
             expected.insert(object.key.clone());
         }
-        let earlier = controller.records.functions[name].previous.iter().filter_map(|it| it.version.package());
+        let earlier = controller.records.functions[name].previous.iter().filter_map(|it| it.revision.package());
         expected.extend(earlier.map(|package| renderer.key(Kind::Package, &package.name)));
-        let configs = controller.records.functions[name].previous.iter().flat_map(|it| it.version.configs());
-        expected.extend(configs.map(|config| renderer.data_key(model::source::DataKind::Config, config)));
+        let configs = controller.records.functions[name].previous.iter().flat_map(|it| it.revision.data());
+        expected.extend(configs.map(|config| renderer.data_key(&config)));
     }
     if let Some(left) = cluster.model.inventory.owned_by(&renderer.owner()).find(|it| !expected.contains(&it.key)) {
         return broken(format!("{left:?} is left behind"));

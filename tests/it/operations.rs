@@ -1,4 +1,4 @@
-//! The manual steps, through the commands.
+//! The operations, through the commands.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Commits a new version of `hello`, and returns the release that its route points at once that has settled.
-fn push(world: &World<'_>, server: &Server, answer: &str) -> String {
+pub fn push(world: &World<'_>, server: &Server, answer: &str) -> String {
     server.settled(&world.tenant, &world.repo.python("hello", answer, "").commit("Change hello"));
     world.routed("hello").unwrap()
 }
@@ -89,18 +89,49 @@ fn a_suspension_holds_commits_until_it_ends_and_a_tenant_cannot_end_an_admins() 
 }
 
 #[test]
-fn approve_lets_a_held_deletion_through() {
+fn an_approval_lets_through_only_the_hold_that_it_names() {
     let world = World::new();
     let (tenant, server) = (&*world.tenant, world.serve_api());
-    server.settled(tenant, &world.repo.python("a", "1", "").python("b", "1", "").commit("Add two"));
+    let names: Vec<_> = (0..10).map(|number| format!("f{number}")).collect();
+    names.iter().for_each(|name| _ = world.repo.python(name, "1", ""));
+    server.settled(tenant, &world.repo.commit("Add ten"));
     let (_, token) = server.token(tenant);
-    server.run_as(&token, &["approve", tenant, "-r", "early"]).exits(1).says("nothing waits");
-    server.settled(tenant, &world.repo.remove("a").remove("b").commit("Remove all"));
-    assert_eq!(world.list(Kind::HTTPTrigger).len(), 2);
-    server.run(&["status"]).exits(1).says("held");
+    let approve = |hold: &str| server.run_as(&token, &["approve", tenant, "-r", "we are moving", "--hold", hold]);
+    approve("0123456789ab").exits(1).says("nothing waits");
+    let remove = |names: &[String]| {
+        names.iter().for_each(|name| _ = world.repo.remove(name));
+        server.settled(tenant, &world.repo.commit("Remove some"));
+        server.hold(tenant)
+    };
+    let six = remove(&names[..6]);
+    server.run(&["status", tenant]).exits(1).says(&format!("hold {six}")).says("removes f0, f1, f2, f3, f4, f5\n");
+    let ten = remove(&names[6..]);
+    approve(&six).exits(1).says("a commit has changed it").says(&ten);
+    server.run_as(&token, &["approve", tenant, "-r", "blindly"]).exits(1).says("must name its hold");
+    assert_eq!(world.list(Kind::HTTPTrigger).len(), 10);
 
-    server.run_as(&token, &["approve", tenant, "-r", "we are moving"]).exits(0).says("remove 2 of 2 functions");
+    approve(&ten).exits(0).says("remove 10 of 10 functions");
     wait_until("the functions are gone", || world.list(Kind::Function).is_empty());
+}
+
+#[test]
+fn a_suspension_leaves_a_green_commit_green_and_is_recorded_once() {
+    let world = World::new();
+    let (tenant, server) = (&*world.tenant, world.serve_api());
+    let commit = world.repo.python("hello", "1", "").commit("Add hello");
+    server.settled(tenant, &commit);
+    let suspend = || server.run(&["suspend", tenant, "-r", "a freeze", "--until", "2h"]).exits(0);
+    suspend().says("suspended until");
+    suspend().says("already so");
+    wait_until("the suspension shows", || server.run(&["status"]).stdout.contains("suspended"));
+    assert_eq!(server.settled(tenant, &commit)["outcome"], "success");
+    assert_eq!(server.run(&["history", tenant]).stdout.matches("a freeze").count(), 1);
+
+    let held = world.repo.python("hello", "2", "").commit("Change hello");
+    assert_eq!(server.settled(tenant, &held)["outcome"], "failure");
+    server.run(&["resume", tenant, "-r", "a thaw"]).exits(0);
+    server.run(&["resume", tenant, "-r", "a thaw"]).exits(0).says("already so");
+    wait_until("the held commit is green", || server.settled(tenant, &held)["outcome"] == "success");
 }
 
 #[test]

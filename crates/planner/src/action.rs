@@ -9,7 +9,7 @@ use crate::render::{DesiredObject, Key};
 use model::{
     digest::Digest,
     names::{FunctionName, Namespace},
-    release::{Package, Revision},
+    release::{DataRef, Package, Revision},
 };
 
 /// The steps of one plan do not depend on each other.
@@ -26,8 +26,6 @@ pub enum Action {
     /// Pack the archive, and create the Package with it inside.
     Pack(DesiredObject, Arc<Package>),
     Update(DesiredObject, Arc<Observed>),
-    /// Make ours the object of this name that someone made by hand.
-    TakeOver(DesiredObject),
     Delete(Arc<Observed>),
 }
 
@@ -40,21 +38,24 @@ pub enum Purpose {
     Prune,
 }
 
+impl Purpose {
+    /// The purpose of a write that turns out to undo no one's change.
+    pub(crate) fn without_drift(self) -> Self {
+        if self == Self::Repair { Self::Deploy } else { self }
+    }
+}
+
 impl Action {
     pub fn key(&self) -> &Key {
         match self {
-            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) | Self::TakeOver(object) => {
-                &object.key
-            }
+            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) => &object.key,
             Self::Delete(live) => &live.key,
         }
     }
 
     pub fn object(&self) -> Option<&DesiredObject> {
         match self {
-            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) | Self::TakeOver(object) => {
-                Some(object)
-            }
+            Self::Create(object) | Self::Pack(object, _) | Self::Update(object, _) => Some(object),
             Self::Delete(_) => None,
         }
     }
@@ -62,7 +63,7 @@ impl Action {
     pub fn live(&self) -> Option<&Arc<Observed>> {
         match self {
             Self::Update(_, live) | Self::Delete(live) => Some(live),
-            Self::Create(_) | Self::Pack(..) | Self::TakeOver(_) => None,
+            Self::Create(_) | Self::Pack(..) => None,
         }
     }
 }
@@ -70,7 +71,7 @@ impl Action {
 /// A write that did not go through. The same write is not planned again before `retry_at`.
 #[derive(Debug, Clone)]
 pub struct Rejection {
-    /// Of the object that was sent. `None` for a deletion.
+    /// The fingerprint of the object that was sent. `None` for a deletion.
     pub fingerprint: Option<Digest>,
     pub kind: RejectionKind,
     pub message: String,
@@ -82,8 +83,6 @@ pub struct Rejection {
 pub enum RejectionKind {
     /// Someone else's object has the name.
     Taken,
-    /// Someone else's ConfigMap has the name, and the very same data.
-    Twin,
     Refused,
     Passing,
 }
@@ -97,6 +96,8 @@ pub enum Job {
     Enroll(Namespace),
     /// Pack the archive, store it with Fission, and create the Package.
     Upload(DesiredObject, Arc<Package>),
+    /// Read a secret or config that only an earlier commit has, and create its object.
+    Restore(DataRef),
     /// Wait for this Environment's builder pod.
     AwaitBuilder(Arc<Observed>),
     /// Start this Function without calling it.
@@ -108,6 +109,7 @@ pub enum JobKey {
     Survey(Namespace),
     Enroll(Namespace),
     Upload(Key),
+    Restore(DataRef),
     /// By UID, so that an object that is made again is checked again.
     DesiredObject(Arc<str>),
 }
@@ -118,6 +120,7 @@ impl Job {
             Self::Survey(namespace) => JobKey::Survey(namespace.clone()),
             Self::Enroll(namespace) => JobKey::Enroll(namespace.clone()),
             Self::Upload(object, _) => JobKey::Upload(object.key.clone()),
+            Self::Restore(data) => JobKey::Restore(data.clone()),
             Self::AwaitBuilder(live) | Self::Start(live, _) => JobKey::DesiredObject(live.uid.clone()),
         }
     }

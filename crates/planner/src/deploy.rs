@@ -1,0 +1,171 @@
+//! Brings a release up beside the one that serves, and keeps up the one that serves.
+
+use std::sync::Arc;
+
+use model::{
+    release::{Package, Revision},
+    source::Data,
+    values::Span,
+};
+
+use crate::{
+    Action, Build, Cause, CauseKind, Job, Observed, Purpose, Served, State, Wait,
+    budget::Budget,
+    diagnose,
+    render::{DesiredObject, Rendered, archive::LITERAL_BYTES},
+    routes,
+    status::{Stop, worst},
+    steps::Steps,
+};
+
+const BUILD_DEADLINE: Span = Span::seconds(900);
+
+/// Plans the objects of one function.
+pub(crate) struct Deployer<'a, 'b> {
+    pub steps: Steps<'a>,
+    /// Whether the namespace is ready for new releases.
+    pub gate: &'b Result<(), Stop>,
+    pub budget: &'b mut Budget,
+    /// The values of the secrets and configs that the latest commit gives the function.
+    pub data: &'b [Arc<Data>],
+}
+
+impl<'a> Deployer<'a, '_> {
+    /// Gets a candidate as far as running, with no trigger pointing at it.
+    pub fn start(&mut self, revision: &Arc<Revision>, serving: Option<&Served>) -> Result<(), Stop> {
+        let inputs = self.steps.inputs;
+        let rendered = inputs.renderer.revision(revision);
+        routes::require_free(&mut self.steps, &rendered)?;
+        let function = self.ensure_release(revision, &rendered, Purpose::Deploy)?;
+
+        let is_serving = serving.is_some_and(|it| it.checked && it.revision.release.name == revision.release.name);
+        // Only a release that has started gets triggers, so one of them is as good as a record.
+        let has_trigger = rendered.triggers.iter().any(|trigger| inputs.has(trigger));
+        let has_started = is_serving || (has_trigger && serving.is_none_or(|served| served.checked));
+        if has_started || !inputs.is_running() {
+            return Ok(());
+        }
+        self.steps.job(Job::Start(function.clone(), revision.clone()), Wait::Start)
+    }
+
+    /// Repairs whatever has drifted from the revision that serves.
+    pub fn maintain(&mut self, served: &Served) -> Result<State, Stop> {
+        let inputs = self.steps.inputs;
+        let rendered = inputs.renderer.revision(&served.revision);
+        // Nothing is recreated outside its guardrails, but a wait for Fission need not hold up a repair.
+        if let Err(stop) = self.gate {
+            let namespace = inputs.inventory.get(&inputs.guardrails.namespace.key);
+            let has_namespace = namespace.is_some_and(|live| live.is_ours && !live.terminating);
+            let is_guarded = matches!(stop, Stop::Wait(Wait::Onboarding));
+            if !has_namespace || !(is_guarded || inputs.function_of(&served.revision).is_some()) {
+                return Err(stop.clone());
+            }
+        }
+        self.ensure_release(&served.revision, &rendered, Purpose::Repair)?;
+        routes::point(&mut self.steps, &rendered, &served.commit, Purpose::Repair)?;
+        Ok(if served.checked && inputs.is_running() { State::Live } else { State::Applied })
+    }
+
+    /// Ensures the Function and all that it runs on, and returns the Function.
+    fn ensure_release(
+        &mut self,
+        revision: &Revision,
+        rendered: &Rendered,
+        purpose: Purpose,
+    ) -> Result<&'a Arc<Observed>, Stop> {
+        let inputs = self.steps.inputs;
+        // A pod whose volume is missing waits with a growing pause, so the Environment comes after the data.
+        let environment = self.ensure_data(revision, purpose).and_then(|()| {
+            rendered.environment.iter().try_for_each(|object| self.steps.ensure(object, purpose).map(drop))
+        });
+        let package = match revision.package().zip(rendered.package.as_ref()) {
+            Some((package, object)) => self.ensure_package(package, object, rendered.builder.as_ref(), purpose),
+            None => Ok(()),
+        };
+        let parts = worst([environment, package]);
+        // Fission acts on a Function at once, and fails it if its parts are not ready.
+        if inputs.is_running() || matches!(parts, Err(Stop::Fail(_))) {
+            parts.clone()?;
+        }
+        if purpose == Purpose::Deploy && inputs.function_of(revision).is_none() {
+            self.budget.take_start()?;
+        }
+        let function = self.steps.ensure(&rendered.function, purpose)?;
+        parts.map(|()| function)
+    }
+
+    fn ensure_data(&mut self, revision: &Revision, purpose: Purpose) -> Result<(), Stop> {
+        let inputs = self.steps.inputs;
+        worst(revision.data().filter(|wanted| wanted.version.is_some()).map(|wanted| {
+            match self.data.iter().find(|data| data.reference() == wanted) {
+                Some(data) => self.steps.ensure(&inputs.renderer.data(data), purpose).map(drop),
+                // Its values are not at hand to compare, but it is immutable.
+                None if inputs.inventory.get(&inputs.renderer.data_key(&wanted)).is_some_and(|it| !it.terminating) => {
+                    Ok(())
+                }
+                None => self.steps.job(Job::Restore(wanted), Wait::Cluster).and(Err(Stop::Wait(Wait::Cluster))),
+            }
+        }))
+    }
+
+    fn ensure_package(
+        &mut self,
+        package: &Arc<Package>,
+        object: &DesiredObject,
+        builder: Option<&DesiredObject>,
+        purpose: Purpose,
+    ) -> Result<(), Stop> {
+        let inputs = self.steps.inputs;
+        if inputs.inventory.get(&object.key).is_none() {
+            return self.create_package(package, object, builder, purpose).and(Err(Stop::Wait(Wait::Upload)));
+        }
+        let live = self.steps.ensure(object, purpose)?;
+        let pinned = self.steps.pin_archives(live).map(drop);
+        // A build that began before the platform changed finishes in the builder that it began in.
+        if let Some(builder) = builder.filter(|builder| live.pending_builder().is_some_and(|key| key == builder.key)) {
+            self.steps.ensure(builder, purpose)?;
+        }
+        let deadline = BUILD_DEADLINE.after(live.created);
+        match live.build() {
+            _ if !inputs.is_running() => Ok(()),
+            Build::Ready => pinned,
+            Build::Failed { log } => Err(Stop::Fail(diagnose::build(log, &package.artifact.recipe))),
+            Build::Pending if builder.is_none() => Err(Stop::Wait(Wait::Onboarding)),
+            Build::Pending if self.steps.is_before(deadline) => Err(Stop::Wait(Wait::Build)),
+            // We were not there to see its time run out, so it may have waited for Fission to be installed.
+            Build::Pending if self.steps.now > BUILD_DEADLINE.after(deadline) => {
+                Err(Stop::fail(Cause::infrastructure("Fission has not built it yet")))
+            }
+            Build::Pending => {
+                let message = format!("the build did not finish in {BUILD_DEADLINE}");
+                Err(Stop::fail(Cause::new(CauseKind::Deadline, message, "make the build quicker, or `retry` it")))
+            }
+        }
+    }
+
+    /// `Ok` means that an upload has finished, and the watch is about to report its Package.
+    fn create_package(
+        &mut self,
+        package: &Arc<Package>,
+        object: &DesiredObject,
+        builder: Option<&DesiredObject>,
+        purpose: Purpose,
+    ) -> Result<(), Stop> {
+        let inputs = self.steps.inputs;
+        // Fission fails a Package for good if it comes before its builder.
+        if let Some(builder) = builder {
+            let live = self.steps.ensure(builder, Purpose::Deploy)?;
+            if inputs.is_running() {
+                self.steps.job(Job::AwaitBuilder(live.clone()), Wait::Builder)?;
+            }
+        }
+        let is_large = package.artifact.max_bytes > LITERAL_BYTES;
+        if (builder.is_some() || is_large) && !inputs.is_making(package) {
+            self.budget.take_build(&object.key)?;
+        }
+        if is_large {
+            return self.steps.job(Job::Upload(object.clone(), package.clone()), Wait::Upload);
+        }
+        Err(self.steps.create(Action::Pack(object.clone(), package.clone()), purpose))
+    }
+}

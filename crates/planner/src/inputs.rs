@@ -1,0 +1,78 @@
+//! All that a plan is made from, besides the repo and the time.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use model::{
+    platform::Reaper,
+    release::{Package, Revision},
+};
+
+use crate::{
+    Activity, Build, Inventory, JobKey, JobState, Observed, Records, Rejection,
+    capabilities::Capabilities,
+    render::{DesiredObject, Key, Kind, Renderer, guardrails::Guardrails},
+};
+
+/// What is known about one target.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub renderer: &'a Renderer,
+    pub guardrails: &'a Guardrails,
+    pub capabilities: &'a Capabilities,
+    pub inventory: &'a Inventory,
+    pub records: &'a Records,
+    /// The records of the tenant's production, for any other target. An admin's suspension there covers this one too.
+    pub production: Option<&'a Records>,
+    pub jobs: &'a HashMap<JobKey, JobState>,
+    pub rejections: &'a HashMap<Key, Rejection>,
+    /// Objects that someone else was seen to delete.
+    pub vanished: &'a HashSet<Key>,
+    pub rollout: Rollout,
+    pub reaper: &'a Reaper,
+    pub activity: &'a Activity,
+    /// Since when some function has been waiting.
+    pub unsettled_since: Option<Timestamp>,
+}
+
+/// Whether this target may take up a change that the platform caused, such as a new runtime image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rollout {
+    Go,
+    Wait,
+    /// It has failed in too many functions.
+    Stopped,
+}
+
+impl<'a> Inputs<'a> {
+    /// Whether a Fission is there to build and start what is applied.
+    pub(crate) fn is_running(&self) -> bool {
+        self.capabilities.running.is_some()
+    }
+
+    /// Whether the cluster has `object` as it is desired.
+    pub(crate) fn has(&self, object: &DesiredObject) -> bool {
+        self.inventory.get(&object.key).is_some_and(|live| live.matches(object.fingerprint))
+    }
+
+    pub(crate) fn function_of(&self, revision: &Revision) -> Option<&'a Arc<Observed>> {
+        self.inventory.get(&self.renderer.key(Kind::Function, &revision.release.name))
+    }
+
+    /// Whether `package` is being uploaded or built.
+    pub(crate) fn is_making(&self, package: &Package) -> bool {
+        let key = self.renderer.key(Kind::Package, &package.name);
+        match self.inventory.get(&key) {
+            Some(live) => package.artifact.build.is_some() && *live.build() == Build::Pending,
+            None => self.jobs.contains_key(&JobKey::Upload(key)),
+        }
+    }
+
+    /// Whether work on `revision` is under way.
+    pub(crate) fn has_begun(&self, revision: &Revision) -> bool {
+        self.function_of(revision).is_some() || revision.package().is_some_and(|package| self.is_making(package))
+    }
+}

@@ -1,0 +1,163 @@
+//! Decides a rollback. It is accepted only if the planner would then carry it out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use model::{
+    names::{DataName, FunctionName, ObjectId},
+    release::{DataKind, Revision},
+};
+
+use super::{Decision, Declined, Operation, Request, decide::inapplicable};
+use crate::{
+    Follows, Pin, Record, Records, Served,
+    intent::{Intent, Reason, Resolved, Run},
+    policy,
+};
+
+impl Request<'_> {
+    pub(super) fn roll_back(
+        &self,
+        records: &Records,
+        to: Option<&str>,
+        current_secrets: bool,
+    ) -> Result<Decision, Declined> {
+        self.respect(&records.head.suspension)?;
+        self.respect(self.production_suspension)?;
+        if self.function.is_none() && to.is_some() {
+            return Err(inapplicable("a release belongs to one function", "name it, as in TENANT/FUNCTION"));
+        }
+        if let Some((cause, _)) = self.blocked {
+            return Err(inapplicable(format!("nothing can be deployed: {cause}"), &cause.hint));
+        }
+        let concerned = || records.functions.iter().filter(|(name, _)| self.concerns(name));
+        if to.is_none() && concerned().filter_map(|(_, record)| record.pin()).any(|pin| self.repeats(&pin.manual)) {
+            return Ok(Decision::default());
+        }
+        let serving: Vec<_> =
+            concerned().filter_map(|(name, record)| Some((name, record, record.serving()?))).collect();
+        let Some(latest) = serving.iter().map(|(_, _, served)| served).max_by_key(|served| served.since) else {
+            return Err(inapplicable("nothing serves, so there is nothing to roll back", "push a commit"));
+        };
+
+        let mut decision = Decision::default();
+        let mut has_found_one = false;
+        // For a whole target, these are the functions that the last deploy changed.
+        for (name, record, _) in serving.iter().filter(|(_, _, served)| served.commit == latest.commit) {
+            self.respect(&record.suspension)?;
+            if let Some(earlier) = choose(name, record, to)? {
+                has_found_one = true;
+                self.pin(name, record, earlier, current_secrets, &mut decision)?;
+            }
+        }
+        if !has_found_one {
+            return Err(inapplicable("there is no earlier release to go back to", "revert the commit in git"));
+        }
+        self.check_policy(records, &decision)?;
+        Ok(decision)
+    }
+
+    fn pin(
+        &self,
+        name: &FunctionName,
+        record: &Record,
+        earlier: &Served,
+        current_secrets: bool,
+        decision: &mut Decision,
+    ) -> Result<(), Declined> {
+        let status = self.status(name);
+        // Git has removed it, and only a hold or another function keeps it here.
+        if status.is_none_or(|status| status.is_leaving) {
+            let hint = "restore its folder in git; until then it goes on serving what it serves now";
+            return Err(inapplicable(format!("git no longer has `{name}`"), hint));
+        }
+        let definition = status.and_then(|status| status.declared.as_ref()?.definition.as_ref());
+        // Today's value is the one in git, or else the one that serves.
+        let today = [
+            definition.map(|it| &it.revision),
+            record.serving().map(|served| &served.revision),
+            Some(&earlier.revision),
+        ];
+        let version_today = |kind: DataKind, name: &DataName| -> Option<ObjectId> {
+            today.iter().flatten().flat_map(|it| it.data()).find(|it| it.kind == kind && it.name == *name)?.version
+        };
+        let differing = earlier.revision.data().filter(|data| data.version != version_today(data.kind, &data.name));
+        let differing: BTreeSet<_> = differing.map(|data| data.to_string()).collect();
+        let revision: Arc<Revision> = if current_secrets && !differing.is_empty() {
+            Arc::new(earlier.revision.with_data(self.target.id, version_today))
+        } else {
+            earlier.revision.clone()
+        };
+        let is_serving = record.serving().is_some_and(|served| served.revision.id == revision.id);
+        if record.pin().map_or(is_serving && definition.is_some_and(|it| it.revision.id == revision.id), |pin| {
+            pin.revision.id == revision.id
+        }) {
+            return Ok(());
+        }
+
+        let release = Some(policy::conform(&revision, self.target).release.name.to_string());
+        let restored = if current_secrets { Vec::new() } else { differing.into_iter().collect() };
+        let mut record = Record { candidate: None, ..record.clone() };
+        // What git has now is what the rollback overrides, so only a later commit can end it.
+        if let Some(definition) = definition {
+            record.note_change(definition, self.manual.at);
+        }
+        let pin = Pin { revision, commit: earlier.commit.clone(), manual: self.manual.clone() };
+        record.follows = Follows::Rollback(Box::new(pin));
+        decision.edit(name, record, Operation::Rollback { release, current_secrets, restored });
+        Ok(())
+    }
+
+    /// Runs the planner's own checks on the target as the decision would leave it.
+    fn check_policy(&self, records: &Records, decision: &Decision) -> Result<(), Declined> {
+        let resolve = |(name, record): (&FunctionName, &Arc<Record>)| {
+            let record = decision.changes.functions.get(name).and_then(Option::as_ref).unwrap_or(record);
+            let mut function = Resolved::kept(None, Some(record.clone()));
+            if let Some(Pin { revision, commit, .. }) = record.pin().filter(|_| record.serving().is_some()) {
+                let revision = policy::conform(revision, self.target);
+                function.intent = Intent::Run(Run { revision, commit: commit.clone(), reason: Reason::Rollback });
+            }
+            (name.clone(), function)
+        };
+        let mut functions: BTreeMap<_, _> = records.functions.iter().map(resolve).collect();
+        policy::admit(&mut functions, self.target, self.capabilities);
+        policy::share_routes(&mut functions);
+        for name in decision.changes.functions.keys() {
+            if let Some(blocked) = functions.get(name).and_then(|function| function.blocked.as_ref()) {
+                return Err(inapplicable(
+                    format!("`{name}` cannot be rolled back: {}", blocked.cause),
+                    &blocked.cause.hint,
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The release that `to` names, or the one before. `None` if nothing served before.
+fn choose<'a>(name: &FunctionName, record: &'a Record, to: Option<&str>) -> Result<Option<&'a Served>, Declined> {
+    let choices = || {
+        let each = record.previous.iter().map(|it| format!("{} ({})", it.revision.release.name, it.commit.short()));
+        match each.collect::<Vec<_>>() {
+            choices if choices.is_empty() => "none is kept; revert the commit in git".to_owned(),
+            choices => format!("choose with --to: {}", choices.join(", ")),
+        }
+    };
+    let Some(to) = to else {
+        // The release before is now the one that was rolled back from, which a second `rollback` does not mean.
+        return match record.pin() {
+            Some(_) => Err(inapplicable(format!("`{name}` is rolled back already"), choices())),
+            None => Ok(record.previous.first()),
+        };
+    };
+    let is_meant = |served: &&Served| {
+        served.revision.release.name.as_str() == to
+            || served.revision.id.to_string() == to
+            || (to.len() >= served.commit.short().len() && served.commit.as_str().starts_with(to))
+    };
+    // A release that serves may be named too, so that the same request can be sent twice.
+    let found = record.previous.iter().chain(record.serving()).find(is_meant);
+    found.map(Some).ok_or_else(|| inapplicable(format!("that is not an earlier release of `{name}`"), choices()))
+}

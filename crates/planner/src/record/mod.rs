@@ -1,0 +1,311 @@
+//! What must be remembered about a target, because neither git nor the cluster's objects say it.
+
+mod stored;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use model::{
+    digest::Digest,
+    names::{CommitId, FunctionName, ObjectName},
+    release::{Revision, is_default},
+    source::{Definition, Source},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cause, intent::Reason};
+
+/// How many Packages stay for rollback, the serving one included.
+const KEPT_PACKAGES: usize = 3;
+/// How many more revisions stay that share a Package with a newer one.
+const KEPT_REPEATS: usize = 2;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Records {
+    pub head: Head,
+    pub functions: BTreeMap<FunctionName, Arc<Record>>,
+}
+
+/// What is remembered about the target as a whole.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Head {
+    #[serde(skip_serializing_if = "is_default")]
+    pub suspension: Option<Suspension>,
+    /// The holds that were approved. Each is dropped once nothing waits for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approvals: BTreeSet<Digest>,
+}
+
+/// What is remembered about one function.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "stored::Record", into = "stored::Record")]
+pub struct Record {
+    pub traffic: Traffic,
+    pub follows: Follows,
+    pub suspension: Option<Suspension>,
+    /// The revision that git or a rollback asks for, once an attempt to start it has failed.
+    pub candidate: Option<Box<Candidate>>,
+    /// The same for the revision that would bring what serves within the plan. It is kept apart, so that the two
+    /// cannot erase each other's failure and be tried in turn for ever.
+    pub enforcement: Option<Box<Candidate>>,
+    /// The last valid change in git.
+    pub change: Option<Change>,
+    /// The revisions that can be rolled back to, newest first.
+    pub previous: Vec<Served>,
+    /// The Functions that no trigger points at any more, and until when each may still have calls in flight.
+    pub draining: BTreeMap<ObjectName, Timestamp>,
+}
+
+/// What answers a function's calls.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Traffic {
+    /// Nothing has started yet.
+    #[default]
+    None,
+    Serving(Served),
+    /// It was unused at this time. It stays expired until it changes in git or is revived.
+    Expired(Timestamp),
+    /// Git no longer has it, and its objects are being deleted.
+    Removed,
+}
+
+/// What decides which revision is to serve.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Follows {
+    #[default]
+    Git,
+    /// Lasts until the function's own files change.
+    Rollback(Box<Pin>),
+}
+
+/// A revision that serves, or once did.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Served {
+    #[serde(rename = "version")]
+    pub revision: Arc<Revision>,
+    pub commit: CommitId,
+    pub since: Timestamp,
+    /// It was seen to start. False if it was applied while no Fission was running.
+    pub checked: bool,
+}
+
+/// The revision that someone rolled back to.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pin {
+    pub revision: Arc<Revision>,
+    pub commit: CommitId,
+    pub manual: Manual,
+}
+
+/// A revision that was to serve, and did not start.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Candidate {
+    /// The revision's id.
+    pub id: Digest,
+    pub release: ObjectName,
+    pub cause: Cause,
+    pub attempts: u32,
+    pub phase: Phase,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// It is tried again from this time on.
+    RetryAt(Timestamp),
+    /// Trying again would not help.
+    Failed,
+}
+
+/// A change to a function in git, and what has happened to its idle clock since.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Change {
+    /// Digest of all that the tenant wrote for it, shared secrets and configs included.
+    pub authored: Digest,
+    /// Digest of its own files.
+    pub own_files: Digest,
+    pub at: Timestamp,
+    /// Since when it has been warned about for its `ttl`.
+    pub warned: Option<Timestamp>,
+    /// Who brought it back after it had expired.
+    pub revived: Option<Box<Manual>>,
+}
+
+/// Who asked for an operation, when, and why.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Manual {
+    pub by: String,
+    pub reason: String,
+    #[schemars(with = "String")]
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Suspension {
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Timestamp>,
+    /// An admin made it, so the tenant cannot end it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub locked: bool,
+    #[serde(flatten)]
+    pub manual: Manual,
+}
+
+/// What a plan or an operation wants written to the records.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Changes {
+    pub head: Option<Head>,
+    /// `None` forgets the function.
+    pub functions: BTreeMap<FunctionName, Option<Arc<Record>>>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.head.is_none() && self.functions.is_empty()
+    }
+
+    /// An empty record is not stored.
+    pub(crate) fn set(&mut self, function: FunctionName, record: Record) {
+        self.functions.insert(function, (record != Record::default()).then(|| Arc::new(record)));
+    }
+}
+
+impl Records {
+    /// Keeps one copy in memory of each revision that both git and a record have.
+    pub fn share_revisions(&mut self, source: &Source) {
+        let declared: foldhash::HashMap<_, _> = source.functions.iter().collect();
+        for (name, record) in &mut self.functions {
+            let declared = declared.get(name).and_then(|it| Some(&it.definition.as_ref()?.revision));
+            if let Some((declared, served)) = declared.zip(record.serving())
+                && !Arc::ptr_eq(declared, &served.revision)
+                && *declared == served.revision
+                && let Traffic::Serving(served) = &mut Arc::make_mut(record).traffic
+            {
+                served.revision = declared.clone();
+            }
+        }
+    }
+
+    pub fn apply(&mut self, changes: Changes) {
+        if let Some(head) = changes.head {
+            self.head = head;
+        }
+        for (name, record) in changes.functions {
+            match record {
+                Some(record) => self.functions.insert(name, record),
+                None => self.functions.remove(&name),
+            };
+        }
+    }
+}
+
+impl Suspension {
+    pub fn holds_at(&self, now: Timestamp) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+impl Candidate {
+    /// Whether this is a failure of `revision` that is not due to be tried again.
+    pub(crate) fn blocks(&self, revision: &Revision, now: Timestamp) -> bool {
+        self.id == revision.id && !matches!(self.phase, Phase::RetryAt(at) if at <= now)
+    }
+}
+
+impl Record {
+    pub fn serving(&self) -> Option<&Served> {
+        if let Traffic::Serving(served) = &self.traffic { Some(served) } else { None }
+    }
+
+    pub fn pin(&self) -> Option<&Pin> {
+        if let Follows::Rollback(pin) = &self.follows { Some(pin) } else { None }
+    }
+
+    pub fn is_expired(&self) -> bool {
+        matches!(self.traffic, Traffic::Expired(_))
+    }
+
+    /// The candidate that has failed, whoever asked for it.
+    pub fn failure(&self) -> Option<&Candidate> {
+        self.candidate.as_deref().or(self.enforcement.as_deref())
+    }
+
+    /// The failed attempt to start a revision for this reason.
+    pub(crate) fn attempt(&self, reason: Reason) -> Option<&Candidate> {
+        if reason == Reason::Policy { &self.enforcement } else { &self.candidate }.as_deref()
+    }
+
+    pub(crate) fn attempt_mut(&mut self, reason: Reason) -> &mut Option<Box<Candidate>> {
+        if reason == Reason::Policy { &mut self.enforcement } else { &mut self.candidate }
+    }
+
+    /// What serves and what served, newest first.
+    pub fn history(&self) -> impl Iterator<Item = &Served> {
+        self.serving().into_iter().chain(&self.previous)
+    }
+
+    /// Whether git has anything new for the function, if only a secret or config.
+    pub(crate) fn is_changed_by(&self, definition: &Definition) -> bool {
+        self.change.as_ref().is_none_or(|change| change.authored != definition.revision.authored)
+    }
+
+    /// Whether the function's own files have changed, which is what ends a rollback.
+    pub(crate) fn is_edited_by(&self, definition: &Definition) -> bool {
+        self.is_changed_by(definition) && self.change.as_ref().is_none_or(|it| it.own_files != definition.own_files)
+    }
+
+    /// Whether [`Self::note_change`] would change nothing.
+    pub(crate) fn has_noted(&self, definition: &Definition) -> bool {
+        !self.is_changed_by(definition) && self.change.as_ref().is_some_and(|it| it.own_files == definition.own_files)
+    }
+
+    /// Takes in what git now says. Any change ends an expiry, and one to the function's own files ends a rollback.
+    pub(crate) fn note_change(&mut self, definition: &Definition, now: Timestamp) {
+        if self.is_edited_by(definition) {
+            self.follows = Follows::Git;
+        }
+        let (authored, own_files) = (definition.revision.authored, definition.own_files);
+        match &mut self.change {
+            Some(change) if change.authored == authored => change.own_files = own_files,
+            change => {
+                *change = Some(Change { authored, own_files, at: now, warned: None, revived: None });
+                if self.serving().is_none() {
+                    self.traffic = Traffic::None;
+                }
+            }
+        }
+    }
+
+    /// Moves the traffic. What served drains until `drained`, and stays for rollback.
+    pub(crate) fn move_traffic(&mut self, next: Traffic, drained: Timestamp) {
+        if let Traffic::Serving(replaced) = std::mem::replace(&mut self.traffic, next) {
+            self.draining.insert(replaced.revision.release.name.clone(), drained);
+            self.previous.insert(0, replaced);
+        }
+        if let Traffic::Serving(serving) = &self.traffic {
+            self.draining.remove(&serving.revision.release.name);
+            self.previous.retain(|earlier| earlier.revision.id != serving.revision.id);
+        }
+        self.trim_previous();
+    }
+
+    /// Revisions that differ only in their settings are dropped before one with a Package of its own is.
+    fn trim_previous(&mut self) {
+        let code = |served: &Served| {
+            served.revision.package().map_or(&served.revision.release.name, |package| &package.name).clone()
+        };
+        let mut packages: BTreeSet<_> = self.serving().into_iter().map(code).collect();
+        let mut repeats = 0;
+        self.previous.retain(|earlier| {
+            if packages.contains(&code(earlier)) {
+                repeats += 1;
+                return repeats <= KEPT_REPEATS;
+            }
+            packages.len() < KEPT_PACKAGES && packages.insert(code(earlier))
+        });
+    }
+}

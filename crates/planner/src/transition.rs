@@ -1,0 +1,243 @@
+//! Moves one function's record from one state to the next, and plans the deploy that goes with that.
+
+use std::borrow::Cow;
+
+use model::{
+    digest::Digest,
+    names::{CommitId, FunctionName},
+    values::Span,
+};
+
+use crate::{
+    Candidate, Cause, CauseKind, Event, Fault, Follows, Happening, Phase, Record, Rollout, RolloutProgress, Served,
+    State, Traffic, Wait,
+    deploy::Deployer,
+    intent::{Absent, Reason, Resolved, Run},
+    routes,
+    status::{Blocked, Stop},
+    steps::Steps,
+};
+
+/// How often a fault that may pass is tried, with twice the pause each time.
+const ATTEMPTS: u32 = 6;
+const FIRST_PAUSE_SECONDS: u32 = 10;
+/// How long the router may go on sending calls to a replaced release.
+const ROUTER_LAG_SECONDS: u32 = 5;
+
+/// A function's record on its way from one state to the next.
+pub(crate) struct Transition<'a, 'b> {
+    pub name: &'b FunctionName,
+    pub function: &'b Resolved,
+    /// The record as it is stored.
+    pub before: &'b Record,
+    pub next: Cow<'b, Record>,
+    pub deployer: Deployer<'a, 'b>,
+    pub event: Option<Event>,
+    pub rollout: RolloutProgress,
+}
+
+impl Transition<'_, '_> {
+    /// Drops from the record what has run its time, and asks to be planned again when more will have.
+    pub fn run_timers(&mut self) {
+        let (before, steps) = (self.before, &mut self.deployer.steps);
+        for (release, until) in &before.draining {
+            if !steps.is_before(*until) {
+                self.next.to_mut().draining.remove(release);
+            }
+        }
+        if before.suspension.as_ref().and_then(|it| it.until).is_some_and(|until| !steps.is_before(until)) {
+            self.next.to_mut().suspension = None;
+        }
+        for candidate in before.candidate.iter().chain(&before.enforcement) {
+            if let Phase::RetryAt(at) = candidate.phase {
+                steps.is_before(at);
+            }
+        }
+        if let Some(at) = self.function.outlook.and_then(|outlook| outlook.changes_at) {
+            steps.is_before(at);
+        }
+    }
+
+    /// Records what git says, and whether the function has been warned about for its `ttl`.
+    fn note_source(&mut self) {
+        let function = self.function;
+        let Some(definition) = function.definition().filter(|_| function.blocked.is_none()) else { return };
+        if !self.before.has_noted(definition) {
+            self.next.to_mut().note_change(definition, self.deployer.steps.now);
+        }
+        let warned = function.outlook.and_then(|outlook| outlook.warned);
+        if self.next.change.as_ref().is_some_and(|change| change.warned != warned)
+            && let Some(change) = &mut self.next.to_mut().change
+        {
+            change.warned = warned;
+        }
+    }
+
+    pub fn plan_run(&mut self, run: &Run) -> Result<State, Stop> {
+        if run.reason != Reason::Policy {
+            self.note_source();
+        }
+        if self.before.attempt(run.reason).is_some_and(|failed| failed.id != run.revision.id) {
+            *self.next.to_mut().attempt_mut(run.reason) = None;
+        }
+        // A release that was applied while no Fission was running has still to be seen to start.
+        let is_running = self.deployer.steps.inputs.is_running();
+        match self.before.serving() {
+            Some(served) if served.revision.id == run.revision.id && (served.checked || !is_running) => {
+                self.plan_serving(run, served)
+            }
+            _ => Err(self.plan_deploy(run)),
+        }
+    }
+
+    /// The revision that is to serve already does.
+    fn plan_serving(&mut self, run: &Run, served: &Served) -> Result<State, Stop> {
+        // The folder may have moved, which changes no release.
+        if served.revision.file != run.revision.file {
+            self.next.to_mut().traffic = Traffic::Serving(Served { revision: run.revision.clone(), ..served.clone() });
+        }
+        // A rollback to what git asks for has done its job.
+        if run.reason == Reason::Rollback
+            && self.function.definition().is_some_and(|it| it.revision.id == run.revision.id)
+        {
+            self.next.to_mut().follows = Follows::Git;
+        }
+        if self.before.enforcement.is_some() && self.function.blocked.is_none() {
+            self.next.to_mut().enforcement = None;
+        }
+        self.deployer.maintain(&Served { revision: run.revision.clone(), ..served.clone() })
+    }
+
+    /// Starts the candidate, and then moves the triggers. Even success is a wait, until the record has it.
+    fn plan_deploy(&mut self, run: &Run) -> Stop {
+        let (revision, serving) = (&run.revision, self.before.serving());
+        let inputs = self.deployer.steps.inputs;
+        let earlier = self.before.attempt(run.reason).filter(|failed| failed.id == revision.id);
+        let failed = earlier.filter(|failed| failed.blocks(revision, self.deployer.steps.now));
+        let is_platform_change = inputs.is_running()
+            && run.reason == Reason::Git
+            && serving
+                .is_some_and(|it| it.revision.authored == revision.authored && it.revision.release != revision.release);
+        // A tenant that cannot deploy at all must not keep a turn from the others.
+        if is_platform_change && !matches!(self.deployer.gate, Err(Stop::Block(_))) {
+            self.rollout = RolloutProgress { pending: failed.is_none().into(), failed: failed.is_some().into() };
+        }
+
+        let started = match failed {
+            Some(failed) => Err(reported(failed)),
+            None => self.await_turn(run, is_platform_change).and_then(|()| self.deployer.start(revision, serving)),
+        };
+        if let (Err(_), Some(served)) = (&started, serving)
+            && !self.function.is_suspended()
+        {
+            // The candidate's state is the one to report, but the old release is repaired all the same.
+            drop(self.deployer.maintain(served));
+        }
+        let rendered = inputs.renderer.revision(revision);
+        match started.and_then(|()| routes::switch(&mut self.deployer.steps, &rendered, &run.commit)) {
+            Ok(()) => self.record_deploy(run),
+            Err(Stop::Fail(fault)) => self.record_failure(run, fault, earlier.map_or(1, |it| it.attempts + 1)),
+            Err(stop) => return stop,
+        }
+        Stop::Wait(Wait::Cluster)
+    }
+
+    /// A change that the platform caused goes out to a few targets at a time, and stops when it keeps failing.
+    fn await_turn(&mut self, run: &Run, is_platform_change: bool) -> Result<(), Stop> {
+        self.deployer.gate.clone()?;
+        let steps = &mut self.deployer.steps;
+        match steps.inputs.rollout {
+            _ if !is_platform_change || steps.inputs.has_begun(&run.revision) => Ok(()),
+            Rollout::Go => Ok(()),
+            Rollout::Wait => Err(Stop::Wait(Wait::Turn)),
+            Rollout::Stopped => steps.require_approval(Digest::of(&("rollout", &run.revision.pod().image)), || {
+                let message = "a change to the platform was stopped, as it failed in other functions";
+                let hint = "an admin can undo it, `retry` the functions that failed, or `approve` it for this tenant";
+                Cause::new(CauseKind::Rollout, message, hint)
+            }),
+        }
+    }
+
+    fn record_deploy(&mut self, Run { revision, commit, reason }: &Run) {
+        let Steps { inputs, now, .. } = self.deployer.steps;
+        let checked = inputs.is_running();
+        self.move_traffic(Traffic::Serving(Served {
+            revision: revision.clone(),
+            commit: commit.clone(),
+            since: now,
+            checked,
+        }));
+        let next = self.next.to_mut();
+        next.enforcement = None;
+        *next.attempt_mut(*reason) = None;
+        let deployed = Happening::Deployed {
+            version: revision.clone(),
+            replaced: self.before.serving().map(|served| served.revision.release.name.clone()),
+            checked,
+            rollback: *reason == Reason::Rollback,
+            prefix: inputs.renderer.target.prefix.to_string(),
+        };
+        self.emit(commit, deployed);
+    }
+
+    fn record_failure(&mut self, Run { revision, commit, reason }: &Run, Fault { cause, log }: Fault, attempts: u32) {
+        let pause = Span::seconds(FIRST_PAUSE_SECONDS << attempts.saturating_sub(1).min(ATTEMPTS));
+        let may_pass = cause.kind.may_pass() && attempts < ATTEMPTS;
+        let phase = if may_pass { Phase::RetryAt(pause.after(self.deployer.steps.now)) } else { Phase::Failed };
+        let release = revision.release.name.clone();
+        let candidate =
+            Candidate { id: revision.id, release: release.clone(), cause: Cause::clone(&cause), attempts, phase };
+        *self.next.to_mut().attempt_mut(*reason) = Some(Box::new(candidate));
+        self.emit(commit, Happening::Failed { release, cause: *cause, log });
+    }
+
+    /// Returns the state of a function that is still listed.
+    pub fn plan_absence(&mut self, why: Absent) -> Option<State> {
+        let Steps { inputs, now, .. } = self.deployer.steps;
+        if let Some(served) = self.before.serving() {
+            let rule = self.function.outlook.map(|outlook| outlook.expiry.rule);
+            let (traffic, happening) = match why {
+                Absent::Expired => (Traffic::Expired(now), Happening::Expired { rule }),
+                Absent::Removed => (Traffic::Removed, Happening::Removed),
+            };
+            self.move_traffic(traffic);
+            self.next.to_mut().candidate = None;
+            self.next.to_mut().enforcement = None;
+            self.emit(&served.commit, happening);
+        }
+        if why == Absent::Expired {
+            return Some(State::Expired);
+        }
+        // The record goes last, so that a function whose deletion has begun does not count as deployed again.
+        let mut owned = inputs.inventory.owned_by(&inputs.renderer.owner());
+        let is_gone = self.before.traffic == Traffic::Removed
+            && !owned.any(|live| live.function.as_ref() == Some(self.name) && live.shows_a_deploy());
+        let removed = Record { traffic: Traffic::Removed, draining: self.next.draining.clone(), ..Record::default() };
+        self.next = Cow::Owned(if is_gone { Record::default() } else { removed });
+        None
+    }
+
+    fn move_traffic(&mut self, traffic: Traffic) {
+        let steps = &self.deployer.steps;
+        let longest_call = self.before.serving().map_or(0, |served| served.revision.release.spec.timeout_seconds);
+        let next = self.next.to_mut();
+        next.move_traffic(traffic, Span::seconds(longest_call + ROUTER_LAG_SECONDS).after(steps.now));
+        if !steps.inputs.is_running() {
+            next.draining.clear();
+        }
+    }
+
+    fn emit(&mut self, commit: &CommitId, what: Happening) {
+        let Steps { inputs, now, .. } = self.deployer.steps;
+        let event = Event::new(&inputs.renderer.target, Some(self.name), what, &(commit, now), now);
+        self.event = Some(Event { commit: Some(commit.clone()), ..event });
+    }
+}
+
+/// A fault of the platform is not the tenant's failure while it is still being retried.
+fn reported(failed: &Candidate) -> Stop {
+    match (failed.cause.kind, failed.phase) {
+        (CauseKind::Infrastructure, Phase::RetryAt(_)) => Stop::Wait(Wait::Retry(failed.cause.message.clone())),
+        _ => Stop::Block(Blocked::failed(failed.cause.clone())),
+    }
+}
