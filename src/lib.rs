@@ -6,7 +6,7 @@ pub mod fission;
 pub mod forge;
 pub mod git;
 pub mod import;
-pub mod ledger;
+mod ledger;
 pub mod server;
 pub mod store;
 mod supervisor;

@@ -48,17 +48,18 @@ async fn served_at(client: &Client, subject: Subject, at: Timestamp, output: Out
             serving.release.to_string(),
             serving.commit.as_ref().map_or("-", CommitId::short).to_owned(),
             format!("{:.0}", serving.since),
-            printable(serving.credit.who().unwrap_or("the platform")),
+            printable(serving.credit.who().unwrap_or(if serving.late { "unknown" } else { "the platform" })),
             printable(&serving.routes.join(", ")),
         ]
     });
-    let header = ["FUNCTION", "SLOT", "RELEASE", "COMMIT", "SINCE", "BY", "ROUTES"];
+    let header = ["FUNCTION", "TARGET", "RELEASE", "COMMIT", "SINCE", "BY", "ROUTES"];
     output.print(&past, |out| output::table(out, header, rows))?;
     Ok(Exit::Fine)
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let (client, filter) = (args.remote.connect()?, Filter { function: args.subject.function.clone() });
+    let client = args.remote.connect()?;
+    let filter = Filter { function: args.subject.function.clone() };
     if let Some(at) = args.at {
         return served_at(&client, args.subject, at, args.output).await;
     }
@@ -69,9 +70,9 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             entry.target_id.to_string(),
             entry.commit.as_ref().map_or("-", CommitId::short).to_owned(),
             entry.function.as_ref().map_or("-".to_owned(), ToString::to_string),
-            entry.told.message.clone(),
+            entry.description.message.clone(),
         ]
     });
-    args.output.print(&entries, |out| output::table(out, ["TIME", "SLOT", "COMMIT", "FUNCTION", "WHAT"], rows))?;
+    args.output.print(&entries, |out| output::table(out, ["TIME", "TARGET", "COMMIT", "FUNCTION", "WHAT"], rows))?;
     Ok(Exit::Fine)
 }

@@ -8,7 +8,7 @@ use super::{Error, Exit, output};
 use crate::{
     cluster::Api,
     git::Mirror,
-    store::Store,
+    store::{self, Store},
     sync::{ConfigSource, GitConfig, Mode, Options, Running, StateDir},
 };
 use model::{
@@ -103,16 +103,16 @@ impl State {
     ) -> Result<Running, Error> {
         let platform = tokio::task::block_in_place(|| config.load())?;
         let url = self.database_url.clone().unwrap_or_else(|| Store::sqlite_url(&state_dir.database()));
-        let (api, store) = tokio::join!(Api::connect(), Store::open(&url));
-        let options = Options {
-            mode,
-            api: api?,
-            home: home.namespace,
-            state_dir,
-            store: store?,
-            config: Arc::new(config),
-            platform,
-        };
+        let store = Store::unopened(&url)?;
+        let (api, connected) = tokio::join!(Api::connect(), store.connect());
+        // A server deploys without its database, and keeps trying to connect.
+        if let Err(error) = connected
+            && (mode != Mode::Serve || matches!(error, store::Error::Newer))
+        {
+            return Err(error.into());
+        }
+        let options =
+            Options { mode, api: api?, home: home.namespace, state_dir, store, config: Arc::new(config), platform };
         Ok(Running::start(options).await?)
     }
 }

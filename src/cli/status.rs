@@ -10,10 +10,14 @@ use super::{
 use crate::{
     server::{
         Health,
-        api::status::{Filter, TenantStatus, TenantSummary},
+        api::{
+            problems::Problem,
+            status::{Filter, TenantStatus, TenantSummary},
+        },
     },
     sync::{Outcome, TargetView},
 };
+use model::text::printable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,6 +35,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let client = args.remote.connect()?;
+    for Problem { summary, detail, .. } in client.get::<Vec<Problem>>("/problems", &()).await? {
+        let detail = detail.map(|detail| format!(": {}", printable(&detail))).unwrap_or_default();
+        output::note(format!("warning: {summary}{detail}"));
+    }
     let Some(subject) = args.subject else { return overview(&client, args.output).await };
     let filter = Filter { function: subject.function.clone(), preview: args.preview };
     let status: TenantStatus = client.get(&subject.path(""), &filter).await?;

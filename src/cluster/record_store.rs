@@ -1,25 +1,33 @@
 //! A target's records, kept in ConfigMaps in our own namespace.
 //!
-//! `records.<tenant>.<slot>.<n>` holds `format`, up to 16 entries `fn.<function>`, and in the first one `head`.
+//! Each shard, `records.<tenant>.<target>.<n>`, holds up to 16 entries `fn.<function>`, and the first also `head`.
 //! Small shards keep the write for one function small, however many a tenant has.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
-use serde_json::{Value, json};
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
 
-use super::{Writer, collection_path, object_path};
+use super::{
+    Writer, outbox,
+    state::{self, Entries, RESTORED_ENTRY, entries},
+};
 use model::{
     names::{FunctionName, Namespace, TargetId, TenantName},
     text,
 };
 use planner::{
-    Changes, Compact, Detail, Head, Inventory, Observed, Records,
-    render::{Key, Kind, labels::Owner},
+    Changes, Compact, Event, Head, Inventory, Observed, Records,
+    render::{Key, labels::Owner},
 };
 
-const FORMAT: &str = "1";
 const PER_SHARD: usize = 16;
+const HEAD_ENTRY: &str = "head";
+/// How far the API server's clock is believed to differ from ours at most.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordStoreError {
@@ -32,7 +40,7 @@ pub enum RecordStoreError {
 }
 
 impl RecordStoreError {
-    /// Someone else wrote first, and the watch is about to say what.
+    /// Whether someone else wrote first. The watch is then about to deliver their write.
     pub fn is_conflict(&self) -> bool {
         matches!(self, Self::Write(error) if error.code() == Some(409))
     }
@@ -40,152 +48,212 @@ impl RecordStoreError {
 
 pub struct RecordStore {
     pub records: Records,
-    owner: Owner,
+    tenant: TenantName,
     prefix: String,
     shards: BTreeMap<u32, Arc<Observed>>,
+    /// The shards that are copies from a backup.
+    restored: BTreeSet<u32>,
+    /// The functions whose records we are sure to have written since the last refresh.
+    written: BTreeSet<FunctionName>,
+    has_unexplained_change: bool,
 }
 
-type Entries = BTreeMap<String, Compact>;
-
-fn entries(shard: &Observed) -> &Entries {
-    static NONE: Entries = Entries::new();
-    if let Detail::State(entries) = &shard.detail { entries } else { &NONE }
+/// A restore of the records from a backup.
+pub(crate) struct Restore {
+    /// The UID of a restored shard, which tells this restore from any other.
+    pub id: Arc<str>,
+    pub at: Timestamp,
 }
 
 fn function_of(entry: &str) -> Option<FunctionName> {
     entry.strip_prefix("fn.")?.parse().ok()
 }
 
+fn entry_of(function: Option<&FunctionName>) -> String {
+    function.map_or_else(|| HEAD_ENTRY.to_owned(), |function| format!("fn.{function}"))
+}
+
 impl RecordStore {
     pub fn new(tenant: &TenantName, target_id: TargetId) -> Self {
         Self {
             records: Records::default(),
-            owner: Owner::state_of(tenant),
+            tenant: tenant.clone(),
             prefix: format!("records.{tenant}.{target_id}."),
             shards: BTreeMap::new(),
+            restored: BTreeSet::new(),
+            written: BTreeSet::new(),
+            has_unexplained_change: false,
         }
     }
 
-    /// The slots for which `tenant` has records.
+    /// The targets for which `tenant` has records.
     pub fn target_ids<'a>(tenant: &TenantName, inventory: &'a Inventory) -> impl Iterator<Item = TargetId> + use<'a> {
         inventory
             .owned_by(&Owner::state_of(tenant))
-            .filter_map(|live| live.key.name.strip_prefix("records.")?.split('.').nth(1)?.parse().ok())
+            .filter_map(|object| object.key.name.strip_prefix("records.")?.split('.').nth(1)?.parse().ok())
     }
 
-    /// Catches up with the cache, reading only the entries that changed.
+    /// Catches up with the cache, parsing only the entries that changed.
     pub fn refresh(&mut self, inventory: &Inventory, home: &Namespace) -> Result<(), RecordStoreError> {
-        let ours = inventory
-            .owned_by(&self.owner)
-            .filter(|live| !live.terminating && live.key.namespace.as_ref() == Some(home));
-        let shards: BTreeMap<u32, _> = ours
-            .filter_map(|live| Some((live.key.name.strip_prefix(&self.prefix)?.parse().ok()?, live.clone())))
+        let shards: BTreeMap<u32, _> = state::config_maps(inventory, home, &self.tenant)
+            .filter_map(|shard| Some((shard.key.name.strip_prefix(&self.prefix)?.parse().ok()?, shard.clone())))
             .collect();
         let differs = |from: &BTreeMap<u32, Arc<Observed>>, index: &u32, shard: &Arc<Observed>| {
             from.get(index).is_none_or(|it| !Arc::ptr_eq(it, shard))
         };
         let mut changes = Changes::default();
         for (index, before) in self.shards.iter().filter(|(index, shard)| differs(&shards, index, shard)) {
-            for entry in entries(before)
-                .keys()
-                .filter(|entry| shards.get(index).is_none_or(|now| !entries(now).contains_key(*entry)))
-            {
-                match function_of(entry) {
-                    Some(function) => drop(changes.functions.insert(function, None)),
-                    None if entry == "head" => changes.head = Some(Head::default()),
-                    None => {}
+            let is_gone = |entry: &&String| shards.get(index).is_none_or(|now| !entries(now).contains_key(*entry));
+            for entry in entries(before).keys().filter(is_gone) {
+                if let Some(function) = function_of(entry) {
+                    changes.functions.insert(function, None);
+                } else if entry == HEAD_ENTRY {
+                    changes.head = Some(Head::default());
                 }
             }
         }
         for (index, shard) in shards.iter().filter(|(index, shard)| differs(&self.shards, index, shard)) {
-            if entries(shard).get("format").is_some_and(|format| format.text() != FORMAT) {
+            if state::is_from_newer_release(shard) {
                 return Err(RecordStoreError::Newer(shard.key.clone()));
             }
             let unreadable =
                 |error: serde_json::Error| RecordStoreError::Unreadable(shard.key.clone(), error.to_string());
             let before = self.shards.get(index).map(|before| entries(before));
-            for (entry, json) in
-                entries(shard).iter().filter(|(entry, json)| before.is_none_or(|it| it.get(*entry) != Some(json)))
-            {
-                match function_of(entry) {
-                    Some(function) => drop(
-                        changes
-                            .functions
-                            .insert(function, Some(serde_json::from_str(&json.text()).map_err(unreadable)?)),
-                    ),
-                    None if entry == "head" => {
-                        changes.head = Some(serde_json::from_str(&json.text()).map_err(unreadable)?)
-                    }
-                    None => {}
+            let is_changed = |(entry, json): &(&String, &Compact)| before.is_none_or(|it| it.get(*entry) != Some(json));
+            for (entry, json) in entries(shard).iter().filter(is_changed) {
+                if let Some(function) = function_of(entry) {
+                    changes.functions.insert(function, Some(serde_json::from_str(&json.text()).map_err(unreadable)?));
+                } else if entry == HEAD_ENTRY {
+                    changes.head = Some(serde_json::from_str(&json.text()).map_err(unreadable)?);
                 }
             }
         }
+        let written = std::mem::take(&mut self.written);
+        self.has_unexplained_change |= changes.functions.keys().any(|function| !written.contains(function));
         self.records.apply(changes);
+        let is_restored = |(index, shard): &(&u32, &Arc<Observed>)| {
+            if differs(&self.shards, index, shard) { self.is_restored(shard) } else { self.restored.contains(index) }
+        };
+        self.restored = shards.iter().filter(is_restored).map(|(index, _)| *index).collect();
         self.shards = shards;
         Ok(())
     }
 
-    /// Fails with a conflict if a shard has changed since [`Self::refresh`].
-    pub async fn write(&self, writer: &Writer, changes: &Changes) -> Result<(), RecordStoreError> {
-        let writes = self.edit(changes).into_iter().map(|(index, entries)| self.write_shard(writer, index, entries));
-        futures::future::join_all(writes).await.into_iter().collect()
+    /// Whether, since the last call, a refresh found a record changed other than by a write of ours that succeeded.
+    pub(crate) fn take_unexplained_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_unexplained_change)
     }
 
-    /// The shards that change, as they will be.
-    fn edit(&self, changes: &Changes) -> BTreeMap<u32, Entries> {
+    /// Writes `changes`, and puts each of `events` in the outbox with the same write as the record that it is about.
+    ///
+    /// Fails with a conflict if a shard has changed since [`Self::refresh`]. Other shards may have been written all
+    /// the same, which [`Self::has_written`] tells.
+    pub(crate) async fn write(
+        &mut self,
+        writer: &Writer,
+        changes: &Changes,
+        events: &[Event],
+    ) -> Result<(), RecordStoreError> {
+        let (edited, places) = self.edit(changes, events);
+        let outcomes = self.write_shards(writer, edited).await;
+        let is_written = |function: &&FunctionName| {
+            places.get(&entry_of(Some(function))).and_then(|index| outcomes.get(index)).is_some_and(Result::is_ok)
+        };
+        self.written.extend(changes.functions.keys().filter(is_written).cloned());
+        Ok(outcomes.into_values().collect::<Result<(), _>>()?)
+    }
+
+    pub(crate) fn has_written(&self, function: &FunctionName) -> bool {
+        self.written.contains(function)
+    }
+
+    /// When the records were last restored from a backup, if they show it.
+    pub(crate) fn restored_at(&self) -> Option<Timestamp> {
+        self.restored_shards().map(|(_, shard)| shard.created).max()
+    }
+
+    /// A restore for which [`Self::finish_restore`] has not been called.
+    pub(crate) fn unfinished_restore(&self) -> Option<Restore> {
+        self.unfinished_shards().next().map(|(_, shard)| Restore { id: shard.uid.clone(), at: shard.created })
+    }
+
+    pub(crate) async fn finish_restore(&self, writer: &Writer) -> Result<(), RecordStoreError> {
+        let marked = self.unfinished_shards().map(|(index, shard)| {
+            let mut entries = entries(shard).clone();
+            entries.insert(RESTORED_ENTRY.to_owned(), Compact::entry(RESTORED_ENTRY, &shard.uid));
+            (*index, entries)
+        });
+        let marked = marked.collect();
+        Ok(self.write_shards(writer, marked).await.into_values().collect::<Result<(), _>>()?)
+    }
+
+    fn restored_shards(&self) -> impl Iterator<Item = (&u32, &Arc<Observed>)> {
+        self.restored.iter().filter_map(|index| self.shards.get_key_value(index))
+    }
+
+    fn unfinished_shards(&self) -> impl Iterator<Item = (&u32, &Arc<Observed>)> {
+        let is_finished =
+            |shard: &Observed| entries(shard).get(RESTORED_ENTRY).is_some_and(|it| it.text() == *shard.uid);
+        self.restored_shards().filter(move |(_, shard)| !is_finished(shard))
+    }
+
+    /// A shard is a restored copy if it records a deploy from before it was created. In one that only we have
+    /// written to, a small difference is put down to the clocks.
+    fn is_restored(&self, shard: &Observed) -> bool {
+        let limit = if shard.manager.is_some() { shard.created } else { shard.created - CLOCK_SKEW };
+        let records = entries(shard).keys().filter_map(|entry| self.records.functions.get(&function_of(entry)?));
+        records.filter_map(|record| record.serving()).any(|served| served.since < limit)
+    }
+
+    /// The shards that change, as they will be, and the shard of each entry that changes.
+    fn edit(&self, changes: &Changes, events: &[Event]) -> (BTreeMap<u32, Entries>, BTreeMap<String, u32>) {
         let stored = |index: u32| self.shards.get(&index).map(|shard| entries(shard));
-        let size = |entries: &Entries| entries.keys().filter(|entry| entry.starts_with("fn.")).count();
-        let (mut edited, mut with_room) = (BTreeMap::<u32, Entries>::new(), 0);
+        let is_full = |entries: &Entries| entries.keys().filter(|entry| entry.starts_with("fn.")).count() >= PER_SHARD;
         let head =
-            changes.head.as_ref().map(|head| ("head".to_owned(), (*head != Head::default()).then(|| text::json(head))));
-        let functions =
-            changes.functions.iter().map(|(name, record)| (format!("fn.{name}"), record.as_ref().map(text::json)));
-        for (entry, json) in head.into_iter().chain(functions) {
-            let holder =
-                self.shards.iter().find(|(_, shard)| entries(shard).contains_key(&entry)).map(|(index, _)| *index);
-            let index = holder.or((entry == "head").then_some(0)).unwrap_or_else(|| {
-                while edited.get(&with_room).or(stored(with_room)).is_some_and(|entries| size(entries) >= PER_SHARD) {
-                    with_room += 1;
+            changes.head.iter().map(|head| (entry_of(None), (*head != Head::default()).then(|| text::json(head))));
+        let functions = changes.functions.iter().map(|(name, it)| (entry_of(Some(name)), it.as_ref().map(text::json)));
+        let mut edited = BTreeMap::<u32, Entries>::new();
+        let mut places = BTreeMap::new();
+        let mut with_room = 0;
+        for (entry, json) in head.chain(functions) {
+            let holder = self.shards.iter().find(|(_, shard)| entries(shard).contains_key(&entry));
+            let index = match holder {
+                Some((index, _)) => *index,
+                None if entry == HEAD_ENTRY => 0,
+                None => {
+                    while edited.get(&with_room).or(stored(with_room)).is_some_and(is_full) {
+                        with_room += 1;
+                    }
+                    with_room
                 }
-                with_room
-            });
+            };
             let shard = edited.entry(index).or_insert_with(|| stored(index).cloned().unwrap_or_default());
             match json {
                 Some(json) => shard.insert(entry.clone(), Compact::entry(&entry, &json)),
                 None => shard.remove(&entry),
             };
+            places.insert(entry, index);
         }
-        edited
+        for (position, event) in events.iter().enumerate() {
+            let place = places.get(&entry_of(event.function.as_ref())).or_else(|| places.values().next());
+            let index = place.copied().unwrap_or(0);
+            let (entry, json) = outbox::entry(position, event);
+            let shard = edited.entry(index).or_insert_with(|| stored(index).cloned().unwrap_or_default());
+            shard.insert(entry.clone(), Compact::entry(&entry, &json));
+        }
+        (edited, places)
     }
 
-    async fn write_shard(&self, writer: &Writer, index: u32, entries: Entries) -> Result<(), RecordStoreError> {
-        let home = &writer.cache.installation;
-        let key = Key::new(Kind::ConfigMap, home, &format!("{}{index}", self.prefix));
-        let (path, labels) = (object_path(&key), self.owner.labels(home, None));
-        let mut entries: BTreeMap<_, _> = entries.into_iter().map(|(entry, json)| (entry, json.text())).collect();
-        entries.insert("format".to_owned(), FORMAT.to_owned());
-        let mut body = json!({ "metadata": { "name": key.name, "labels": labels }, "data": entries });
-        let answer: Result<Value, _> = match self.shards.get(&index) {
-            None if entries.len() == 1 => return Ok(()),
-            None => match writer.api.create(&collection_path(Kind::ConfigMap, Some(home)), body.to_string()).await {
-                // It is there, and may have lost the labels that the watch knows it by.
-                Err(error) if error.code() == Some(409) => {
-                    let relabelled = writer.api.merge(&path, &json!({ "metadata": { "labels": labels } })).await;
-                    relabelled.map(|existing| writer.observe(Kind::ConfigMap, existing)).and(Err(error))
-                }
-                answer => answer,
-            },
-            Some(shard) if entries.len() == 1 => {
-                let unchanged = Preconditions { resource_version: Some(shard.revision.to_string()), uid: None };
-                let deleted = writer.api.delete(&path, Some(unchanged)).await;
-                return Ok(writer.cache_deletion(shard, deleted)?);
-            }
-            Some(shard) => {
-                body["metadata"]["resourceVersion"] = shard.revision.to_string().into();
-                writer.api.replace(&path, &body).await
-            }
-        };
-        writer.observe(Kind::ConfigMap, answer?);
-        Ok(())
+    async fn write_shards(
+        &self,
+        writer: &Writer,
+        shards: BTreeMap<u32, Entries>,
+    ) -> BTreeMap<u32, Result<(), super::Error>> {
+        let writes = shards.into_iter().map(|(index, entries)| async move {
+            let name = format!("{}{index}", self.prefix);
+            let existing = self.shards.get(&index).map(|shard| &**shard);
+            (index, state::write(writer, &self.tenant, &name, existing, entries).await)
+        });
+        join_all(writes).await.into_iter().collect()
     }
 }

@@ -1,14 +1,15 @@
 //! What the ledger says of an event, and what that does to its files. Pure.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::file::{File, Note, Serving, function_path};
+use super::{
+    credit::Credit,
+    file::{File, Note, Serving, function_path},
+};
 use model::text::one_line;
 use planner::{Event, Happening, ObjectChange, Operation, Verb, render::Kind};
 
-/// Of one event. The database has them all.
+/// How many details of one event the ledger keeps. The database has them all.
 const MAX_DETAILS: usize = 50;
 
 /// An event, and who pushed its commit if a forge has said.
@@ -18,39 +19,14 @@ pub struct Fact {
     pub pusher: Option<String>,
 }
 
-/// Who brought a change about. With nothing in it, the platform did.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Credit {
-    /// As the source commit claims it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub author: Option<String>,
-    /// As the forge reported it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pusher: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub signer: Option<String>,
-    /// Who took the manual step.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub actor: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<String>,
-}
-
-impl Credit {
-    /// The name that there is most reason to believe.
-    pub fn who(&self) -> Option<&str> {
-        [&self.actor, &self.pusher, &self.signer, &self.author].into_iter().find_map(Option::as_deref)
-    }
-}
-
 impl Fact {
     /// What one reconcile did for one reason is one change, however many functions it touched.
     pub(super) fn shares_commit_with(&self, next: &Self) -> bool {
-        let (this, next) = (&self.event, &next.event);
+        let this = &self.event;
+        let next = &next.event;
         let is_alike = match (&this.what, &next.what) {
             (Happening::Deployed { .. }, Happening::Deployed { .. }) => this.origin.manual.is_none(),
-            (Happening::Removed, Happening::Removed) => true,
+            (Happening::Removed { .. }, Happening::Removed { .. }) => true,
             _ => false,
         };
         let [a, b] = [this, next].map(|it| (&it.tenant, it.target_id, it.at, &it.commit, &it.origin));
@@ -71,6 +47,7 @@ impl Fact {
     }
 }
 
+/// One event as the ledger puts it.
 pub(super) struct Account<'a> {
     pub event: &'a Event,
     /// The word for it, from the list in `docs/audit.md`.
@@ -92,7 +69,8 @@ enum Effect<'a> {
 impl<'a> Account<'a> {
     /// `None` for an event that changed nothing.
     pub fn of(fact: &'a Fact) -> Option<Self> {
-        let (event, credit) = (&fact.event, fact.credit());
+        let event = &fact.event;
+        let credit = fact.credit();
         let mut details = Vec::new();
         let (change, what, effect) = match &event.what {
             Happening::Deployed { version, replaced, checked, rollback, prefix } => {
@@ -111,7 +89,7 @@ impl<'a> Account<'a> {
                 details.push(cause.to_string());
                 ("failure", format!("{release} did not start"), Effect::Note)
             }
-            Happening::Removed => ("removal", "removed".to_owned(), Effect::Delete),
+            Happening::Removed { .. } => ("removal", "removed".to_owned(), Effect::Delete),
             Happening::Expired { rule } => {
                 details.extend(rule.iter().map(ToString::to_string));
                 ("expiry", "expired".to_owned(), Effect::Stop)
@@ -130,6 +108,7 @@ impl<'a> Account<'a> {
                 details.push(format!("{replaced} is no longer on the branch"));
                 ("force-push", "its branch was rewritten".to_owned(), Effect::Note)
             }
+            Happening::Restored => ("restore", "records restored from a backup".to_owned(), Effect::Note),
             Happening::Steered { step, .. } => {
                 let (change, effect) = match step {
                     Operation::Rollback { .. } => ("pin", Effect::Note),
@@ -144,11 +123,16 @@ impl<'a> Account<'a> {
             }
             Happening::Concluded(_) => return None,
         };
+        if event.origin.late.is_some() {
+            details.push("found late, by comparing the ledger with the records".to_owned());
+        }
         let tenant = &event.tenant;
         let path = match (&event.function, &event.what, &effect) {
             (Some(function), ..) => function_path(tenant, event.target_id, function),
             (None, _, Effect::Delete) => tenant.to_string(),
-            (None, Happening::Steered { .. } | Happening::ForcePushed { .. }, _) => format!("{tenant}/tenant.yaml"),
+            (None, Happening::Steered { .. } | Happening::ForcePushed { .. } | Happening::Restored, _) => {
+                format!("{tenant}/tenant.yaml")
+            }
             (None, ..) => format!("{tenant}/guardrails.yaml"),
         };
         let details = details.iter().take(MAX_DETAILS).map(|detail| one_line(detail, 1000)).collect();
@@ -162,8 +146,8 @@ impl<'a> Account<'a> {
         })
     }
 
-    /// A new database tells every tenant's terms again. No commit names such an event, so a restored one offers it anew.
-    pub fn is_news_to(&self, file: &File) -> bool {
+    /// Whether this changes `file`. A new or restored database repeats each tenant's plan, and a repeat is skipped.
+    pub fn changes(&self, file: &File) -> bool {
         let Effect::Terms(terms) = self.effect else { return true };
         *terms != file.terms && file.terms_since <= Some(self.event.at)
     }
@@ -174,7 +158,10 @@ impl<'a> Account<'a> {
             Effect::Note => {}
             Effect::Serve(serving) => file.serving = Some(Serving::clone(serving)),
             Effect::Stop => file.serving = None,
-            Effect::Terms(terms) => (file.terms, file.terms_since) = (Value::clone(terms), Some(self.event.at)),
+            Effect::Terms(terms) => {
+                file.terms = Value::clone(terms);
+                file.terms_since = Some(self.event.at);
+            }
             Effect::Delete => return None,
         }
         Some(File { last: self.note.clone(), ..file })

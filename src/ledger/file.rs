@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Credit;
+use super::credit::Credit;
 use model::{
     names::{CommitId, DataName, FunctionName, ObjectName, RepoPath, TargetId, TenantName},
     release::{DataKind, Matching, Revision, Route, is_default},
@@ -42,6 +42,9 @@ pub struct Serving {
     pub commit: Option<CommitId>,
     #[schemars(with = "String")]
     pub since: Timestamp,
+    /// It was found by comparing the ledger with the records, so who put it there is not known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub late: bool,
     #[serde(flatten)]
     pub credit: Credit,
     pub file: RepoPath,
@@ -53,7 +56,7 @@ pub struct Serving {
     pub schedules: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub topics: Vec<String>,
-    /// The names of those that it reads.
+    /// The names of the secrets that it reads.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets: Vec<DataName>,
 }
@@ -61,14 +64,16 @@ pub struct Serving {
 impl Serving {
     pub(super) fn new(event: &Event, revision: &Revision, prefix: &str, credit: Credit) -> Self {
         let lines = |route: &Route| {
-            let (path, ending) = (route.path.as_str(), if route.matching == Matching::Exact { "" } else { "/*" });
+            let path = route.path.as_str();
+            let ending = if route.matching == Matching::Exact { "" } else { "/*" };
             let path = if path == "/" || !ending.is_empty() { path.trim_end_matches('/') } else { path };
             route.methods.iter().map(|method| format!("{method} {prefix}{path}{ending}")).collect::<Vec<_>>()
         };
         Self {
             release: revision.release.name.clone(),
             commit: event.commit.clone(),
-            since: event.at,
+            since: event.happened_at(),
+            late: event.origin.late.is_some(),
             credit,
             file: revision.file.clone(),
             image: revision.pod().image.clone(),

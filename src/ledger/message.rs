@@ -13,7 +13,7 @@ use planner::{Happening, render::labels::MANAGER};
 
 /// `accounts` are alike but for their functions, and start with `first`.
 pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>]) -> String {
-    let (event, credit) = (first.event, &first.credit);
+    let Account { event, credit, .. } = first;
     let target_id = (event.target_id != TargetId::PRODUCTION).then(|| event.target_id.to_string());
     let (function, what) = match accounts {
         [only] => (event.function.as_ref().map(ToString::to_string), only.note.what.clone()),
@@ -29,6 +29,7 @@ pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>]) -> String {
     let shared = [
         ("Change", Some(first.change.to_owned())),
         ("Time", Some(event.at.to_string())),
+        ("Found-Late", event.origin.late.map(|_| "yes".to_owned())),
         ("Tenant", Some(event.tenant.to_string())),
         ("Preview", target_id),
         ("Source-Commit", event.commit.as_ref().map(ToString::to_string)),
@@ -67,7 +68,7 @@ pub(super) fn events<'a>(commit: &'a Commit<'_>) -> impl Iterator<Item = Digest>
     trailers(commit, "Event").filter_map(|id| id.parse().ok())
 }
 
-/// Finer than the commit's own date.
+/// The event's exact time. The commit's own date has only whole seconds.
 pub(super) fn time(commit: &Commit<'_>) -> Option<Timestamp> {
     trailers(commit, "Time").next()?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! The ledger's copy in `ledger.repo`. Nothing there is ever overwritten, and nothing here is given up for it.
+//! The ledger's copy in `ledger.repo`. No commit is ever dropped, there or in the local ledger.
 
 use std::{
     cell::RefCell,
@@ -27,7 +27,8 @@ impl Remote {
     }
 
     fn callbacks(&self) -> RemoteCallbacks<'_> {
-        let (mut callbacks, started) = (self.access.callbacks(&self.repo), Instant::now());
+        let mut callbacks = self.access.callbacks(&self.repo);
+        let started = Instant::now();
         callbacks.transfer_progress(move |_| started.elapsed() < DEADLINE);
         callbacks.sideband_progress(move |_| started.elapsed() < DEADLINE);
         callbacks
@@ -71,7 +72,8 @@ impl Ledger {
     /// Goes on from `theirs`. What only we have is put on top of it, less the events that it has already.
     pub fn adopt(&self, remote: &Remote, theirs: Oid) -> Result<(), Error> {
         let contains = |tip, commit| Ok::<_, Error>(tip == commit || self.repo.graph_descendant_of(tip, commit)?);
-        let (mut walk, mut tip) = (self.repo.revwalk()?, self.repo.find_commit(theirs)?);
+        let mut walk = self.repo.revwalk()?;
+        let mut tip = self.repo.find_commit(theirs)?;
         if let Some(ours) = self.target(BRANCH)? {
             if contains(ours, theirs)? {
                 return Ok(());
@@ -86,19 +88,21 @@ impl Ledger {
         walk.hide(theirs)?;
         walk.set_sorting(Sort::TOPOLOGICAL | Sort::REVERSE)?;
         let only_ours = walk.collect::<Result<Vec<_>, _>>()?;
-        let told = self.events_of(Some(theirs).filter(|_| !only_ours.is_empty()))?;
+        let recorded = self.events_of((!only_ours.is_empty()).then_some(theirs))?;
         for id in only_ours {
             let commit = self.repo.find_commit(id)?;
-            if message::events(&commit).all(|event| told.contains(&event)) {
+            if message::events(&commit).all(|event| recorded.contains(&event)) {
                 continue;
             }
             let base = commit.parents().next().map(|parent| parent.tree()).transpose()?;
             let diff = self.repo.diff_tree_to_tree(base.as_ref(), Some(&commit.tree()?), None)?;
             let edits = diff.deltas().filter_map(|delta| {
-                let (file, is_kept) = (delta.new_file(), delta.status() != Delta::Deleted);
+                let file = delta.new_file();
+                let is_kept = delta.status() != Delta::Deleted;
                 Some((file.path()?.to_str()?.to_owned(), is_kept.then(|| file.id())))
             });
-            let (edits, message) = (edits.collect::<Vec<_>>(), String::from_utf8_lossy(commit.message_bytes()));
+            let edits: Vec<_> = edits.collect();
+            let message = String::from_utf8_lossy(commit.message_bytes());
             tip = self.commit(Some(&tip), &edits, &commit.author(), &commit.committer(), &message)?;
         }
         self.advance(tip.id())?;

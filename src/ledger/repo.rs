@@ -1,11 +1,15 @@
 //! The repo on disk: opening it after a crash, making commits, and keeping it small.
 
 use std::{
+    collections::HashSet,
     fs,
     path::{Path, PathBuf},
 };
 
-use git2::{Commit, ErrorCode, FileMode, Oid, Repository, RepositoryInitOptions, Signature, build::TreeUpdateBuilder};
+use git2::{
+    Commit, ErrorCode, FileMode, ObjectType, Oid, Repository, RepositoryInitOptions, Signature,
+    build::TreeUpdateBuilder,
+};
 
 use super::Error;
 use model::names::ObjectId;
@@ -21,20 +25,28 @@ pub struct Ledger {
 /// A file's new contents, or `None` to remove what is at the path.
 pub(super) type Edit = (String, Option<Oid>);
 
+/// How much of the ledger is read to look for damage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    LatestCommit,
+    WholeHistory,
+}
+
 impl Ledger {
     pub fn open(path: &Path) -> Result<Self, Error> {
         crate::git::configure();
         Ok(Self { repo: Repository::open_bare(path)? })
     }
 
-    /// Makes sure that there is a ledger at `path` that can be written to. No other writer may be at work.
-    pub fn prepare(path: &Path) -> Result<(), Error> {
+    /// Makes sure that there is a ledger at `path` that can be written to. A damaged one is set aside.
+    ///
+    /// No other writer may be at work.
+    pub fn prepare(path: &Path, depth: Depth) -> Result<(), Error> {
         if path.exists() {
-            let check = |ledger: Self| Ok(ledger.tip()?.map(|tip| tip.tree().map(drop)).transpose()?);
-            match Self::open(path).and_then(check) {
-                Ok(_) => return remove_locks(&path.join("refs")),
-                Err(Error::Git(error)) if error.class() != git2::ErrorClass::Os => {
-                    let aside = path.with_extension(format!("damaged-{}", jiff::Timestamp::now().as_second()));
+            match Self::open(path).and_then(|ledger| ledger.verify(depth)) {
+                Ok(()) => return remove_locks(&path.join("refs")),
+                Err(error) if error.suggests_damage() => {
+                    let aside = path.with_extension(format!("damaged-{}", jiff::Timestamp::now().as_millisecond()));
                     tracing::error!(%error, kept = %aside.display(), "the ledger is damaged, and is made again");
                     fs::rename(path, aside)?;
                 }
@@ -44,6 +56,27 @@ impl Ledger {
         crate::git::configure();
         let mut options = RepositoryInitOptions::new();
         Repository::init_opts(path, options.bare(true).external_template(false).initial_head(BRANCH)?)?;
+        Ok(())
+    }
+
+    /// Reads every object down to `depth`, which makes libgit2 check each against its id.
+    pub fn verify(&self, depth: Depth) -> Result<(), Error> {
+        let mut seen = HashSet::new();
+        let mut next = self.tip()?;
+        while let Some(commit) = next {
+            let mut trees = vec![commit.tree_id()];
+            while let Some(tree) = trees.pop() {
+                for entry in self.repo.find_tree(tree)?.iter().filter(|entry| seen.insert(entry.id())) {
+                    match entry.kind() {
+                        Some(ObjectType::Tree) => trees.push(entry.id()),
+                        Some(ObjectType::Blob) => drop(self.repo.find_blob(entry.id())?),
+                        _ => {}
+                    }
+                }
+            }
+            let parent = commit.parent_ids().next().filter(|_| depth == Depth::WholeHistory);
+            next = parent.map(|id| self.repo.find_commit(id)).transpose()?;
+        }
         Ok(())
     }
 
@@ -62,7 +95,7 @@ impl Ledger {
         Ok(self.target(BRANCH)?.map(|id| self.repo.find_commit(id)).transpose()?)
     }
 
-    /// Moves no branch.
+    /// Makes a commit without moving any branch.
     pub(super) fn commit(
         &self,
         parent: Option<&Commit<'_>>,
@@ -101,9 +134,12 @@ impl Ledger {
         if loose.len() < MAX_LOOSE_COMMITS {
             return Ok(());
         }
-        let (mut walk, mut pack) = (self.repo.revwalk()?, self.repo.packbuilder()?);
+        let mut walk = self.repo.revwalk()?;
+        let mut pack = self.repo.packbuilder()?;
         walk.push(tip)?;
-        loose.last().and_then(parent).into_iter().try_for_each(|packed| walk.hide(packed))?;
+        if let Some(packed) = loose.last().and_then(parent) {
+            walk.hide(packed)?;
+        }
         pack.insert_walk(&mut walk)?;
         let is_fan_out = |folder: &PathBuf| folder.file_name().is_some_and(|name| name.len() == 2);
         let folders: Vec<_> = entries(&objects)?.into_iter().filter(is_fan_out).collect();
@@ -111,9 +147,9 @@ impl Ledger {
             // A crash can leave an object empty, and then there is nothing to keep.
             for file in entries(folder)?.iter().filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)) {
                 let id: String = file.strip_prefix(&objects).unwrap_or(file).to_string_lossy().replace('/', "");
-                id.parse::<ObjectId>()
-                    .into_iter()
-                    .try_for_each(|id| pack.insert_object(Oid::from_bytes(id.as_bytes())?, None))?;
+                if let Ok(id) = id.parse::<ObjectId>() {
+                    pack.insert_object(Oid::from_bytes(id.as_bytes())?, None)?;
+                }
             }
         }
         pack.write(&objects.join("pack"), 0)?;

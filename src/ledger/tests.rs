@@ -5,7 +5,11 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::git::Access;
-use model::{names::TargetId, platform::Tenant, source::fixture};
+use model::{
+    names::TargetId,
+    platform::{RepoUrl, Tenant},
+    source::fixture,
+};
 use planner::{
     Event, Happening, Manual, ObjectChange, Operation, Verb,
     render::{Key, Kind, owned_fields::FieldChange},
@@ -32,7 +36,7 @@ fn deploy(function: &str, at: i64) -> Fact {
 }
 
 fn open(path: &Path) -> Ledger {
-    Ledger::prepare(path).unwrap();
+    Ledger::prepare(path, Depth::LatestCommit).unwrap();
     Ledger::open(path).unwrap()
 }
 
@@ -153,6 +157,29 @@ fn a_lock_that_a_kill_left_is_cleared_and_a_damaged_ledger_is_set_aside() {
 }
 
 #[test]
+fn damage_deep_in_the_history_is_found() {
+    let (dir, [ledger, ..], _) = pair();
+    ledger.append(&[deploy("a", 1), deploy("a", 2)]).unwrap();
+    let blob = git(&ledger, &["rev-parse", "main~:acme/functions/a.yaml"]);
+    let path = dir.path().join("one");
+    fs::remove_file(path.join("objects").join(&blob[..2]).join(blob[2..].trim())).unwrap();
+    assert!(!open(&path).is_empty().unwrap());
+    Ledger::prepare(&path, Depth::WholeHistory).unwrap();
+    assert!(open(&path).is_empty().unwrap());
+}
+
+#[test]
+fn a_deploy_that_was_found_late_counts_from_when_it_happened() {
+    let (_dir, [ledger, ..], _) = pair();
+    let mut late = deploy("b", 9);
+    late.event.origin.late = Some(planner::Late { happened_at: Some(second(3)) });
+    ledger.append(&[deploy("a", 1), deploy("c", 5), late]).unwrap();
+    assert_eq!(served(&ledger, second(2)).unwrap(), ["a"]);
+    assert_eq!(served(&ledger, second(4)).unwrap(), ["a", "b"]);
+    assert_eq!(served(&ledger, second(6)).unwrap(), ["a", "b", "c"]);
+}
+
+#[test]
 fn commits_are_packed_as_they_pile_up() {
     let (_dir, [ledger, ..], _) = pair();
     let what = deployed("");
@@ -184,14 +211,17 @@ fn packing_keeps_what_lies_below_the_remotes_commits() {
 #[ignore = "a measurement"]
 fn onboarding_a_thousand_tenants_stays_small() {
     let (_dir, [ledger, ..], remote) = pair();
-    let (what, terms) = (deployed(""), Happening::Terms { terms: fixture::tenant().terms() });
+    let what = deployed("");
+    let terms = Happening::Terms { terms: fixture::tenant().terms() };
     let of_tenant = |number: i64| {
-        let (tenant, guardrails) = (format!("tenant-{number}"), Happening::Guardrails { changes: Vec::new() });
+        let tenant = format!("tenant-{number}");
+        let guardrails = Happening::Guardrails { changes: Vec::new() };
         let set_up = [(0, terms.clone()), (1, guardrails.clone()), (2, guardrails)];
         let deploys = (0..10).map(|function| fact(&tenant, Some(&format!("f{function}")), what.clone(), 3));
         set_up.into_iter().map(|(at, what)| fact(&tenant, None, what, at)).chain(deploys).collect::<Vec<_>>()
     };
-    let (facts, started) = ((0..1000).flat_map(of_tenant).collect::<Vec<_>>(), std::time::Instant::now());
+    let facts = (0..1000).flat_map(of_tenant).collect::<Vec<_>>();
+    let started = std::time::Instant::now();
     facts.chunks(500).for_each(|facts| ledger.append(facts).unwrap());
     let written = started.elapsed();
     ledger.push(&remote).unwrap();

@@ -14,12 +14,18 @@ pub(super) struct Counters {
     pub push_to_live: Histogram,
     pub failures: Family<Labels, Counter>,
     pub drift_repairs: Counter,
+    pub found_late: Counter,
 }
 
 impl Default for Counters {
     fn default() -> Self {
         let push_to_live = Histogram::new([0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 40.0, 80.0, 160.0, 320.0, 900.0]);
-        Self { push_to_live, failures: Family::default(), drift_repairs: Counter::default() }
+        Self {
+            push_to_live,
+            failures: Family::default(),
+            drift_repairs: Counter::default(),
+            found_late: Counter::default(),
+        }
     }
 }
 
@@ -27,6 +33,7 @@ impl Counters {
     pub async fn run(self: Arc<Self>, mut events: Receiver<Event>) {
         loop {
             match events.recv().await {
+                Ok(event) if event.origin.late.is_some() => _ = self.found_late.inc(),
                 Ok(event) => self.count(&event.what),
                 Err(RecvError::Lagged(missed)) => tracing::warn!(missed, "the metrics missed some events"),
                 Err(RecvError::Closed) => return,

@@ -93,7 +93,9 @@ async fn read(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Answer>
             .try_acquire_many(bytes as u32)
             .map_err(|_| answer(StatusCode::SERVICE_UNAVAILABLE, "too many deliveries"))
     };
-    let (mut chunks, mut bytes, mut charged) = (body.into_data_stream(), Vec::new(), take(0)?);
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut charged = take(0)?;
     while let Some(chunk) = chunks.try_next().await.map_err(|error| answer(StatusCode::BAD_REQUEST, error))? {
         if bytes.len() + chunk.len() > MAX_BODY_BYTES {
             return Err(too_large());

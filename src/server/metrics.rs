@@ -14,6 +14,8 @@ use prometheus_client::{
 };
 
 use super::{App, Refusal, counters::Labels};
+use crate::sync::ProblemKind;
+use model::text::word;
 
 fn gauges(label: &'static str, values: impl IntoIterator<Item = (impl ToString, i64)>) -> Family<Labels, Gauge> {
     let family = Family::<Labels, Gauge>::default();
@@ -53,9 +55,15 @@ pub async fn show(State(app): State<Arc<App>>) -> Result<impl IntoResponse, Refu
     registry.register(
         "platform_file_valid",
         "Whether the latest is in force",
-        flag(services.platform_error.get().is_none()),
+        flag(!services.problems.has(ProblemKind::PlatformFile)),
     );
     registry.register("forge_rate_limit_remaining", "Requests that the forge still allows", allowances);
+    let problems = services.problems.all();
+    let problems = gauges("kind", ProblemKind::ALL.map(|kind| (word(&kind), problems.contains_key(&kind).into())));
+    registry.register("problems", "Whether the installation has a problem of this kind", problems);
+    let backlog = ConstGauge::new(services.history.backlog() as i64);
+    registry.register("events_waiting", "Events that the database has not taken yet", backlog);
+    registry.register("events_found_late", "Events that the ledger lacked", counted.found_late.clone());
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|error| Refusal::unavailable("the metrics", &error))?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))

@@ -36,7 +36,8 @@ mod tests {
 
     #[test]
     fn a_burst_is_let_through_and_then_the_steady_rate_for_each_tenant() {
-        let (rates, start) = (Rates::default(), Instant::now());
+        let rates = Rates::default();
+        let start = Instant::now();
         let admitted = |tenant: &str, second| {
             (0..1000)
                 .filter(|_| rates.admit(&tenant.parse().unwrap(), start + Duration::from_secs(second)).is_ok())

@@ -1,4 +1,4 @@
-//! Where the meter stands. Counters and the calls that they add are written together, so each call counts once.
+//! The stored state of the call meter. Counters and the calls that they add are written together, so each call counts once.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,9 +18,9 @@ const MAX_STRETCHES: i64 = 10_000;
 pub struct MeterState {
     /// When metering began.
     pub since: Timestamp,
-    /// Of the last reading that was counted.
+    /// The time of the last reading that was counted.
     pub read_at: Timestamp,
-    /// By the pod's UID.
+    /// Each router's counters, by its pod's UID.
     pub routers: BTreeMap<String, Counters>,
 }
 
@@ -37,18 +37,19 @@ pub struct MeterUpdate {
 }
 
 impl Store {
-    /// Metering begins `now` if it never has.
+    /// Reads the meter's state. Metering begins `now` if it never has.
     pub async fn meter(&self, now: Timestamp) -> Result<MeterState, Error> {
         sqlx::query("INSERT INTO meter (id, since, read_at) VALUES (1, $1, $1) ON CONFLICT (id) DO NOTHING")
             .bind(now.as_microsecond())
-            .execute(&self.pool)
+            .execute(self.pool()?)
             .await?;
-        let (since, read_at) = sqlx::query_as("SELECT since, read_at FROM meter").fetch_one(&self.pool).await?;
-        let pods: Vec<(String, i64)> = sqlx::query_as("SELECT pod, started FROM routers").fetch_all(&self.pool).await?;
+        let (since, read_at) = sqlx::query_as("SELECT since, read_at FROM meter").fetch_one(self.pool()?).await?;
+        let pods: Vec<(String, i64)> =
+            sqlx::query_as("SELECT pod, started FROM routers").fetch_all(self.pool()?).await?;
         let counters = |(pod, started)| (pod, Counters { started: time(started), counts: HashMap::new() });
         let mut routers: BTreeMap<_, _> = pods.into_iter().map(counters).collect();
         let rows: Vec<(String, String, String, i64, i64)> =
-            sqlx::query_as("SELECT pod, namespace, name, calls, errors FROM counters").fetch_all(&self.pool).await?;
+            sqlx::query_as("SELECT pod, namespace, name, calls, errors FROM counters").fetch_all(self.pool()?).await?;
         for (pod, namespace, name, calls, errors) in rows {
             let count = Count { calls: calls as u64, errors: errors as u64 };
             routers.entry(pod).and_modify(|router| _ = router.counts.insert(ReleaseId { namespace, name }, count));
@@ -56,26 +57,27 @@ impl Store {
         Ok(MeterState { since: time(since), read_at: time(read_at), routers })
     }
 
-    /// All of it but whether the counters can be read now.
+    /// The stored activity. It does not say whether the counters can be read now.
     pub async fn activity(&self) -> Result<Activity, Error> {
         let stretches: Vec<(i64, i64)> =
             sqlx::query_as("SELECT since, until FROM watched ORDER BY since DESC LIMIT $1")
                 .bind(MAX_STRETCHES)
-                .fetch_all(&self.pool)
+                .fetch_all(self.pool()?)
                 .await?;
         let watched = stretches.into_iter().rev().map(|(since, until)| time(since)..time(until)).collect();
         let mut activity = Activity { watched, ..Activity::default() };
         let calls: Vec<(String, String, i64)> =
-            sqlx::query_as("SELECT tenant, function_name, at FROM last_calls").fetch_all(&self.pool).await?;
+            sqlx::query_as("SELECT tenant, function_name, at FROM last_calls").fetch_all(self.pool()?).await?;
         for (tenant, function, at) in calls {
             activity.last_calls.entry(parsed(tenant)?).or_default().insert(parsed(function)?, time(at));
         }
         Ok(activity)
     }
 
-    /// False, with nothing written, if another process has counted since the reading at `last`.
+    /// Stores `update`. Returns false, with nothing written, if another process has counted since the reading at `last`.
     pub async fn advance_meter(&self, last: Timestamp, update: &MeterUpdate) -> Result<bool, Error> {
-        let (mut transaction, at) = (self.pool.begin().await?, update.at.as_microsecond());
+        let mut transaction = self.pool()?.begin().await?;
+        let at = update.at.as_microsecond();
         let claim =
             sqlx::query("UPDATE meter SET read_at = $1 WHERE read_at = $2").bind(at).bind(last.as_microsecond());
         if claim.execute(&mut *transaction).await?.rows_affected() == 0 {

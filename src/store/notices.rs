@@ -48,7 +48,7 @@ impl Notice {
 }
 
 impl Store {
-    /// Queues `notice` unless it says what was last said. A commit that has its verdict can get another verdict,
+    /// Queues `notice` unless it equals the last one. A commit that has its verdict can get another verdict,
     /// but does not go back to pending whenever a restart or a repair makes its target busy.
     pub async fn queue_notice(&self, tenant: &TenantName, target_id: TargetId, notice: &Notice) -> Result<(), Error> {
         sqlx::query(
@@ -64,7 +64,7 @@ impl Store {
         .bind(text::json(notice))
         .bind(notice.stage())
         .bind(Timestamp::now().as_microsecond())
-        .execute(&self.pool)
+        .execute(self.pool()?)
         .await?;
         Ok(())
     }
@@ -72,7 +72,7 @@ impl Store {
     /// Pending statuses, and comments that are still being kept up to date.
     pub async fn open_notices(&self, tenant: &TenantName) -> Result<Vec<(TargetId, Notice)>, Error> {
         let query = sqlx::query_as("SELECT slot, body FROM notices WHERE tenant = $1 AND stage = 'open'");
-        let rows: Vec<(String, String)> = query.bind(tenant.as_str()).fetch_all(&self.pool).await?;
+        let rows: Vec<(String, String)> = query.bind(tenant.as_str()).fetch_all(self.pool()?).await?;
         rows.iter()
             .map(|(target_id, body)| Ok((serde_json::from_str(target_id)?, serde_json::from_str(body)?)))
             .collect()
@@ -86,10 +86,11 @@ impl Store {
              ORDER BY CASE WHEN due_at <= $2 AND subject LIKE 'status %' THEN 0 ELSE 1 END, due_at LIMIT 1",
         );
         let row: Option<(String, i64, i64, i64, Option<i64>)> =
-            query.bind(tenant.as_str()).bind(Timestamp::now().as_microsecond()).fetch_optional(&self.pool).await?;
+            query.bind(tenant.as_str()).bind(Timestamp::now().as_microsecond()).fetch_optional(self.pool()?).await?;
         let Some((body, queued_at, due_at, attempts, comment)) = row else { return Ok(None) };
         let [queued_at, due_at] = [queued_at, due_at].map(time);
-        let (attempts, comment) = (attempts.try_into().unwrap_or(u32::MAX), comment.map(CommentId));
+        let attempts = attempts.try_into().unwrap_or(u32::MAX);
+        let comment = comment.map(CommentId);
         Ok(Some(Queued { notice: serde_json::from_str(&body)?, queued_at, due_at, attempts, comment, body }))
     }
 
@@ -110,17 +111,17 @@ impl Store {
         .bind(queued.comment.map(|id| id.0))
         .bind(&queued.body)
         .bind(retry_at.map(Timestamp::as_microsecond))
-        .execute(&self.pool)
+        .execute(self.pool()?)
         .await?;
         Ok(())
     }
 
-    /// Forgets the notices that had their last word before `cutoff`.
+    /// Deletes the final notices that were queued before `cutoff` and are no longer due.
     pub async fn forget_notices(&self, tenant: &TenantName, cutoff: Timestamp) -> Result<(), Error> {
         sqlx::query("DELETE FROM notices WHERE tenant = $1 AND stage <> 'open' AND due_at IS NULL AND queued_at < $2")
             .bind(tenant.as_str())
             .bind(cutoff.as_microsecond())
-            .execute(&self.pool)
+            .execute(self.pool()?)
             .await?;
         Ok(())
     }

@@ -6,9 +6,9 @@ use super::{Error, Store, time};
 use model::names::TenantName;
 
 impl Store {
-    /// The history and the usage stay, for admins.
+    /// Revokes the tenant's tokens and deletes its working data. The history and the usage stay, for admins.
     pub async fn offboard(&self, tenant: &TenantName, at: Timestamp) -> Result<(), Error> {
-        let mut transaction = self.pool.begin().await?;
+        let mut transaction = self.pool()?.begin().await?;
         for statement in [
             "UPDATE tokens SET revoked = 1 WHERE tenant = $1",
             "DELETE FROM terms WHERE tenant = $1",
@@ -30,6 +30,6 @@ impl Store {
     pub async fn horizon(&self, tenant: &TenantName) -> Result<Timestamp, Error> {
         let query = sqlx::query_scalar("SELECT at FROM offboardings WHERE tenant = $1").bind(tenant.as_str());
         // The column has microseconds, and the event of the offboarding itself must not be later.
-        Ok(query.fetch_optional(&self.pool).await?.map_or(Timestamp::UNIX_EPOCH, |at: i64| time(at + 1)))
+        Ok(query.fetch_optional(self.pool()?).await?.map_or(Timestamp::UNIX_EPOCH, |at: i64| time(at + 1)))
     }
 }

@@ -17,7 +17,7 @@ impl Store {
         now: Timestamp,
     ) -> Result<BTreeMap<u32, Timestamp>, Error> {
         let query = sqlx::query_as("SELECT number, head, seen_at FROM pull_heads WHERE tenant = $1");
-        let rows: Vec<(i64, String, i64)> = query.bind(tenant.as_str()).fetch_all(&self.pool).await?;
+        let rows: Vec<(i64, String, i64)> = query.bind(tenant.as_str()).fetch_all(self.pool()?).await?;
         let mut known: HashMap<_, _> = rows.into_iter().map(|(number, head, at)| (number, (head, at))).collect();
         let mut seen = BTreeMap::new();
         for pull in open {
@@ -34,13 +34,13 @@ impl Store {
             .bind(number)
             .bind(pull.head.as_str())
             .bind(now.as_microsecond())
-            .execute(&self.pool)
+            .execute(self.pool()?)
             .await?;
             seen.insert(pull.number, now);
         }
         for closed in known.into_keys() {
             let query = sqlx::query("DELETE FROM pull_heads WHERE tenant = $1 AND number = $2");
-            query.bind(tenant.as_str()).bind(closed).execute(&self.pool).await?;
+            query.bind(tenant.as_str()).bind(closed).execute(self.pool()?).await?;
         }
         Ok(seen)
     }

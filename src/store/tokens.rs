@@ -81,7 +81,7 @@ impl Store {
             .bind(&hash.0)
             .bind(tenant)
             .bind(text::json(token))
-            .execute(&self.pool)
+            .execute(self.pool()?)
             .await?;
         Ok(())
     }
@@ -89,29 +89,29 @@ impl Store {
     /// `None` if there is no such token, or it was revoked.
     pub async fn valid_token(&self, hash: &Hashed) -> Result<Option<Token>, Error> {
         let query = sqlx::query_as("SELECT body, revoked FROM tokens WHERE hash = $1 AND revoked = 0");
-        query.bind(&hash.0).fetch_optional(&self.pool).await?.map(read).transpose()
+        query.bind(&hash.0).fetch_optional(self.pool()?).await?.map(read).transpose()
     }
 
     /// Up to `limit` tokens whose ids come after `after`, in order of id.
     pub async fn tokens(&self, after: &str, limit: u32) -> Result<Vec<Token>, Error> {
         let query = sqlx::query_as("SELECT body, revoked FROM tokens WHERE id > $1 ORDER BY id LIMIT $2");
-        query.bind(after).bind(i64::from(limit)).fetch_all(&self.pool).await?.into_iter().map(read).collect()
+        query.bind(after).bind(i64::from(limit)).fetch_all(self.pool()?).await?.into_iter().map(read).collect()
     }
 
     pub async fn revoke_token(&self, id: &str) -> Result<Option<Token>, Error> {
         let query = sqlx::query_as("UPDATE tokens SET revoked = 1 WHERE id = $1 RETURNING body, revoked");
-        query.bind(id).fetch_all(&self.pool).await?.pop().map(read).transpose()
+        query.bind(id).fetch_all(self.pool()?).await?.pop().map(read).transpose()
     }
 
     /// Stores a new session, and deletes those that have expired.
     pub async fn add_session(&self, session: &Hashed, token: &Hashed, expires_at: Timestamp) -> Result<(), Error> {
         let now = Timestamp::now().as_microsecond();
-        sqlx::query("DELETE FROM sessions WHERE expires_at <= $1").bind(now).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM sessions WHERE expires_at <= $1").bind(now).execute(self.pool()?).await?;
         sqlx::query("INSERT INTO sessions (hash, token_hash, expires_at) VALUES ($1, $2, $3)")
             .bind(&session.0)
             .bind(&token.0)
             .bind(expires_at.as_microsecond())
-            .execute(&self.pool)
+            .execute(self.pool()?)
             .await?;
         Ok(())
     }
@@ -119,11 +119,16 @@ impl Store {
     /// The token that a session was opened with.
     pub async fn session(&self, session: &Hashed) -> Result<Option<Hashed>, Error> {
         let query = sqlx::query_scalar("SELECT token_hash FROM sessions WHERE hash = $1 AND expires_at > $2");
-        Ok(query.bind(&session.0).bind(Timestamp::now().as_microsecond()).fetch_optional(&self.pool).await?.map(Hashed))
+        Ok(query
+            .bind(&session.0)
+            .bind(Timestamp::now().as_microsecond())
+            .fetch_optional(self.pool()?)
+            .await?
+            .map(Hashed))
     }
 
     pub async fn end_session(&self, session: &Hashed) -> Result<(), Error> {
-        sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(&session.0).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM sessions WHERE hash = $1").bind(&session.0).execute(self.pool()?).await?;
         Ok(())
     }
 }

@@ -16,7 +16,7 @@ impl Store {
                  SELECT MAX(at) FROM events WHERE events.tenant = pushes.tenant AND events.commit_id = pushes.commit_id)",
         )
         .bind(before(EVENTS_KEPT))
-        .execute(&self.pool)
+        .execute(self.pool()?)
         .await?;
         // A function's last old deploy or removal stays, since it says what ran when the history that is kept begins.
         // So does the newest event, from which the next takes its number.
@@ -28,7 +28,7 @@ impl Store {
                    GROUP BY tenant, function_name)"#,
         )
         .bind(before(EVENTS_KEPT))
-        .execute(&self.pool)
+        .execute(self.pool()?)
         .await?;
         sqlx::query(
             "DELETE FROM logs WHERE at < $1 OR event_id IN (
@@ -39,9 +39,9 @@ impl Store {
         )
         .bind(before(LOGS_KEPT))
         .bind(LOGS_PER_TENANT)
-        .execute(&self.pool)
+        .execute(self.pool()?)
         .await?;
-        sqlx::query("DELETE FROM usage WHERE day < $1").bind(before(EVENTS_KEPT)).execute(&self.pool).await?;
+        sqlx::query("DELETE FROM usage WHERE day < $1").bind(before(EVENTS_KEPT)).execute(self.pool()?).await?;
         Ok(())
     }
 }

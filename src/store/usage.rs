@@ -10,7 +10,7 @@ use model::{
 };
 
 impl Store {
-    /// In order of tenant, function, slot and day. What had no call has no row.
+    /// In order of tenant, function, target and day. A day without calls has no row.
     pub async fn usage(
         &self,
         tenant: Option<&TenantName>,
@@ -19,7 +19,7 @@ impl Store {
         grouping: Grouping,
         limit: u32,
     ) -> Result<Vec<Row>, Error> {
-        // A range, where "any or this one" would keep the index from being used.
+        // The tenant is matched by a range, since an `OR` would keep the index from being used.
         let (first, last) = tenant.map_or(("", "z".repeat(64)), |tenant| (tenant.as_str(), tenant.to_string()));
         macro_rules! sums {
             ($shown:literal, $groups:literal) => {
@@ -48,7 +48,7 @@ impl Store {
             .bind(days.end().start().as_microsecond())
             .bind(function.map_or("", FunctionName::as_str))
             .bind(i64::from(limit))
-            .fetch_all(&self.pool)
+            .fetch_all(self.pool()?)
             .await?;
         let row = |(tenant, function, target_id, calls, errors, last_call)| {
             let unless_summed = |text: String| (grouping != Grouping::Tenant).then_some(text);
@@ -64,7 +64,7 @@ impl Store {
         rows.into_iter().map(row).collect()
     }
 
-    /// The sum of one slot's functions, or of one of them, for each day from `first` on that had a call.
+    /// The sum of one target's functions, or of one of them, for each day from `first` on that had a call.
     pub async fn daily_usage(
         &self,
         tenant: &TenantName,
@@ -80,7 +80,7 @@ impl Store {
         .bind(first.start().as_microsecond())
         .bind(target_id.to_string())
         .bind(function.map_or("", FunctionName::as_str))
-        .fetch_all(&self.pool)
+        .fetch_all(self.pool()?)
         .await?;
         let entry = |(day, calls, errors)| (Day::of(time(day)), Count { calls: calls as u64, errors: errors as u64 });
         Ok(rows.into_iter().map(entry).collect())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::{latest::Latest, queue::Queue, replicas::Replicas, tenant::Tenants};
+use super::{history::History, latest::Latest, queue::Queue, replicas::Replicas, tenant::Tenants};
 use crate::cluster::Touched;
 use model::platform::Platform;
 
@@ -12,6 +12,7 @@ pub(super) struct CacheWatcher {
     pub platform: Latest<Platform>,
     pub tenants: Arc<Tenants>,
     pub queue: Arc<Queue>,
+    pub history: Arc<History>,
     pub replicas: Replicas,
 }
 
@@ -20,6 +21,7 @@ impl CacheWatcher {
         while let Some(touched) = changes.recv().await {
             match touched {
                 Touched::Tenant(name) => {
+                    self.history.check_backlog(&name);
                     if let Some(tenant) = self.tenants.get(&name) {
                         self.replicas.check(&tenant);
                         self.queue.add(&name);

@@ -7,8 +7,8 @@ use std::{
 };
 
 use super::{
-    latest::Latest,
     pacing::jittered,
+    problems::{ProblemKind, Problems},
     tenant_manager::TenantManager,
     watch_files::{Changes, FileWatcher},
 };
@@ -93,7 +93,7 @@ pub(super) struct ConfigWatcher {
     pub source: Arc<ConfigSource>,
     pub files: Arc<FileWatcher>,
     pub manager: TenantManager,
-    pub error: Latest<Option<String>>,
+    pub problems: Arc<Problems>,
 }
 
 impl ConfigWatcher {
@@ -104,13 +104,7 @@ impl ConfigWatcher {
             _ => Changes::default(),
         };
         loop {
-            let error = self.reload().await.err();
-            if let Some(error) = &error
-                && self.error.get().as_deref() != Some(error)
-            {
-                tracing::error!(error, "the platform file cannot be used; the last good one stays in force");
-            }
-            self.error.replace(error);
+            self.problems.set(ProblemKind::PlatformFile, self.reload().await.err());
             tokio::select! {
                 () = tokio::time::sleep(jittered(self.manager.platform.get().poll.duration())) => {}
                 () = changes.next() => tokio::time::sleep(EDIT_DELAY).await,

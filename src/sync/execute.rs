@@ -194,7 +194,8 @@ impl ArchiveCleaner {
     pub fn discard(&self, package: &Observed) {
         let (Some(namespace), Some(_)) = (&package.key.namespace, &package.function) else { return };
         let is_as_written = package.has_own_archive();
-        for url in package.archive_urls().iter().filter(|_| is_as_written).cloned() {
+        for url in package.archive_urls().iter().filter(|_| is_as_written) {
+            let url = url.clone();
             let services = fission::Services { api: self.api.clone(), capabilities: self.capabilities.get() };
             let namespace = namespace.clone();
             drop(self.supervisor.finishing("delete an archive", async move {

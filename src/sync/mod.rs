@@ -2,6 +2,8 @@
 //!
 //! Each service owns its state and holds handles to only what it uses. `running` creates and connects them.
 
+mod audit_queue;
+mod auditor;
 mod cache_watcher;
 mod commit_reader;
 mod config;
@@ -21,6 +23,7 @@ mod notify;
 mod offboard;
 mod operations;
 mod pacing;
+mod problems;
 mod pull;
 mod pull_watcher;
 mod queue;
@@ -46,6 +49,7 @@ pub use self::{
     config::ConfigSource,
     mode::Mode,
     offboard::{OffboardError, Offboarder},
+    problems::ProblemKind,
     report::Outcome,
     running::{Options, Running, StartError},
     state_dir::StateDir,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{execute::ArchiveCleaner, latest::Latest, state_dir::StateDir};
 use crate::{
-    cluster::{self, Writer, collection_path, object_path},
+    cluster::{self, Outbox, Writer, collection_path, object_path},
     fission,
     git::Mirror,
 };
@@ -66,6 +66,8 @@ impl Offboarder {
                     || (part == Part::State && live.key.namespace.as_ref() == Some(&self.writer.cache.installation))
             };
             live.owner.as_ref().is_some_and(|owner| owner.tenant == *tenant && is_marked(owner.part))
+                // Waiting events stay until the database has them.
+                && !(live.key.namespace.as_ref() == Some(&self.writer.cache.installation) && Outbox::is_batch(live))
                 && live.detail != Detail::Namespace { created_by_us: false }
         };
         let mut objects: Vec<_> = self.writer.cache.read().inventory.all().filter(is_doomed).cloned().collect();

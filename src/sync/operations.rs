@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
-use super::{history::History, queue::Queue};
+use super::{
+    history::{self, History},
+    queue::Queue,
+};
 use crate::cluster::{RecordStore, RecordStoreError, Writer};
 use model::names::{TargetId, TenantName};
 use planner::{Changes, Event, Records};
@@ -20,7 +23,8 @@ pub(crate) struct Operations {
 }
 
 impl Operations {
-    /// Writes the changes that `decide` returns, and records its events. It is asked again after a conflict.
+    /// Writes the changes that `decide` returns, and its events in the same write, so that there is never an effect
+    /// without its entry in the history. `decide` is asked again after a conflict.
     pub async fn apply<E: From<RecordStoreError>>(
         &self,
         tenant: &TenantName,
@@ -32,8 +36,9 @@ impl Operations {
         let mut pauses = CONFLICTS.build();
         loop {
             record_store.refresh(&cache.inventory(), &cache.installation)?;
-            let (changes, events) = decide(&record_store.records)?;
-            let written = record_store.write(&self.writer, &changes).await;
+            let (changes, mut events) = decide(&record_store.records)?;
+            self.history.stamp(&mut events);
+            let written = record_store.write(&self.writer, &changes, &events).await;
             if written.as_ref().is_err_and(RecordStoreError::is_conflict)
                 && let Some(pause) = pauses.next()
             {
@@ -41,8 +46,13 @@ impl Operations {
                 continue;
             }
             self.queue.add(tenant);
+            if written.is_ok() {
+                events.iter().for_each(history::log);
+                // The caller may read the history next. If this fails, the leader moves the events later.
+                drop(self.history.flush(tenant, history::DEADLINE).await);
+            }
+            self.history.check_backlog(tenant);
             written?;
-            self.history.emit(events.clone()).await;
             return Ok(events);
         }
     }

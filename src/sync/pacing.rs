@@ -10,7 +10,7 @@ use model::text::causes;
 /// The sleep of a loop that has nothing to do until it is notified.
 pub(super) const LONG_SLEEP: Duration = Duration::from_hours(1);
 /// Pauses that double from a second up to a minute.
-const FOREVER: ExponentialBuilder = ExponentialBuilder::new().without_max_times();
+pub(super) const FOREVER: ExponentialBuilder = ExponentialBuilder::new().without_max_times();
 
 /// Spreads out the polls of tenants that started together.
 pub(super) fn jittered(period: Duration) -> Duration {

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{
+    audit_queue::AuditQueue,
     execute::Executor,
     history::History,
     jobs::JobRunner,
@@ -35,7 +36,7 @@ use model::{
     platform::{TargetSpec, Tenant},
     values::Span,
 };
-use planner::{Cause, Desired, Event, Plan, RolloutProgress};
+use planner::{Cause, Desired, Event, Happening, Plan, RolloutProgress, Verb};
 
 /// A target that needs more rounds than this yields, in case something keeps undoing its writes.
 const MAX_ROUNDS: usize = 32;
@@ -56,6 +57,7 @@ pub(super) struct Reconciler {
     pub queue: Arc<Queue>,
     pub reports: Arc<Reports>,
     pub history: Arc<History>,
+    pub audits: Arc<AuditQueue>,
     pub observer: Observer,
     pub jobs: Arc<JobRunner>,
     pub executor: Executor,
@@ -186,6 +188,12 @@ impl Reconciler {
                 ..Plan::default()
             });
             let leads = self.leadership.leads() && self.leadership.term() == term;
+            if leads {
+                self.emit_restore(target_spec, target).await;
+                if target.record_store.take_unexplained_change() {
+                    self.audits.add([&tenant.name]);
+                }
+            }
             let jobs = if leads { std::mem::take(&mut plan.jobs) } else { Vec::new() };
             target.jobs.keep(jobs, &self.jobs, tenant, &rendering.renderer);
 
@@ -194,17 +202,30 @@ impl Reconciler {
                 event.attribute(tip, &target.record_store.records);
             }
             let is_last = plan.is_empty() || !leads || round == MAX_ROUNDS;
+            // Until everything has been planned and is in place, a missing object is put down to the restore.
+            let is_complete = plan.is_empty()
+                && plan.is_ready
+                && matches!(desired, Desired::Current(_))
+                && plan.states.iter().all(|(_, status)| status.state.is_settled());
             if is_last || is_new_commit {
                 self.publish(target_spec, target, &mut plan, source, is_ending, now);
             }
-            if is_last {
-                return if round == MAX_ROUNDS { Some(RETRY.after(now)) } else { plan.wake_at };
-            }
-            if let Err(error) = self.carry_out(tenant, target_spec, target, plan, now).await {
+            let due = if round == MAX_ROUNDS { Some(RETRY.after(now)) } else { plan.wake_at };
+            let written = if !is_last {
+                self.carry_out(tenant, target_spec, target, plan, now).await
+            } else if leads && is_complete {
+                target.record_store.finish_restore(&self.writer).await
+            } else {
+                Ok(())
+            };
+            if let Err(error) = written {
                 if !error.is_conflict() {
                     tracing::warn!(tenant = %tenant.name, %error, "the reconcile will be retried");
                 }
                 return Some(RETRY.after(now));
+            }
+            if is_last {
+                return due;
             }
         }
         None
@@ -218,13 +239,37 @@ impl Reconciler {
         plan: Plan,
         now: Timestamp,
     ) -> Result<(), RecordStoreError> {
+        let restore = target.record_store.unfinished_restore();
         let done = self.executor.execute(tenant, plan.steps, &mut target.rejections).await;
-        // The events go first: they are true already, and after a crash they would be planned again under the same ids.
-        self.history.emit([Event::of_steps(target_spec, &done, now), plan.events].concat()).await;
-        if !plan.records.is_empty() && self.leadership.leads() {
-            target.record_store.write(&self.writer, &plan.records).await?;
+        let mut events = Event::of_steps(target_spec, &done, now);
+        if restore.is_some() {
+            events.retain(|event| !matches!(&event.what, Happening::Repaired(change) if change.verb == Verb::Create));
         }
-        Ok(())
+        self.history.emit(&tenant.name, events).await;
+        if plan.records.is_empty() || !self.leadership.leads() {
+            return Ok(());
+        }
+        let mut writes = tenant.record_writes.lock().await;
+        *writes += 1;
+        let written = target.record_store.write(&self.writer, &plan.records, &[]).await;
+        // An event is true only once its record is stored. If a write lands although it seemed to fail, the next
+        // refresh finds an unexplained change, and the audit emits what is missing.
+        let is_true = |event: &Event| {
+            written.is_ok() || event.function.as_ref().is_some_and(|it| target.record_store.has_written(it))
+        };
+        let events = plan.events.into_iter().filter(is_true).collect();
+        self.history.emit(&tenant.name, events).await;
+        written
+    }
+
+    /// Records a restore from a backup. The event's id and time come from the restore, so a repeat is not stored.
+    async fn emit_restore(&self, target_spec: &TargetSpec, target: &mut TargetState) {
+        if let Some(restore) = target.record_store.unfinished_restore()
+            && target.emitted_restore.replace(restore.id.clone()).as_ref() != Some(&restore.id)
+        {
+            let event = Event::new(target_spec, None, Happening::Restored, &restore.id, restore.at);
+            self.history.emit(&target_spec.tenant, vec![event]).await;
+        }
     }
 
     fn publish(

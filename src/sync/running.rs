@@ -7,6 +7,8 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    audit_queue::AuditQueue,
+    auditor::Auditor,
     cache_watcher::CacheWatcher,
     commit_reader::Contexts,
     config::{ConfigSource, ConfigWatcher},
@@ -23,6 +25,7 @@ use super::{
     notify::{CommentWriter, Deliverer, StatusWriter},
     offboard::Offboarder,
     operations::Operations,
+    problems::Problems,
     pull_watcher::PullWatcher,
     queue::{Queue, Worker},
     reconcile::Reconciler,
@@ -33,6 +36,7 @@ use super::{
     source_watcher::SourceWatcher,
     state_dir::StateDir,
     target::Observer,
+    tenant::Tenants,
     tenant_manager::{TenantLoops, TenantManager},
     upkeep::Upkeep,
     verdicts::VerdictRecorder,
@@ -45,7 +49,7 @@ use crate::{
     store::Store,
     supervisor::Supervisor,
 };
-use model::{names::Namespace, platform::Platform};
+use model::{names::Namespace, platform::Platform, text::causes};
 use planner::{Activity, render::Kind};
 
 /// How long writes in flight may take after the program is asked to stop.
@@ -84,6 +88,7 @@ pub struct Running {
     jobs: Arc<JobRunner>,
     observer: Observer,
     archives: ArchiveCleaner,
+    auditor: Arc<Auditor>,
 }
 
 impl Running {
@@ -94,10 +99,12 @@ impl Running {
         running.fill_cache().await?;
         if running.mode != Mode::Look {
             running.take_lease().await?;
-            running.start_writers();
         }
         running.start_reconciler(worker);
         running.start_tenants(config, touched);
+        if running.mode != Mode::Look {
+            running.start_writers();
+        }
         if running.mode == Mode::Serve {
             running.start_server_tasks();
         }
@@ -118,9 +125,20 @@ impl Running {
         }
         supervisor.abort();
         tokio::join!(leadership.lease.release(), history.close());
-        if has_led {
-            ledger.close(if self.mode == Mode::Serve { SERVER_AUDIT_DEADLINE } else { SYNC_AUDIT_DEADLINE }).await;
+        if !has_led {
+            return;
         }
+        let deadline = if self.mode == Mode::Serve { SERVER_AUDIT_DEADLINE } else { SYNC_AUDIT_DEADLINE };
+        let close = async {
+            self.auditor.audit_pending().await?;
+            ledger.close().await
+        };
+        let error = match tokio::time::timeout(deadline, close).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => causes(&error),
+            Err(_) => format!("it took more than {deadline:?}"),
+        };
+        tracing::error!(error, "the ledger is behind, and catches up at the next start");
     }
 
     async fn create(options: Options) -> Result<(Self, Worker, mpsc::UnboundedReceiver<Touched>), StartError> {
@@ -136,7 +154,17 @@ impl Running {
         let writer = Writer { api, cache };
         let (queue, worker) = Queue::new();
         let forges = Arc::<Forges>::default();
-        let history = Arc::new(History::new(store.clone(), platform.clone()));
+        let tenants = Arc::<Tenants>::default();
+        let audits = Arc::<AuditQueue>::default();
+        let problems = Arc::new(Problems::new(state_dir.clone()));
+        let history = Arc::new(History {
+            store: store.clone(),
+            writer: writer.clone(),
+            platform: platform.clone(),
+            problems: problems.clone(),
+            queue: queue.clone(),
+            state: Default::default(),
+        });
         let ledger = Arc::new(LedgerWriter {
             path: state_dir.ledger(),
             store: store.clone(),
@@ -144,7 +172,18 @@ impl Running {
             platform: platform.clone(),
             forges: forges.clone(),
             leadership: leadership.clone(),
+            problems: problems.clone(),
+            audits: audits.clone(),
             state: Default::default(),
+        });
+        let auditor = Arc::new(Auditor {
+            cache: writer.cache.clone(),
+            leadership: leadership.clone(),
+            platform: platform.clone(),
+            tenants: tenants.clone(),
+            history: history.clone(),
+            ledger: ledger.clone(),
+            queue: audits,
         });
         let (enroller, enroll_in_batches) = Enroller::new(writer.api.express());
         supervisor.essential("enroller", enroll_in_batches);
@@ -182,8 +221,8 @@ impl Running {
                 archives: archives.clone(),
                 state_dir: state_dir.clone(),
             },
-            platform_error: Latest::new(None),
-            tenants: Arc::default(),
+            problems,
+            tenants,
             reports: Arc::new(Reports::new()),
             supervisor,
             leadership,
@@ -197,7 +236,7 @@ impl Running {
             history,
             ledger,
         });
-        Ok((Self { services, mode, state_dir, jobs, observer, archives }, worker, touched))
+        Ok((Self { services, mode, state_dir, jobs, observer, archives, auditor }, worker, touched))
     }
 
     async fn fill_cache(&self) -> Result<(), cluster::Error> {
@@ -226,9 +265,11 @@ impl Running {
         let identity = self.state_dir.identity.clone();
         let platform = services.platform.clone();
         let queue = services.queue.clone();
+        let audits = self.auditor.queue.clone();
         let on_change = move |leads| {
             tracing::info!(identity, "{}", if leads { "leading" } else { "standing by" });
             queue.add_all(platform.get().tenants.keys());
+            audits.add(platform.get().tenants.keys());
         };
         let fission_watcher = FissionWatcher {
             supervisor: services.supervisor.clone(),
@@ -240,7 +281,8 @@ impl Running {
         };
         services.supervisor.essential("lease", async move { lease.keep(on_change).await });
         services.supervisor.essential("Fission watcher", fission_watcher.run());
-        services.supervisor.essential("history", services.history.clone().run());
+        services.supervisor.essential("history", services.history.clone().run(services.leadership.clone()));
+        services.supervisor.essential("auditor", self.auditor.clone().run());
         services.supervisor.essential("ledger writer", services.ledger.clone().run());
     }
 
@@ -254,6 +296,7 @@ impl Running {
             queue: services.queue.clone(),
             reports: services.reports.clone(),
             history: services.history.clone(),
+            audits: self.auditor.queue.clone(),
             observer: self.observer.clone(),
             jobs: self.jobs.clone(),
             executor: Executor::new(services.writer.clone(), services.leadership.clone(), self.archives.clone()),
@@ -271,6 +314,7 @@ impl Running {
             platform: services.platform.clone(),
             tenants: services.tenants.clone(),
             queue: services.queue.clone(),
+            history: services.history.clone(),
             replicas: loops.replicas.clone(),
         };
         let manager = TenantManager {
@@ -284,7 +328,7 @@ impl Running {
         manager.start();
         services.supervisor.essential("cache watcher", cache_watcher.run(touched));
         if self.mode == Mode::Serve {
-            let watcher = ConfigWatcher { source: config, files, manager, error: services.platform_error.clone() };
+            let watcher = ConfigWatcher { source: config, files, manager, problems: services.problems.clone() };
             services.supervisor.essential("platform file watcher", watcher.run());
         }
     }
@@ -300,6 +344,7 @@ impl Running {
             mode: self.mode,
             leadership: services.leadership.clone(),
             source_watcher: SourceWatcher {
+                leadership: services.leadership.clone(),
                 mode: self.mode,
                 writer: services.writer.clone(),
                 platform: services.platform.clone(),
@@ -342,6 +387,7 @@ impl Running {
     fn start_server_tasks(&self) {
         let services = &self.services;
         let upkeep = Upkeep {
+            problems: services.problems.clone(),
             state_dir: self.state_dir.clone(),
             store: services.store.clone(),
             leadership: services.leadership.clone(),
@@ -370,6 +416,7 @@ impl Running {
             reports: services.reports.clone(),
         };
         services.supervisor.essential("commit statuses", statuses.run());
+        services.supervisor.essential("ledger check", services.ledger.clone().keep_verifying());
         services.supervisor.essential("upkeep", upkeep.run());
         services.supervisor.essential("verdicts", verdicts.run());
         services.supervisor.essential("meter", meter.run(services.history.subscribe()));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     forecast::Forecaster, history::History, latest::Latest, leadership::Leadership, ledger_writer::LedgerWriter,
-    offboard::Offboarder, operations::Operations, queue::Queue, reports::Reports, tenant::Tenants,
+    offboard::Offboarder, operations::Operations, problems::Problems, queue::Queue, reports::Reports, tenant::Tenants,
 };
 use crate::{cluster::Writer, forge::Forges, store::Store, supervisor::Supervisor};
 use model::platform::Platform;
@@ -18,8 +18,7 @@ pub(crate) struct Services {
     pub store: Store,
     pub forges: Arc<Forges>,
     pub platform: Latest<Platform>,
-    /// Why the platform file in force is not the latest one.
-    pub platform_error: Latest<Option<String>>,
+    pub problems: Arc<Problems>,
     pub capabilities: Latest<Capabilities>,
     pub activity: Latest<Activity>,
     pub tenants: Arc<Tenants>,

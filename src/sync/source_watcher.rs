@@ -10,6 +10,7 @@ use super::{
     credentials::git_access,
     history::History,
     latest::Latest,
+    leadership::Leadership,
     mode::Mode,
     pacing::{PollPauses, jittered, with_permit_for},
     queue::Queue,
@@ -21,6 +22,7 @@ use super::{
 use crate::{
     cluster::{self, Keys, Writer},
     forge::Forges,
+    store::EventFilter,
 };
 use model::{
     names::TargetId,
@@ -36,6 +38,7 @@ const SLOW_FETCH: Duration = Duration::from_millis(250);
 const POLLS_PER_RESYNC: u64 = 10;
 /// Polls are aligned to this many ticks in each period.
 const TICKS: u32 = 30;
+const REMEMBERED_FORCE_PUSHES: usize = 16;
 
 /// Why the tracked branch is being read.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,6 +53,7 @@ enum Reason {
 
 pub(super) struct SourceWatcher {
     pub mode: Mode,
+    pub leadership: Leadership,
     pub writer: Writer,
     pub platform: Latest<Platform>,
     pub forges: Arc<Forges>,
@@ -144,9 +148,32 @@ impl SourceWatcher {
         if let Ok(moved) = rewritten.try_recv() {
             let what = Happening::ForcePushed { replaced: moved.0.clone() };
             let event = Event::new(&target, None, what, &moved, Timestamp::now());
-            self.history.emit(vec![Event { commit: Some(moved.1), ..event }]).await;
+            let event = Event { commit: Some(moved.1), ..event };
+            if self.leadership.leads() {
+                self.history.emit(&tenant.name, vec![event]).await;
+            } else {
+                let mut seen = tenant.force_pushes.lock();
+                seen.truncate(REMEMBERED_FORCE_PUSHES - 1);
+                seen.insert(0, event);
+            }
+        }
+        if self.leadership.leads() {
+            self.emit_unrecorded_force_pushes(tenant).await;
         }
         read
+    }
+
+    /// A force-push that this replica saw as a standby may have come while there was no leader to record it.
+    async fn emit_unrecorded_force_pushes(&self, tenant: &TenantState) {
+        let seen = std::mem::take(&mut *tenant.force_pushes.lock());
+        for event in seen.into_iter().rev() {
+            let Some(commit) = &event.commit else { continue };
+            let recorded = self.history.store.events(&tenant.name, EventFilter::Commit(commit), None, u32::MAX).await;
+            // While the database is away, recording it twice is the lesser harm.
+            if !recorded.iter().flatten().any(|stored| stored.event.what == event.what) {
+                self.history.emit(&tenant.name, vec![event]).await;
+            }
+        }
     }
 
     /// Gives a new tenant its keys. New keys could not decrypt any file in git, so deleted ones are stored again.

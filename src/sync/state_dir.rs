@@ -9,6 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 
+const DATABASE: &str = "fission-gitops.db";
+
 pub struct StateDir {
     pub path: PathBuf,
     /// Names this process in the Lease. The lock makes it safe for the next process here to use the same
@@ -60,7 +62,29 @@ impl StateDir {
         self.path.join("ledger")
     }
 
+    /// Moves SQLite's files into a new folder beside them, so that an empty database takes their place.
+    pub(super) fn set_database_aside(&self) -> io::Result<()> {
+        let folder =
+            self.database().with_added_extension(format!("damaged-{}", jiff::Timestamp::now().as_millisecond()));
+        fs::create_dir(&folder)?;
+        // The database goes last, as a log that was left behind would be applied to the new one.
+        for name in ["-wal", "-shm", ""].map(|suffix| format!("{DATABASE}{suffix}")) {
+            match fs::rename(self.path.join(&name), folder.join(&name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                moved => moved?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The newest copy of `original` that was set aside as damaged.
+    pub(super) fn damaged_copy(&self, original: &Path) -> Option<PathBuf> {
+        let start = original.with_added_extension("damaged-").display().to_string();
+        let paths = fs::read_dir(&self.path).ok()?.flatten().map(|entry| entry.path());
+        paths.filter(|path| path.to_string_lossy().starts_with(&start)).max()
+    }
+
     pub fn database(&self) -> PathBuf {
-        self.path.join("fission-gitops.db")
+        self.path.join(DATABASE)
     }
 }

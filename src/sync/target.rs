@@ -28,6 +28,8 @@ pub(super) struct TargetState {
     pub unsettled_since: Option<Timestamp>,
     /// The commit that was planned last.
     pub planned: Option<Arc<Snapshot>>,
+    /// The id of the restore from a backup that was last emitted.
+    pub emitted_restore: Option<Arc<str>>,
     rendering: Option<Arc<Rendering>>,
 }
 
@@ -48,6 +50,7 @@ impl TargetState {
             rejections: HashMap::new(),
             unsettled_since: None,
             planned: None,
+            emitted_restore: None,
             rendering: None,
         }
     }

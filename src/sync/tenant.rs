@@ -15,6 +15,7 @@ use crate::{
     git::Mirror,
 };
 use model::names::{TargetId, TenantName};
+use planner::Event;
 
 pub(crate) struct TenantState {
     pub name: TenantName,
@@ -24,6 +25,11 @@ pub(crate) struct TenantState {
     pub(super) pulls: Mutex<Option<Arc<BTreeMap<u32, Pull>>>>,
     /// The newest resourceVersion of another replica's write that has led to a fetch.
     pub(super) seen_revision: AtomicU64,
+    /// Counts the reconciler's writes to the records. It is held from each write until its events are emitted, so
+    /// whoever holds it sees records and a history that agree.
+    pub(super) record_writes: tokio::sync::Mutex<u64>,
+    /// The force-pushes that were seen as a standby. The leader has usually recorded them.
+    pub(super) force_pushes: Mutex<Vec<Event>>,
     pub(super) requests: Requests,
     /// Cancelled when the tenant leaves the platform file.
     pub(super) left: CancellationToken,
@@ -47,6 +53,8 @@ impl TenantState {
             sources: Mutex::default(),
             pulls: Mutex::default(),
             seen_revision: AtomicU64::default(),
+            record_writes: Default::default(),
+            force_pushes: Mutex::default(),
             requests: Requests::default(),
             left,
         }

@@ -74,7 +74,7 @@ fn pushes_and_platform_edits_arrive_and_a_broken_edit_changes_nothing() {
     wait_until("the quota follows the plan", || quota() == "2");
 
     world.write_platform("tenants: [");
-    wait_until("the broken file is noticed", || server.daemon.log().contains("the last good one stays in force"));
+    wait_until("the broken file is noticed", || server.daemon.log().contains("the last good one is in force"));
     let before = world.routed("a");
     world.repo.python("a", "2", "").commit("Change");
     wait_until("the push is deployed", || world.routed("a") != before);

@@ -36,13 +36,13 @@ fn moment() -> Timestamp {
     now
 }
 
-fn trailers(ledger: &Repo, key: &str) -> Vec<String> {
+pub fn trailers(ledger: &Repo, key: &str) -> Vec<String> {
     let values = ledger.git(&["log", "--all", "--reverse", &format!("--format=%(trailers:key={key},valueonly)")]);
     values.lines().filter(|line| !line.is_empty()).map(str::to_owned).collect()
 }
 
 #[track_caller]
-fn assert_sound(ledger: &Repo) {
+pub fn assert_sound(ledger: &Repo) {
     ledger.git(&["fsck", "--strict"]);
     let events = trailers(ledger, "Event");
     assert_eq!(events.iter().collect::<BTreeSet<_>>().len(), events.len(), "an event was written twice");

@@ -10,6 +10,7 @@ mod world;
 mod access;
 mod adoption;
 mod api;
+mod audit;
 mod contract_on_fission;
 mod deploy;
 mod drift;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Manual, Operation, Origin, Purpose, Rule, Step, Verdict};
+use super::{Cause, Manual, Operation, Purpose, Rule, Step, Verdict};
 use crate::render::{
     DesiredObject, Key,
     owned_fields::{self, FieldChange},
@@ -15,12 +15,12 @@ use model::{
     digest::Digest,
     names::{CommitId, FunctionName, ObjectName, TargetId, TenantName},
     platform::TargetSpec,
-    release::Revision,
+    release::{Revision, is_default},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// The same when a pass is repeated after a crash, so that nothing is recorded twice.
+    /// Tells it from every other event, so that delivering it again stores nothing twice.
     pub id: Digest,
     pub at: Timestamp,
     pub tenant: TenantName,
@@ -31,6 +31,34 @@ pub struct Event {
     pub what: Happening,
     #[serde(default)]
     pub origin: Origin,
+}
+
+/// Who and what caused an event.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Origin {
+    /// The revision of the platform file that was in force.
+    #[serde(skip_serializing_if = "is_default")]
+    pub platform: Option<String>,
+    /// The author of the event's commit, if that commit is what caused it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub author: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub signer: Option<String>,
+    /// The rollback or revival that a deploy carried out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub manual: Option<Manual>,
+    /// Set if the event was missed, and found later by comparing the ledger with the records.
+    #[serde(skip_serializing_if = "is_default")]
+    pub late: Option<Late>,
+}
+
+/// The event's own time is when it was found.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Late {
+    /// When it happened, if the records say.
+    pub happened_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,7 +81,11 @@ pub enum Happening {
         #[serde(skip)]
         log: Arc<str>,
     },
-    Removed,
+    Removed {
+        /// The release that served until then. Older events lack it.
+        #[serde(default)]
+        release: Option<ObjectName>,
+    },
     Expired {
         rule: Option<Rule>,
     },
@@ -69,13 +101,15 @@ pub enum Happening {
     ForcePushed {
         replaced: CommitId,
     },
+    /// The target's records were restored from a backup. The objects that this creates again are not drift.
+    Restored,
     /// Someone took a manual step.
     Steered {
         #[serde(flatten)]
         step: Operation,
         manual: Manual,
     },
-    /// The event's commit has settled. It can be told again with another verdict, until one is a success.
+    /// The event's commit has settled. It can get another verdict, until one is a success.
     Concluded(Box<Verdict>),
 }
 
@@ -112,7 +146,7 @@ impl Step {
 }
 
 impl Event {
-    /// `occasion` is whatever tells this event from an earlier one of its kind.
+    /// `occasion` is whatever tells this event from the others of the same function and time.
     pub fn new(
         target: &TargetSpec,
         function: Option<&FunctionName>,
@@ -120,7 +154,7 @@ impl Event {
         occasion: &impl Serialize,
         at: Timestamp,
     ) -> Self {
-        let id = Digest::of(&(&target.tenant, target.id, function, occasion));
+        let id = Digest::of(&(&target.tenant, target.id, function, occasion, at));
         Self {
             id,
             at,
@@ -131,6 +165,11 @@ impl Event {
             what,
             origin: Origin::default(),
         }
+    }
+
+    /// The same as `at`, unless the event was found late and its true time is known.
+    pub fn happened_at(&self) -> Timestamp {
+        self.origin.late.and_then(|late| late.happened_at).unwrap_or(self.at)
     }
 
     pub fn steered(
@@ -154,7 +193,7 @@ impl Event {
         }
     }
 
-    /// The events of steps that were carried out. Deploys and prunes are told by the records that they lead to.
+    /// The events of steps that were carried out. Deploys and prunes have theirs when the records change.
     pub fn of_steps(target: &TargetSpec, done: &[Step], at: Timestamp) -> Vec<Self> {
         let of = |purpose| done.iter().filter(move |step| step.purpose == purpose);
         let repairs = of(Purpose::Repair).map(|step| (step.function.as_ref(), Happening::Repaired(step.change())));

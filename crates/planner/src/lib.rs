@@ -8,6 +8,7 @@
 mod action;
 mod activity;
 pub mod api;
+pub mod audit;
 mod budget;
 pub mod capabilities;
 mod cause;
@@ -54,7 +55,7 @@ pub use activity::Activity;
 pub use cause::{Cause, CauseKind, Fault};
 pub use commit::{Commit, Desired, Signature, Snapshot};
 pub use compact::Compact;
-pub use event::{Event, Happening, ObjectChange, Verb};
+pub use event::{Event, Happening, Late, ObjectChange, Origin, Verb};
 pub use expiry::{Expiry, Rule};
 pub use hold::Hold;
 pub use inputs::{Inputs, Rollout};
@@ -62,7 +63,6 @@ pub use intent::Intents;
 pub use inventory::Inventory;
 pub use observed::{Build, Claim, Condition, Detail, Observed, QuotaUse};
 pub use operation::Operation;
-pub use origin::Origin;
 pub use plan::{Plan, RolloutProgress, plan};
 pub use record::{
     Candidate, Change, Changes, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension, Traffic,

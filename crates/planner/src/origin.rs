@@ -1,25 +1,6 @@
-//! Who and what lay behind an event.
+//! Works out who and what caused an event.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Commit, Event, Happening, Manual, Records};
-use model::release::is_default;
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Origin {
-    /// The revision of the platform file that was in force.
-    #[serde(skip_serializing_if = "is_default")]
-    pub platform: Option<String>,
-    /// Of the event's commit, if that commit is what caused it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub author: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub signer: Option<String>,
-    /// The rollback or revival that a deploy carried out.
-    #[serde(skip_serializing_if = "is_default")]
-    pub manual: Option<Manual>,
-}
+use super::{Commit, Event, Happening, Records};
 
 impl Event {
     /// Says what caused it, given the commit and the records that its plan was made from.
@@ -44,13 +25,13 @@ impl Event {
                 tip.filter(|_| self.origin.manual.is_none())
             }
             Happening::Failed { .. } => tip.filter(|tip| Some(&tip.id) == self.commit.as_ref()),
-            Happening::Removed => tip,
+            Happening::Removed { .. } => tip,
             _ => None,
         };
         if let Some(commit) = cause {
             self.commit = Some(commit.id.clone());
-            (self.origin.author, self.origin.signer) =
-                (Some(commit.author.clone()), commit.signer().map(str::to_owned));
+            self.origin.author = Some(commit.author.clone());
+            self.origin.signer = commit.signer().map(str::to_owned);
         }
     }
 }

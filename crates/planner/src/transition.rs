@@ -198,7 +198,9 @@ impl Transition<'_, '_> {
             let rule = self.function.outlook.map(|outlook| outlook.expiry.rule);
             let (traffic, happening) = match why {
                 Absent::Expired => (Traffic::Expired(now), Happening::Expired { rule }),
-                Absent::Removed => (Traffic::Removed, Happening::Removed),
+                Absent::Removed => {
+                    (Traffic::Removed, Happening::Removed { release: Some(served.revision.release.name.clone()) })
+                }
             };
             self.move_traffic(traffic);
             self.next.to_mut().candidate = None;

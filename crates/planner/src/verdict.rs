@@ -15,7 +15,7 @@ pub struct Verdict {
     pub commit: Commit,
     /// "2 live, 1 failed".
     pub tally: String,
-    /// From when the commit was first seen.
+    /// How long it took, from when the commit was first seen.
     pub seconds: f64,
     pub changes: Vec<FunctionChange>,
     /// Empty if it succeeded.
@@ -84,8 +84,8 @@ impl FunctionChange {
         })
     }
 
-    pub fn removal(function: FunctionName, from: ObjectName) -> Self {
-        Self { function, verb: Verb::Delete, from: Some(from), to: None, aspects: Vec::new() }
+    pub fn removal(function: FunctionName, from: Option<ObjectName>) -> Self {
+        Self { function, verb: Verb::Delete, from, to: None, aspects: Vec::new() }
     }
 }
 

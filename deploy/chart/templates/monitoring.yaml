@@ -34,6 +34,11 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations: {summary: An older platform.yaml is in force. The server's log says why.}
+        - alert: FissionGitopsAuditTrailNeedsAttention
+          expr: max by (kind) (fission_gitops_problems{namespace={{ quote .Release.Namespace }}, kind!="platform-file"}) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations: {summary: The database or the ledger is away or was damaged. The status command says more.}
         - alert: FissionGitopsIsFallingBehind
           expr: max(fission_gitops_queue_depth{{ $ours }}) > 20
           for: 15m

@@ -29,8 +29,11 @@ pub struct Entry {
     pub target_id: TargetId,
     pub function: Option<FunctionName>,
     pub commit: Option<CommitId>,
+    /// It was missed, and found at this time by comparing the ledger with the records.
+    #[serde(default)]
+    pub late: bool,
     #[serde(flatten)]
-    pub told: Description,
+    pub description: Description,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +59,7 @@ pub enum EntryKind {
     Guardrails,
     Terms,
     ForcePushed,
+    Restored,
     Manual,
     CommitSucceeded,
     CommitFailed,
@@ -69,7 +73,7 @@ pub struct Filter {
 
 impl Description {
     pub fn of(what: &Happening) -> Self {
-        let told = |kind, message: String| Self { kind, message, release: None, cause: None, by: None, reason: None };
+        let plain = |kind, message: String| Self { kind, message, release: None, cause: None, by: None, reason: None };
         match what {
             Happening::Deployed { version, replaced, rollback, .. } => {
                 let release = &version.release.name;
@@ -79,29 +83,30 @@ impl Description {
                     Some(replaced) => format!("{release} replaced {replaced}"),
                     None => format!("deployed {release}"),
                 };
-                Self { release: Some(release.clone()), ..told(EntryKind::Deployed, message) }
+                Self { release: Some(release.clone()), ..plain(EntryKind::Deployed, message) }
             }
             Happening::Failed { release, cause, .. } => Self {
                 release: Some(release.clone()),
                 cause: Some(cause.clone()),
-                ..told(EntryKind::Failed, format!("failed: {cause}"))
+                ..plain(EntryKind::Failed, format!("failed: {cause}"))
             },
-            Happening::Removed => told(EntryKind::Removed, "removed".to_owned()),
+            Happening::Restored => plain(EntryKind::Restored, "records restored from a backup".to_owned()),
+            Happening::Removed { .. } => plain(EntryKind::Removed, "removed".to_owned()),
             Happening::Expired { rule } => {
-                told(EntryKind::Expired, rule.map_or("expired".to_owned(), |rule| format!("expired: {rule}")))
+                plain(EntryKind::Expired, rule.map_or("expired".to_owned(), |rule| format!("expired: {rule}")))
             }
             Happening::Terms { terms } => {
-                told(EntryKind::Terms, format!("plan applied: {}", planner::json::string(&terms["plan"])))
+                plain(EntryKind::Terms, format!("plan applied: {}", planner::json::string(&terms["plan"])))
             }
             Happening::ForcePushed { replaced } => {
-                told(EntryKind::ForcePushed, format!("force-pushed over {}", replaced.short()))
+                plain(EntryKind::ForcePushed, format!("force-pushed over {}", replaced.short()))
             }
             Happening::Repaired(change) => {
                 let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
-                told(EntryKind::Repaired, format!("drift repaired: {}{by}", change.object))
+                plain(EntryKind::Repaired, format!("drift repaired: {}{by}", change.object))
             }
             Happening::Guardrails { changes } => {
-                told(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
+                plain(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
             }
             Happening::Steered { step, manual } => Self {
                 release: if let Operation::Rollback { release: Some(name), .. } = step {
@@ -111,26 +116,32 @@ impl Description {
                 },
                 by: Some(manual.by.clone()),
                 reason: Some(manual.reason.clone()),
-                ..told(EntryKind::Manual, format!("{step} by {}: {}", manual.by, manual.reason))
+                ..plain(EntryKind::Manual, format!("{step} by {}: {}", manual.by, manual.reason))
             },
             Happening::Concluded(verdict) => {
                 let kind = if verdict.is_success() { EntryKind::CommitSucceeded } else { EntryKind::CommitFailed };
                 let cause = verdict.troubles.first().map(|trouble| trouble.cause.clone());
-                Self { cause, ..told(kind, format!("{} ({})", verdict.commit.summary, verdict.tally)) }
+                Self { cause, ..plain(kind, format!("{} ({})", verdict.commit.summary, verdict.tally)) }
             }
         }
     }
 }
 
 impl From<Stored> for Entry {
-    fn from(Stored { seq, event: Event { at, target_id, function, commit, what, .. } }: Stored) -> Self {
-        Self { seq, at, target_id, function, commit, told: Description::of(&what) }
+    fn from(Stored { seq, event: Event { at, target_id, function, commit, what, origin, .. } }: Stored) -> Self {
+        let late = origin.late.is_some();
+        let mut description = Description::of(&what);
+        if late {
+            description.message.push_str(" (found late)");
+        }
+        Self { seq, at, target_id, function, commit, late, description }
     }
 }
 
 /// The history outlasts both functions and tenants, so a name is refused only if it has none.
 pub(in crate::server) async fn page(access: &Access, filter: &Filter, paging: &Paging) -> Result<Page<Entry>, Refusal> {
-    let (limit, before) = (paging.limit()?, paging.after()?);
+    let limit = paging.limit()?;
+    let before = paging.after()?;
     let which = filter.function.as_ref().map_or(EventFilter::All, EventFilter::Function);
     let events = access.events(which, before, limit + 1).await?;
     if events.is_empty() && before.is_none() {

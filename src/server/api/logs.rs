@@ -26,11 +26,10 @@ use model::{
 };
 use planner::{
     Candidate, Cause, Happening, Status,
-    json::string,
     render::{Key, Kind},
 };
 
-/// Of pods, of failures and of builds, in one answer.
+/// How many pods, failures and builds one answer covers of each.
 const MAX_SOURCES: usize = 20;
 /// How far back in a function's history its latest failure is looked for.
 const RECENT_EVENTS: u32 = 50;
@@ -90,7 +89,8 @@ pub(super) async fn show(
             logs.omitted += usize::from(failure.is_some() || selection.build);
         } else if let Some(Candidate { release, cause, .. }) = failure {
             let log = access.failure_log(report.target.id, name, cause, None).await?;
-            let (function, release) = (FunctionName::clone(name), release.clone());
+            let function = FunctionName::clone(name);
+            let release = release.clone();
             logs.releases.push(ReleaseLog { function, release, failure: Some(cause.to_string()), log });
         } else if selection.build {
             logs.releases.extend(build(&access, &report, name, status).await?);
@@ -141,11 +141,11 @@ async fn build(
     let Some(version) = status.serving().map(|served| &served.revision) else { return Ok(None) };
     let Some(package) = version.package().filter(|package| package.artifact.build.is_some()) else { return Ok(None) };
     let key = Key::new(Kind::Package, &report.target.namespace, package.name.as_str());
-    Ok(access.services().writer.api.find::<serde_json::Value>(&object_path(&key)).await?.map(|package| ReleaseLog {
+    Ok(access.services().writer.api.find::<BuiltPackage>(&object_path(&key)).await?.map(|package| ReleaseLog {
         function: function.clone(),
         release: version.release.name.clone(),
         failure: None,
-        log: string(&package["status"]["buildlog"]).to_owned(),
+        log: package.status.buildlog,
     }))
 }
 
@@ -156,7 +156,8 @@ async fn read_pods(
     after: &LogCursor,
     logs: &mut Logs,
 ) -> Result<(), Refusal> {
-    let (writer, namespace) = (&access.services().writer, &report.target.namespace);
+    let writer = &access.services().writer;
+    let namespace = &report.target.namespace;
     let uid = |status: &Status| {
         let key = Key::new(Kind::Function, namespace, status.serving()?.revision.release.name.as_str());
         Some(writer.cache.read().inventory.get(&key)?.uid.clone())
@@ -184,4 +185,17 @@ async fn read_pods(
     }
     logs.lines.sort_by_key(|line| line.at);
     Ok(())
+}
+
+/// The part of a Fission Package that holds its build log.
+#[derive(Deserialize)]
+struct BuiltPackage {
+    #[serde(default)]
+    status: PackageStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PackageStatus {
+    buildlog: String,
 }

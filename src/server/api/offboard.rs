@@ -19,7 +19,7 @@ use planner::{Event, Operation, render::Key};
 pub struct Belongings {
     /// In the order of deletion. A Namespace takes with it everything that is in it.
     pub objects: Vec<Key>,
-    /// Stands for this list.
+    /// A digest of this list, which confirms the offboarding.
     pub confirm: Digest,
 }
 
@@ -27,7 +27,7 @@ pub struct Belongings {
 #[serde(deny_unknown_fields)]
 pub struct Offboarding {
     pub reason: String,
-    /// From the list that was shown.
+    /// The `confirm` of the list that was shown.
     pub confirm: Digest,
 }
 
@@ -60,7 +60,8 @@ pub(super) async fn run(
     Path(tenant): Path<String>,
     Body(offboarding): Body<Offboarding>,
 ) -> Result<Json<Belongings>, Refusal> {
-    let (manual, services) = (caller.manual(&offboarding.reason)?, caller.services().clone());
+    let manual = caller.manual(&offboarding.reason)?;
+    let services = caller.services().clone();
     let (tenant, belongings) = belongings(&services, &tenant)?;
     if belongings.confirm != offboarding.confirm {
         let changed = Refusal::new(StatusCode::CONFLICT, "the tenant's objects have changed since they were listed");
@@ -68,10 +69,10 @@ pub(super) async fn run(
     }
     to_the_end(async move {
         services.store.offboard(&tenant, manual.at).await?;
-        // Recorded first, since one that is cut off has still deleted something.
+        // The event goes first, since an offboarding that is interrupted has still deleted something.
         services
             .history
-            .emit(vec![Event::steered(&tenant, TargetId::PRODUCTION, None, Operation::Offboard, &manual)])
+            .emit(&tenant, vec![Event::steered(&tenant, TargetId::PRODUCTION, None, Operation::Offboard, &manual)])
             .await;
         services.offboarder.offboard(&tenant).await?;
         Ok(Json(belongings))

@@ -73,7 +73,9 @@ impl TenantSummary {
 }
 
 pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result<Json<Page<TenantSummary>>, Refusal> {
-    let (platform, limit, after) = (caller.services().platform.get(), paging.limit()?, paging.after::<TenantName>()?);
+    let platform = caller.services().platform.get();
+    let limit = paging.limit()?;
+    let after = paging.after::<TenantName>()?;
     let names: Vec<_> = match &caller.principal.role {
         Role::Operator(own) => {
             platform.tenants.get(own).map(|it| &it.name).filter(|own| Some(*own) > after.as_ref()).into_iter().collect()
@@ -88,7 +90,8 @@ pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result
 }
 
 pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result<Json<TenantStatus>, Refusal> {
-    let (services, report) = (access.services(), access.report(filter.target_id())?);
+    let services = access.services();
+    let report = access.report(filter.target_id())?;
     let declared = filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?.map(|it| &it.declared);
     let is_whole = filter.function.is_none() && filter.preview.is_none();
     let reports = if is_whole { services.reports.of_tenant(&access.tenant) } else { vec![report.clone()] };
@@ -101,6 +104,7 @@ pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result
         target.problems.retain(|problem| declared.is_none_or(|it| it.iter().any(|it| it.problems.contains(problem))));
         access.redact_quotes(target.target_id, &mut target.problems).await;
     }
-    let (health, suspension) = (Health::of(Some(&report)), report.suspension.clone());
+    let health = Health::of(Some(&report));
+    let suspension = report.suspension.clone();
     Ok(Json(TenantStatus { name: access.tenant, health, suspension, targets }))
 }

@@ -1,4 +1,4 @@
-//! How much was called.
+//! The usage API: sums of calls.
 
 use axum::Json;
 use jiff::Timestamp;
@@ -37,7 +37,7 @@ pub struct Filter {
 pub struct Usage {
     pub from: Day,
     pub to: Day,
-    /// What had no call has no row.
+    /// A function or day without calls has no row.
     pub rows: Vec<Row>,
 }
 
@@ -47,7 +47,8 @@ async fn read(caller: &Caller, tenant: Option<&TenantName>, filter: &Filter) -> 
     if from > to {
         return Err(Refusal::bad_request(format!("the first day, {from}, is after the last, {to}")));
     }
-    let (store, by) = (&caller.services().store, filter.by.unwrap_or_default());
+    let store = &caller.services().store;
+    let by = filter.by.unwrap_or_default();
     let rows = store.usage(tenant, filter.function.as_ref(), caller.usage_from(from)..=to, by, MAX_ROWS + 1).await?;
     if rows.len() > MAX_ROWS as usize {
         let hint = "ask for fewer days, or for one tenant";

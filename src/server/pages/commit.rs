@@ -54,13 +54,13 @@ async fn deployment(
     access: &Access,
     target_id: TargetId,
     report: Option<&Report>,
-    told: Option<&Verdict>,
+    stored: Option<&Verdict>,
 ) -> Result<Option<(Commit, Deployment)>, Refusal> {
     let current = report.and_then(Report::verdict).map(|mut verdict| {
-        verdict.changes.extend(told.iter().flat_map(|it| &it.changes).filter(|it| it.verb == Verb::Delete).cloned());
+        verdict.changes.extend(stored.iter().flat_map(|it| &it.changes).filter(|it| it.verb == Verb::Delete).cloned());
         verdict
     });
-    let Some(verdict) = current.or_else(|| told.cloned()) else { return Ok(None) };
+    let Some(verdict) = current.or_else(|| stored.cloned()) else { return Ok(None) };
     let explanations =
         explain(access, target_id, Some(&verdict.commit.id), &verdict.troubles, &verdict.problems).await?;
     let state = |change: &FunctionChange| match report.and_then(|report| report.status(&change.function)) {
@@ -77,7 +77,7 @@ async fn deployment(
         links: Links::new(access, target_id.pull_request()),
         outcome: report.map_or(if verdict.is_success() { "succeeded" } else { "failed" }, parts::outcome),
         is_current: report.is_some(),
-        seconds: told.filter(|told| told.is_success()).map(|told| told.seconds),
+        seconds: stored.filter(|stored| stored.is_success()).map(|stored| stored.seconds),
         explanations,
         problems: verdict.problems.iter().filter(|problem| !is_explained(problem)).cloned().collect(),
         plan: verdict.changes.iter().map(|change| (change.clone(), state(change))).collect(),
@@ -86,36 +86,39 @@ async fn deployment(
     Ok(Some((verdict.commit, deployment)))
 }
 
-/// One that was superseded before it settled is only in the mirror.
+/// A commit that was superseded before it settled is only in the mirror.
 async fn from_mirror(access: &Access, id: &CommitId) -> Option<Commit> {
-    let (state, id) = (access.services().tenants.get(&access.tenant)?, id.clone());
+    let state = access.services().tenants.get(&access.tenant)?;
+    let id = id.clone();
     tokio::task::spawn_blocking(move || Some(state.mirror.open().ok()?.commit(&id).ok()?.0)).await.ok()?
 }
 
 pub async fn show(Visit(access): Visit, path: Result<Path<(String, CommitId)>, PathRejection>) -> Page {
-    let (Path((_, id)), services) = (path?, access.services());
+    let Path((_, id)) = path?;
+    let services = access.services();
     let mut events = access.events(EventFilter::Commit(&id), None, EVENTS).await?;
+    let verdicts = access.events(EventFilter::Verdicts(&id), None, EVENTS).await?;
     let reports = services.reports.of_tenant(&access.tenant);
     let mut target_ids = BTreeMap::<TargetId, (Option<&Report>, Option<&Verdict>)>::new();
     for report in reports.iter().filter(|report| report.commit().is_some_and(|commit| commit.id == id)) {
         target_ids.entry(report.target.id).or_default().0 = Some(report);
     }
-    for event in events.iter().map(|stored| &stored.event) {
+    for event in verdicts.iter().map(|stored| &stored.event) {
         if let Happening::Concluded(verdict) = &event.what {
             target_ids.entry(event.target_id).or_default().1.get_or_insert(verdict);
         }
     }
     let mut found = Vec::new();
-    for (target_id, (report, told)) in target_ids {
-        found.extend(deployment(&access, target_id, report, told).await?);
+    for (target_id, (report, stored)) in target_ids {
+        found.extend(deployment(&access, target_id, report, stored).await?);
     }
     let (mut commits, deployments): (Vec<_>, Vec<_>) = found.into_iter().unzip();
     let commit = if commits.is_empty() { from_mirror(&access, &id).await } else { commits.pop() };
     let commit = commit.ok_or_else(|| {
         Refusal::not_found("this commit is not known").hint("it may not have been fetched yet, or its history has gone")
     })?;
-    // A removal names the commit that had deployed the function, which did not remove it.
-    events.retain(|stored| !matches!(stored.event.what, Happening::Removed));
+    // A removal with no author names the commit that had deployed the function, which did not remove it.
+    events.retain(|it| !matches!(it.event.what, Happening::Removed { .. }) || it.event.origin.author.is_some());
     let timeline = Timeline::of(&access, events.into_iter().map(Into::into).collect());
     access.page(Some(id.short()), &CommitPage { commit, deployments, timeline })
 }

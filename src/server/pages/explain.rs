@@ -16,7 +16,7 @@ use model::{
 };
 use planner::{Cause, CauseKind, Trouble};
 
-/// Each of these costs a read of the mirror and the database. The rest get their cause alone.
+/// How many failures get their source lines and log, which cost a read of the mirror and the database.
 const IN_FULL: usize = 5;
 const LINES_AROUND: usize = 3;
 const LINE_LENGTH: usize = 300;
@@ -25,10 +25,10 @@ const LINE_LENGTH: usize = 300;
 #[template(path = "explanation.html")]
 pub struct Explanation {
     links: Links,
-    /// All that have this cause.
+    /// The functions that have this cause.
     functions: Vec<FunctionName>,
     cause: Cause,
-    /// With their numbers.
+    /// The source lines around the fault, with their numbers.
     source: Vec<(usize, String)>,
     log: String,
 }
@@ -49,12 +49,14 @@ pub async fn explain(
     troubles: &[Trouble],
     problems: &[Diagnostic],
 ) -> Result<Vec<Explanation>, Refusal> {
-    let (links, mut all) = (Links::new(access, target_id.pull_request()), Vec::<Explanation>::new());
+    let links = Links::new(access, target_id.pull_request());
+    let mut all = Vec::<Explanation>::new();
     for Trouble { function, cause } in troubles {
         match all.iter_mut().find(|it| it.cause == *cause) {
             Some(same) => same.functions.extend(function.clone()),
             None => {
-                let (functions, cause) = (function.iter().cloned().collect(), cause.clone());
+                let functions = function.iter().cloned().collect();
+                let cause = cause.clone();
                 all.push(Explanation {
                     links: links.clone(),
                     functions,
@@ -76,7 +78,7 @@ pub async fn explain(
     if all.iter().all(|it| it.source.is_empty() && it.log.is_empty()) {
         return Ok(all);
     }
-    // The cause is worth a page even while Kubernetes cannot say what the secrets are.
+    // The cause is still shown when the secrets, which redaction needs, cannot be read.
     let redactor = access.redactor(target_id).await.ok();
     for it in &mut all {
         let Some(redactor) = &redactor else {
@@ -98,14 +100,17 @@ async fn source(
     cause: &Cause,
     problems: &[Diagnostic],
 ) -> Option<Vec<(usize, String)>> {
-    let (file, line) = (cause.file.as_ref()?, cause.line?);
-    let (path, tenant): (RepoPath, _) = (file.parse().ok()?, access.listed().ok()?);
-    // A file there may be a secret that someone forgot to encrypt, and a diagnostic knows when not to quote.
+    let file = cause.file.as_ref()?;
+    let line = cause.line?;
+    let path: RepoPath = file.parse().ok()?;
+    let tenant = access.listed().ok()?;
+    // A file there may be a secret that someone forgot to encrypt, and a diagnostic without a quote hides its line on purpose.
     let is_unquoted = problems.iter().any(|it| it.file == *file && it.position.is_some() && it.source_line.is_none());
     if is_unquoted || path.is_within(&tenant.path.child("secrets")) {
         return None;
     }
-    let (state, commit) = (access.services().tenants.get(&access.tenant)?, commit.clone());
+    let state = access.services().tenants.get(&access.tenant)?;
+    let commit = commit.clone();
     let bytes = tokio::task::spawn_blocking(move || read(&state.mirror, &commit, &path)).await.ok()??;
     let text = String::from_utf8_lossy(&bytes);
     let lines = (1_usize..).zip(text.lines()).filter(|(number, _)| number.abs_diff(line) <= LINES_AROUND);

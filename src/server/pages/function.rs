@@ -33,7 +33,7 @@ struct FunctionPage<'a> {
     access: &'a Access,
     links: Links,
     name: &'a FunctionName,
-    /// `None` for one that is only in the history.
+    /// `None` for a function that exists only in the history.
     view: Option<FunctionView>,
     record: &'a Record,
     suspension: Option<&'a Suspension>,
@@ -46,7 +46,8 @@ struct FunctionPage<'a> {
 }
 
 fn facts(revision: &Revision) -> Vec<(&'static str, String)> {
-    let (settings, triggers) = (&revision.release.spec, &revision.triggers);
+    let settings = &revision.release.spec;
+    let triggers = &revision.triggers;
     let list = |items: Vec<String>| items.join(", ");
     let (runtime, entrypoint) = match &settings.workload {
         Workload::Code { environment, entrypoint, .. } => (environment.spec.runtime.to_string(), entrypoint.clone()),
@@ -73,10 +74,11 @@ pub async fn show(
     path: Result<Path<(String, FunctionName)>, PathRejection>,
     filter: Result<Query<Filter>, Refusal>,
 ) -> Page {
-    let (Path((_, name)), Query(filter)) = (path?, filter?);
+    let Path((_, name)) = path?;
+    let Query(filter) = filter?;
     let timeline = Timeline::recent(&access, Some(&name)).await?;
-    let (report, platform) =
-        (access.services().reports.get(&access.tenant, filter.target_id()), access.services().platform.get());
+    let report = access.services().reports.get(&access.tenant, filter.target_id());
+    let platform = access.services().platform.get();
     let found = report.as_deref().and_then(|report| Some((report, report.status(&name)?)));
     let record = found.and_then(|(_, status)| status.record.clone()).unwrap_or_default();
     let mut page = FunctionPage {

@@ -1,4 +1,4 @@
-//! What happened: the last few things on other pages, and all of it on this one.
+//! The history page, and the short timeline that other pages show.
 
 use askama::{Template, filters::HtmlSafe};
 
@@ -25,7 +25,7 @@ const PER_PAGE: u32 = 50;
 pub struct Timeline {
     links: Links,
     entries: Vec<Entry>,
-    /// The page that has more.
+    /// The link to older entries.
     older: Option<String>,
 }
 
@@ -75,7 +75,8 @@ pub async fn show(
     filter: Result<Query<Filter>, Refusal>,
     paging: Result<Query<Paging>, Refusal>,
 ) -> Page {
-    let (Query(Filter { function }), Query(paging)) = (filter?, paging?);
+    let Query(Filter { function }) = filter?;
+    let Query(paging) = paging?;
     let timeline = Timeline::read(&access, function.as_ref(), paging.after, PER_PAGE).await?;
     access.page(Some("History"), &HistoryPage { function: function.as_ref(), timeline })
 }

@@ -1,4 +1,4 @@
-//! Tells a page when to fetch itself again. Nothing but that is sent.
+//! Server-sent events that make a page fetch itself again. They carry no other data.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -11,7 +11,7 @@ use model::names::TenantName;
 
 /// The browser then connects again, which checks its sign-in and brings the page's times up to date.
 const STREAM_LIFETIME: Duration = Duration::from_secs(30);
-/// Changes that come closer together than this are told as one.
+/// Changes that come closer together than this are sent as one.
 const PACE: Duration = Duration::from_millis(500);
 
 pub async fn of_all(Visitor(caller): Visitor) -> impl IntoResponse {
@@ -32,9 +32,9 @@ fn changes(caller: &Caller, tenant: Option<TenantName>) -> impl IntoResponse + u
         Some(((), (changes.resubscribe(), tenant)))
     });
     let end = tokio::time::timeout(STREAM_LIFETIME, caller.services().leadership.stopping.clone().cancelled_owned());
-    // The first covers whatever happened between rendering the page and connecting.
+    // The first event covers whatever happened between rendering the page and connecting.
     let events = stream::iter([()]).chain(later).take_until(end);
     let events = events.map(|()| Ok::<_, Infallible>(Event::default().retry(PACE).data("changed")));
-    // Or nginx would hold the events back.
+    // Without this header, nginx would buffer the events.
     ([("x-accel-buffering", "no")], Sse::new(events))
 }

@@ -8,7 +8,11 @@ use super::{Failure, session::Visitor};
 use crate::{
     server::{
         Health, Refusal,
-        api::{DEFAULT_PAGE, Query, status::TenantSummary},
+        api::{
+            DEFAULT_PAGE, Query,
+            problems::{self, Problem},
+            status::TenantSummary,
+        },
     },
     store::Role,
 };
@@ -34,7 +38,7 @@ struct Overview<'a> {
     tenants: Vec<TenantSummary>,
     /// The query of the next page.
     next: Option<String>,
-    config_error: Option<String>,
+    problems: Vec<Problem>,
     is_fission_running: bool,
 }
 
@@ -42,8 +46,11 @@ pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusa
     if let Role::Operator(own) = &caller.principal.role {
         return Ok(Redirect::to(&format!("/tenants/{own}")).into_response());
     }
-    let (Query(search), services, health_index) = (search?, caller.services(), &caller.app.health_index);
-    let (start, after) = (search.name.trim().to_lowercase(), search.after_health.zip(search.after.as_ref()));
+    let Query(search) = search?;
+    let services = caller.services();
+    let health_index = &caller.app.health_index;
+    let start = search.name.trim().to_lowercase();
+    let after = search.after_health.zip(search.after.as_ref());
     let mut rows = health_index.page(search.health, &start, after, DEFAULT_PAGE as usize + 1);
     let next = rows.split_off(rows.len().min(DEFAULT_PAGE as usize)).first().and(rows.last()).map(|(health, name)| {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
@@ -57,7 +64,7 @@ pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusa
         counts,
         tenants: rows.iter().map(|(_, name)| TenantSummary::of(services, name)).collect(),
         next,
-        config_error: services.platform_error.get().as_ref().clone(),
+        problems: problems::visible_to(&caller),
         is_fission_running: services.capabilities.get().running.is_some(),
     };
     Ok(caller.page("Tenants", &overview)?.into_response())

@@ -33,7 +33,8 @@ impl Plot {
         target_id: TargetId,
         function: Option<&FunctionName>,
     ) -> Result<Self, Refusal> {
-        let (services, range) = (access.services(), Day::of(Timestamp::now()).ending(RECENT_DAYS));
+        let services = access.services();
+        let range = Day::of(Timestamp::now()).ending(RECENT_DAYS);
         let counts = services
             .store
             .daily_usage(&access.tenant, target_id, function, access.caller.usage_from(*range.start()))
@@ -46,7 +47,7 @@ impl Plot {
         Ok(Self { days, total, peak, is_counting: services.activity.get().read_at.complete().is_some() })
     }
 
-    /// A single call still shows.
+    /// A bar has a least height, so that a single call still shows.
     fn height(&self, calls: u64) -> u64 {
         calls.saturating_mul(HEIGHT).div_ceil(self.peak.max(1))
     }

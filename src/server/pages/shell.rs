@@ -1,4 +1,4 @@
-//! What is around every page, and the pages that say why there is none.
+//! The layout that every page shares, and the error and sign-in pages.
 
 use askama::Template;
 use axum::{
@@ -54,7 +54,8 @@ pub enum Failure {
 
 impl Caller {
     pub(super) fn page(&self, title: &str, content: &impl Template) -> Page {
-        let (signed_in_as, live) = (Some(&*self.principal.name), Some("/live".to_owned()));
+        let signed_in_as = Some(&*self.principal.name);
+        let live = Some("/live".to_owned());
         Ok(Html(Shell { title, signed_in_as, live, content: content.render()?, ..Shell::default() }.render()?))
     }
 }
@@ -68,7 +69,8 @@ impl Access {
     pub(super) fn page(&self, title: Option<&str>, content: &impl Template) -> Page {
         let all = self.caller.is_admin().then(|| ("Tenants", "/".to_owned()));
         let trail = all.into_iter().chain(title.map(|_| (self.tenant.as_str(), self.home()))).collect();
-        let (signed_in_as, live) = (Some(&*self.caller.principal.name), Some(format!("{}/live", self.home())));
+        let signed_in_as = Some(&*self.caller.principal.name);
+        let live = Some(format!("{}/live", self.home()));
         let title = title.unwrap_or(self.tenant.as_str());
         Ok(Html(Shell { title, trail, signed_in_as, live, content: content.render()? }.render()?))
     }

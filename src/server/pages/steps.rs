@@ -17,7 +17,8 @@ pub async fn take(
     path: Result<Path<(String, Control)>, PathRejection>,
     form: Result<Form<Step>, FormRejection>,
 ) -> Result<Redirect, Failure> {
-    let (Path((_, control)), Form(mut step)) = (path?, form?);
+    let Path((_, control)) = path?;
+    let Form(mut step) = form?;
     step.until.take_if(|until| until.is_empty());
     let links = Links::new(&access, step.preview);
     let back = step.function.as_ref().map_or(access.home(), |function| links.function(function));

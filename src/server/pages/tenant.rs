@@ -75,7 +75,8 @@ impl Bar {
         key: &str,
         size: fn(T) -> u64,
     ) -> Option<Self> {
-        let (used, limit) = (quota.used.get(key)?, quota.hard.get(key)?);
+        let used = quota.used.get(key)?;
+        let limit = quota.hard.get(key)?;
         let text = format!("{used} of {limit}");
         Some(Self { name, text, used: used.parse().map_or(0, size), limit: size(limit.parse().ok()?) })
     }
@@ -99,10 +100,12 @@ fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> 
 }
 
 pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusal>) -> Page {
-    let (tenant, report, Query(Position { skip })) =
-        (access.listed()?, access.report(TargetId::PRODUCTION)?, position?);
-    let (platform, reports) = (access.services().platform.get(), access.services().reports.of_tenant(&access.tenant));
-    // Those that need someone come first.
+    let tenant = access.listed()?;
+    let report = access.report(TargetId::PRODUCTION)?;
+    let Query(Position { skip }) = position?;
+    let platform = access.services().platform.get();
+    let reports = access.services().reports.of_tenant(&access.tenant);
+    // Functions that need attention come first.
     let functions = |report: &Report, skip, take| {
         let mut states: Vec<_> = report.states.iter().collect();
         states.sort_by_key(|(_, status)| {

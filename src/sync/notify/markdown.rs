@@ -75,7 +75,8 @@ pub struct Preview<'a> {
 impl Preview<'_> {
     pub fn render(&self) -> String {
         let Self { tenant, pull, report, .. } = self;
-        let (commit, ttl) = (span(pull.request.head.short()), tenant.plan.previews.ttl);
+        let commit = span(pull.request.head.short());
+        let ttl = tenant.plan.previews.ttl;
         if let Some(error) = report.source_state.error.as_ref().filter(|_| report.source_state.is_refused()) {
             return heading(tenant, "failed")
                 + &format!("Commit {commit} cannot be used: {}\n", span(&error.to_string()));
@@ -94,7 +95,7 @@ impl Preview<'_> {
         text += "\n#### Merging into production\n\n";
         match self.merging {
             Ok(merging) => text + &self.merge_effects(merging),
-            Err(cause) => text + &format!("Its effect cannot be told: {}\n", span(cause)),
+            Err(cause) => text + &format!("Its effect cannot be worked out: {}\n", span(cause)),
         }
     }
 
@@ -115,8 +116,8 @@ impl Preview<'_> {
         let of_functions =
             report.states.iter().filter_map(|(name, it)| Some((it.cause.as_deref()?.clone(), self.logs.get(name))));
         let in_files = report.problems().into_iter().filter(|it| it.is_error()).map(|it| (Cause::from(it), None));
-        let mut told = BTreeSet::new();
-        let errors = blocked.chain(of_functions).chain(in_files).filter(|(cause, _)| told.insert(cause.to_string()));
+        let mut listed = BTreeSet::new();
+        let errors = blocked.chain(of_functions).chain(in_files).filter(|(cause, _)| listed.insert(cause.to_string()));
         let describe = |(cause, log): (Cause, Option<&String>)| {
             let log = log.filter(|log| !log.is_empty()).map(|log| block(log, LOG_BYTES));
             format!("\n**Error:** {}\n\n{}", explain(&cause), log.unwrap_or_default())
@@ -134,8 +135,9 @@ impl Preview<'_> {
     }
 
     fn merge_effects(&self, merging: &Merging) -> String {
-        let (prefix, plan, share) =
-            (self.tenant.target(TargetId::PRODUCTION).prefix, &self.tenant.plan, &merging.share);
+        let prefix = self.tenant.target(TargetId::PRODUCTION).prefix;
+        let plan = &self.tenant.plan;
+        let share = &merging.share;
         let routes = |version: Option<&Revision>| -> BTreeSet<String> {
             let routes = version.iter().flat_map(|version| &version.triggers.routes);
             let prefix = &prefix;
@@ -150,7 +152,8 @@ impl Preview<'_> {
                 _ => "Changes",
             };
             let called = if after.is_none() { self.called(name) } else { String::new() };
-            let (before, after) = (routes(before.as_deref()), routes(after.as_deref()));
+            let before = routes(before.as_deref());
+            let after = routes(after.as_deref());
             let gained = after.difference(&before).map(|route| format!(", +{}", span(route)));
             let lost = before.difference(&after).map(|route| format!(", −{}", span(route)));
             let routes = shortened(gained.collect()) + &shortened(lost.collect());

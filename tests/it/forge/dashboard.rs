@@ -26,7 +26,8 @@ const PASSWORD: &str = "correct-horse-battery";
 
 /// No Fission runs here to fail a build, so the events of one are put in the history. `operations_on_fission` has a real one.
 fn fail_a_build(world: &World<'_>, commit: &str) {
-    let store = block_on(Store::open(&Store::sqlite_url(&world.file("state/fission-gitops.db")))).unwrap();
+    let url = Store::sqlite_url(&world.file("state/fission-gitops.db"));
+    let store = block_on(Store::open(&url)).unwrap();
     let (tenant, commit) = (world.tenant.parse().unwrap(), commit.parse().unwrap());
     let (event, mut verdict) = eventually("the commit has concluded", || {
         let event = block_on(store.events(&tenant, EventFilter::Commit(&commit), None, 1)).unwrap().pop()?.event;
@@ -36,6 +37,8 @@ fn fail_a_build(world: &World<'_>, commit: &str) {
     verdict.troubles.push(Trouble { function: function.clone(), cause: cause.clone() });
     let failed =
         Happening::Failed { release: "orders-0".parse().unwrap(), cause, log: Arc::from(format!("{LOG} {PASSWORD}")) };
+    // A commit that has succeeded gets no other verdict.
+    crate::support::postgres::execute(&url, &format!("DELETE FROM events WHERE id = '{}'", event.id)).unwrap();
     let id = |text| model::digest::Digest::of(&text);
     let events = [
         Event { id: id("failed"), function, what: failed, ..event.clone() },

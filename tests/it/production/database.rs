@@ -63,7 +63,7 @@ fn old_history_and_logs_are_forgotten_but_not_what_a_function_was_left_as() {
         };
         let events = [
             event(700, Happening::Expired { rule: None }),
-            event(600, Happening::Removed),
+            event(600, Happening::Removed { release: None }),
             event(500, failed()),
             event(40, failed()),
             event(1, failed()),

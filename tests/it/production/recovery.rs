@@ -70,7 +70,7 @@ fn deploys_go_on_while_postgresql_is_away_and_its_history_catches_up() {
 
     postgres.crash();
     let commit = world.ship("a", "2");
-    wait_until("the database is missed", || server.daemon.log().contains("cannot write the history yet"));
+    wait_until("the database is missed", || server.daemon.log().contains("the history is behind"));
     postgres.resume();
     world.remembers(&commit);
     server.run(&["history", &world.tenant]).exits(0).says(&commit[..7]);
