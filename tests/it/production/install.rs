@@ -99,15 +99,28 @@ fn cargo_install_from_the_package_and_from_git_each_gives_a_binary_that_syncs() 
     let target = std::env::var("CARGO_TARGET_DIR").unwrap_or_else(|_| format!("{PROJECT}/target"));
     let cargo = |arguments: &[&str]| {
         let mut cargo = Command::new(env!("CARGO"));
-        Run::of(cargo.current_dir(&scratch).env("CARGO_TARGET_DIR", &target).args(arguments).arg("--locked")).exits(0);
+        Run::of(cargo.current_dir(&scratch).env("CARGO_TARGET_DIR", &target).args(arguments)).exits(0);
     };
-    cargo(&["package", "--no-verify", "--allow-dirty", "--manifest-path", &format!("{PROJECT}/Cargo.toml")]);
-    let package = concat!(env!("CARGO_PKG_NAME"), "-", env!("CARGO_PKG_VERSION"));
-    Run::of(Command::new("tar").current_dir(&scratch).args(["xzf", &format!("{target}/package/{package}.crate")]))
-        .exits(0);
+    let manifest = format!("{PROJECT}/Cargo.toml");
+    cargo(&["package", "--workspace", "--locked", "--no-verify", "--allow-dirty", "--manifest-path", &manifest]);
+    let unpack = |name: &str| {
+        let folder = format!("{name}-{}", env!("CARGO_PKG_VERSION"));
+        let archive = format!("{target}/package/{folder}.crate");
+        Run::of(Command::new("tar").current_dir(&scratch).args(["xzf", &archive])).exits(0);
+        folder
+    };
+    let package = unpack(env!("CARGO_PKG_NAME"));
+    // The packaged libraries stand in for published ones.
+    let mut patches = "[patch.crates-io]\n".to_owned();
+    for library in ["fission-gitops-model", "fission-gitops-planner"] {
+        patches += &format!("{library} = {{ path = \"../{}\" }}\n", unpack(library));
+    }
+    let manifest = scratch.path().join(&package).join("Cargo.toml");
+    std::fs::write(&manifest, std::fs::read_to_string(&manifest).unwrap() + &patches).unwrap();
+    cargo(&["update", "--workspace", "--manifest-path", manifest.to_str().unwrap()]);
 
-    for (root, source) in [("packaged", ["--path", package]), ("cloned", ["--git", &format!("file://{PROJECT}")])] {
-        cargo(&["install", "--debug", "--root", root, source[0], source[1], env!("CARGO_PKG_NAME")]);
+    for (root, source) in [("packaged", ["--path", &*package]), ("cloned", ["--git", &format!("file://{PROJECT}")])] {
+        cargo(&["install", "--locked", "--debug", "--root", root, source[0], source[1], env!("CARGO_PKG_NAME")]);
         let world = World::new();
         world.repo.copy_in(&Path::new(PROJECT).join("examples/tenant")).commit("Start");
         let usual = world.command(&["sync", "repo", "--tenant", &world.tenant]);
