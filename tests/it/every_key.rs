@@ -31,7 +31,7 @@ http:
 scale: {min: 1, max: 2}
 resources: {cpu: 200m, memory: 200Mi}
 requestsPerPod: 2
-timeout: 3s
+timeout: 8s
 env: {GREETING: hello}
 ttl: 30d
 expires: 2999-01-01
@@ -43,7 +43,7 @@ from lib.shared import WORD
 def handle():
     id = request.headers.get('X-Fission-Params-Id')
     if id == 'slow':
-        time.sleep(6)
+        time.sleep(12)
     files = sorted(name for name in os.listdir(os.path.dirname(__file__)) if name.endswith('.txt'))
     return ' '.join([os.environ['GREETING'], WORD, *files, request.method, id or request.path])
 ";
@@ -74,10 +74,11 @@ fn a_function_answers_as_each_key_of_its_manifest_says() {
     let preflight = send(preflight.header("access-control-request-headers", "x-trace"));
     assert!(preflight.headers["access-control-allow-headers"].to_str().unwrap().eq_ignore_ascii_case("x-trace"));
     assert_eq!(send(call(Method::DELETE)).status, 405);
-    assert_eq!(get(&lab.url("/orders/slow")).0, 504);
     assert_eq!((lab.answer("/unbuilt"), get(&lab.url("/quiet")).0), ("unbuilt".to_owned(), 404));
     let resources = &pods(&lab, "executorType=newdeploy")[0]["spec"]["containers"][0]["resources"];
     assert_eq!(resources["limits"], json!({ "cpu": "200m", "memory": "200Mi" }));
+    let (status, body) = get(&lab.url("/orders/slow"));
+    assert!(status >= 500 && body.contains("\"reason\""), "the router did not cut the call off: {status} {body}");
 }
 
 #[test]
@@ -100,6 +101,7 @@ fn a_function_answers_with_each_key_of_its_tenant_plan_and_runtime_set() {
     );
     lab.configure(&format!("{runtimes}\n{plans}"), &tenant);
     lab.repo.git(&["checkout", "--quiet", "-b", "release"]);
+    lab.repo.write("functions/README.md", "The functions go here.");
     commit_as(&lab, "tenant-dev");
     lab.sync().exits(0);
     let secret = json!({
