@@ -92,7 +92,7 @@ impl Budget {
                 self.builds = self.builds.saturating_sub(1);
                 continue;
             }
-            // While the Package cannot be deleted, each new builder would be taken for the old one.
+            // The builder goes only with the Package. A Package that stayed would get each new builder deleted.
             if matches!(steps.prune(package), Stop::Wait(Wait::Cluster)) {
                 steps.prune(builder);
             }
@@ -115,7 +115,7 @@ fn builds_of_neighbours(inputs: &Inputs<'_>) -> usize {
     let others = inputs.inventory.targets_of(&target.tenant).filter(|id| *id != target.id);
     let objects = others.flat_map(|id| {
         let owned = inputs.inventory.owned_by(&Owner { tenant: target.tenant.clone(), part: Part::Target(id) });
-        // One look tells a target in another namespace, however many objects it has.
+        // A target's objects share one namespace, so stop at the first one that is in another.
         owned
             .filter(|live| live.function.is_some())
             .take_while(|live| live.key.namespace.as_ref() == Some(&target.namespace))

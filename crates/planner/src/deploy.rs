@@ -132,7 +132,7 @@ impl<'a> Deployer<'a, '_> {
             Build::Failed { log } => Err(Stop::Fail(diagnose::build(log, &package.artifact.recipe))),
             Build::Pending if builder.is_none() => Err(Stop::Wait(Wait::Onboarding)),
             Build::Pending if self.steps.is_before(deadline) => Err(Stop::Wait(Wait::Build)),
-            // We were not there to see its time run out, so it may have waited for Fission to be installed.
+            // Long past the deadline, the server was probably down or Fission was not installed, so it is retried.
             Build::Pending if self.steps.now > BUILD_DEADLINE.after(deadline) => {
                 Err(Stop::fail(Cause::infrastructure("Fission has not built it yet")))
             }

@@ -1,4 +1,4 @@
-//! What a target's passes would do if every step and job went well. This is what `diff` shows.
+//! What reconciling a target would do if every step and job went well. This is what `diff` shows.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},

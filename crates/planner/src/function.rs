@@ -57,7 +57,10 @@ pub(crate) fn plan_function(
     transition.run_timers();
     let outcome = match &function.intent {
         Intent::Run(run) => Some(transition.plan_run(run)),
-        Intent::Keep(Keep::Untouched) => None,
+        Intent::Keep(Keep::Untouched) => {
+            transition.note_source();
+            None
+        }
         Intent::Keep(_) => before.serving().map(|served| transition.deployer.maintain(served)),
         Intent::Absent(why) => transition.plan_absence(*why).map(Ok),
     };
@@ -90,7 +93,8 @@ fn needs(function: &Resolved, now: Timestamp) -> Needs {
         (Intent::Run(_), None) => Spare::Triggers,
         _ => Spare::Nothing,
     };
-    Needs { record: function.record.clone(), candidate: function.active_candidate(now).cloned(), spare }
+    let (candidate, awaited) = (function.active_candidate(now).cloned(), function.awaited().cloned());
+    Needs { record: function.record.clone(), candidate, awaited, spare }
 }
 
 /// Turns a long wait into a failure, so that a commit gets a final status even if Fission never answers.

@@ -113,6 +113,12 @@ impl Resolved {
         self.candidate().filter(|revision| failed.is_none_or(|failed| !failed.blocks(revision, now)))
     }
 
+    /// What git asks for, for as long as that does not serve, whatever keeps it from doing so.
+    pub fn awaited(&self) -> Option<&Arc<Revision>> {
+        let revision = &self.definition().filter(|_| !matches!(self.intent, Intent::Absent(_)))?.revision;
+        self.serving().is_none_or(|served| served.revision.id != revision.id).then_some(revision)
+    }
+
     pub fn is_suspended(&self) -> bool {
         self.blocked.as_ref().is_some_and(|blocked| blocked.cause.kind == CauseKind::Suspended)
     }

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use model::{release::Revision, values::Span};
+use model::{names::FunctionName, release::Revision, values::Span};
 
 use crate::{
-    Observed, Record,
+    Claim, Inputs, Observed, Record, Served,
     render::{Key, Kind},
     steps::Steps,
 };
@@ -19,10 +19,12 @@ pub(crate) struct Needs {
     pub record: Option<Arc<Record>>,
     /// The revision that is being started.
     pub candidate: Option<Arc<Revision>>,
+    /// What git asks for, if that does not serve yet.
+    pub awaited: Option<Arc<Revision>>,
     pub spare: Spare,
 }
 
-/// What else with the function's label is left alone, where its record may not tell the whole truth.
+/// What else with the function's label is left alone, where its record may be incomplete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Spare {
     Nothing,
@@ -49,10 +51,13 @@ impl Needed {
     }
 
     /// Adds all that a function needs. `steps` gets the placeholders that protect its archives.
-    pub fn add(&mut self, needs: &Needs, steps: &mut Steps<'_>) {
+    pub fn add(&mut self, name: &FunctionName, needs: &Needs, steps: &mut Steps<'_>) {
         let serving = needs.record.as_ref().and_then(|record| record.serving()).map(|served| &served.revision);
         for revision in serving.into_iter().chain(&needs.candidate) {
             self.add_running(revision, steps);
+        }
+        if let Some(revision) = &needs.awaited {
+            self.add_inherited_routes(name, revision, steps);
         }
         let Some(record) = &needs.record else { return };
         for served in &record.previous {
@@ -61,6 +66,38 @@ impl Needed {
         // A draining Function keeps its Environment, Package and data by naming them.
         for release in record.draining.keys() {
             self.add_key(&steps.inputs.renderer.key(Kind::Function, release), steps);
+        }
+    }
+
+    /// A route that moves to another function stays with the old one until `heir` serves it.
+    fn add_inherited_routes(&mut self, heir: &FunctionName, revision: &Revision, steps: &Steps<'_>) {
+        let Inputs { renderer, inventory, records, .. } = steps.inputs;
+        let rendered = renderer.revision(revision);
+        for route in rendered.triggers.iter().filter(|trigger| trigger.key.kind == Kind::HTTPTrigger) {
+            let claim = Claim::of(&route.spec());
+            for live in inventory.claimants(&claim).filter(|live| live.function.as_ref() != Some(heir)) {
+                let record = live.function.as_ref().and_then(|name| records.functions.get(name));
+                let is_target = |it: &&Served| {
+                    live.references().iter().any(|(_, name)| **name == *it.revision.release.name.as_str())
+                };
+                let earlier = record.into_iter().flat_map(|record| &record.previous).filter(is_target);
+                for served in earlier.filter(|served| !breaks_plan(&served.revision, steps.inputs)) {
+                    self.insert(live);
+                    for guard in &renderer.revision(&served.revision).guards {
+                        self.add_key(&guard.key, steps);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds the running objects of the releases that a rollback or the plan has replaced.
+    pub fn add_withdrawn(&mut self, record: &Record, steps: &Steps<'_>) {
+        let is_withdrawn = |served: &&Served| record.pin().is_some() || breaks_plan(&served.revision, steps.inputs);
+        for served in record.previous.iter().filter(is_withdrawn) {
+            for object in steps.inputs.renderer.revision(&served.revision).running_objects() {
+                self.add_key(&object.key, steps);
+            }
         }
     }
 
@@ -96,4 +133,8 @@ impl Needed {
         }
         Some(package)
     }
+}
+
+fn breaks_plan(revision: &Revision, inputs: &Inputs<'_>) -> bool {
+    revision.pod().runtime_class != inputs.renderer.target.plan.runtime_class
 }

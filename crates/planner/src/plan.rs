@@ -104,8 +104,11 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
     if parts.plan.is_empty() {
         let (needed, spared) = gather(&needs, &budget, &mut steps);
         let is_allowed = intents.is_source_known && !intents.is_suspended;
+        let mut withdrawn = Needed::default();
+        inputs.records.functions.values().for_each(|record| withdrawn.add_withdrawn(record, &steps));
         if steps.effects.steps.is_empty() {
-            Pruning { needed: &needed, spared: &spared, states: &parts.plan.states, is_allowed }.plan(&mut steps);
+            Pruning { needed: &needed, withdrawn: &withdrawn, spared: &spared, states: &parts.plan.states, is_allowed }
+                .plan(&mut steps);
         }
     }
     parts.add(steps.effects);
@@ -124,7 +127,7 @@ fn gather(
     steps: &mut Steps<'_>,
 ) -> (Needed, HashMap<FunctionName, Spare>) {
     let mut needed = Needed::with_capacity(4 * needs.len());
-    needs.iter().for_each(|(_, needs)| needed.add(needs, steps));
+    needs.iter().for_each(|(name, needs)| needed.add(name, needs, steps));
     budget.unstoppable.iter().for_each(|package| needed.insert(package));
     let spared = needs.iter().filter(|(_, needs)| needs.spare != Spare::Nothing);
     (needed, spared.map(|(name, needs)| (name.clone(), needs.spare)).collect())

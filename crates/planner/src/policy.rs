@@ -33,11 +33,29 @@ pub(crate) fn admit(functions: &mut Functions, target: &TargetSpec, capabilities
     staying.filter_map(Resolved::serving).for_each(|served| used.add(&served.revision));
     candidates.sort_by_key(|(_, function, _)| function.serving().is_none());
 
+    // A removed function may go on serving while it waits for an heir. There is room to rename each function once.
+    let serving = functions.values().filter_map(Resolved::serving).count();
+    let mut room = (2 * usize::from(target.plan.functions)).saturating_sub(serving);
+    let crowded = || {
+        let message = "too many functions that git no longer has are still serving";
+        Cause::new(
+            CauseKind::Plan,
+            message,
+            "first push a commit with no error and no new function, which removes them",
+        )
+    };
+
     let mut refused = Vec::new();
     for (name, function, revision) in candidates {
         let is_new = function.serving().is_none();
-        match unsupported(revision, target, capabilities).or_else(|| used.excess(revision, is_new, &target.plan)) {
-            None => used.add(revision),
+        let refusal = unsupported(revision, target, capabilities)
+            .or_else(|| used.excess(revision, is_new, &target.plan))
+            .or_else(|| (is_new && room == 0).then(crowded));
+        match refusal {
+            None => {
+                used.add(revision);
+                room -= usize::from(is_new);
+            }
             Some(cause) => {
                 if let Some(served) = function.serving() {
                     used.add(&served.revision);
@@ -118,7 +136,7 @@ fn unsupported(revision: &Revision, target: &TargetSpec, capabilities: &Capabili
 }
 
 /// Each path and method that a revision answers.
-fn claims(revision: &Revision) -> impl Iterator<Item = ((String, bool), Method)> {
+pub(crate) fn claims(revision: &Revision) -> impl Iterator<Item = ((String, bool), Method)> {
     revision.triggers.routes.iter().flat_map(|route| route.methods.iter().map(|method| (route.identity(), *method)))
 }
 

@@ -17,6 +17,8 @@ use crate::{
 /// What decides which of a target's objects go.
 pub(crate) struct Pruning<'a> {
     pub needed: &'a Needed,
+    /// These go even where pruning is not allowed, so that a rollback or the plan takes full effect.
+    pub withdrawn: &'a Needed,
     /// For each function that has something spared.
     pub spared: &'a HashMap<FunctionName, Spare>,
     pub states: &'a [(FunctionName, Status)],
@@ -32,7 +34,8 @@ impl Pruning<'_> {
         if doomed.is_empty() {
             return;
         }
-        // Only a running Fission holds on to what was deleted. Otherwise `sync` would end before the watch caught up.
+        // With Fission running, a terminating object still protects what it names. Without Fission it is ignored, so
+        // that one `sync` prunes everything before it exits.
         let holders = owned().filter(|live| !live.terminating || inputs.is_running());
         let named: HashSet<_> = holders
             .flat_map(|live| live.references().iter().map(|(kind, name)| (*kind, &live.key.namespace, name)))
@@ -67,6 +70,9 @@ impl Pruning<'_> {
         // The plan may have revoked the queue, and neither a suspension nor an unreachable repo is a way round that.
         let is_recorded = || function.and_then(|name| inputs.records.functions.get(name)?.serving()).is_some();
         if live.key.kind == Kind::MessageQueueTrigger && is_recorded() {
+            return true;
+        }
+        if self.withdrawn.contains(live) {
             return true;
         }
         self.is_allowed

@@ -1,10 +1,13 @@
 //! Keeps a function that git no longer declares, for as long as that may be a mistake.
 
+use std::collections::HashSet;
+
 use model::{digest::Digest, source::Source, text::count};
 
 use crate::{
-    Cause, CauseKind, Inputs, Snapshot, State,
+    Cause, CauseKind, Inputs, Served, Snapshot, State,
     intent::{Intent, Intents, Keep, Resolved},
+    policy,
     status::Blocked,
 };
 
@@ -30,7 +33,9 @@ pub(crate) fn keep_hidden(intents: &mut Intents, source: &Source) {
 
 pub(crate) fn hold_mass_deletion(intents: &mut Intents, snapshot: &Snapshot, inputs: &Inputs<'_>) {
     let deployed = || intents.functions.iter().filter(|(_, function)| is_deployed(function));
-    let doomed: Vec<_> = deployed().filter(|(_, function)| function.is_removed()).map(|(name, _)| name).collect();
+    // While the repo or a manifest cannot be read, nothing is removed, but what git lacks still holds new functions.
+    let is_missing = |it: &Resolved| it.declared.is_none() && it.blocked.is_none();
+    let doomed: Vec<_> = deployed().filter(|(_, function)| is_missing(function)).map(|(name, _)| name).collect();
     let (removed, total) = (doomed.len(), deployed().count());
     // Replacing an only function with another is a rename.
     let is_everything = removed == total && (removed > 1 || snapshot.source.functions.is_empty());
@@ -52,8 +57,9 @@ pub(crate) fn hold_mass_deletion(intents: &mut Intents, snapshot: &Snapshot, inp
     );
     // New functions wait too. Once deployed they would count towards the total, and so end the hold.
     let is_concerned = |it: &&mut Resolved| if is_deployed(it) { it.is_removed() } else { it.candidate().is_some() };
+    let approval = intents.functions.values().any(Resolved::is_removed).then_some(hold);
     for function in intents.functions.values_mut().filter(is_concerned) {
-        function.block(Blocked::held(cause.clone(), Some(hold)));
+        function.block(Blocked::held(cause.clone(), approval));
     }
 }
 
@@ -68,8 +74,15 @@ pub(crate) fn await_heirs(intents: &mut Intents) {
         let is_new = !is_deployed(function) && (is_refused || (function.candidate().is_some() && !lacks_quota));
         declared.definition.is_none() || is_new
     };
-    if intents.functions.values().any(Resolved::is_removed) && intents.functions.values().any(may_be_heir) {
-        for function in intents.functions.values_mut().filter(|it| it.is_removed() && is_deployed(it)) {
+    if !intents.functions.values().any(Resolved::is_removed) {
+        return;
+    }
+    let has_unknown_heir = intents.functions.values().any(may_be_heir);
+    let awaited = intents.functions.values().filter_map(Resolved::awaited);
+    let awaited_routes: HashSet<_> = awaited.flat_map(|revision| policy::claims(revision)).collect();
+    for function in intents.functions.values_mut().filter(|it| it.is_removed() && is_deployed(it)) {
+        let has_heir = |served: &Served| policy::claims(&served.revision).any(|it| awaited_routes.contains(&it));
+        if has_unknown_heir || function.serving().is_some_and(has_heir) {
             function.intent = Intent::Keep(Keep::AwaitingHeir);
         }
     }

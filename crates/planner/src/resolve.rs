@@ -8,6 +8,7 @@ use std::{
 use jiff::Timestamp;
 use model::{
     names::{FunctionName, RepoPath},
+    release::{DataRef, Revision},
     source::{Declared, Source},
     yaml::Diagnostic,
 };
@@ -44,8 +45,9 @@ pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Int
     let target = &inputs.renderer.target;
     name_unreadable_files(&mut intents.functions, &source.unreadable);
     removal::keep_hidden(&mut intents, source);
+    refuse_deleted_secrets(&mut intents.functions, inputs);
     policy::admit(&mut intents.functions, target, inputs.capabilities);
-    if let Desired::Current(snapshot) = desired {
+    if let Some(snapshot) = snapshot {
         removal::hold_mass_deletion(&mut intents, snapshot, inputs);
     }
     expiry::reap(&mut intents, inputs, now);
@@ -66,13 +68,13 @@ struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    /// Every function that git, a record or an object tells of.
+    /// Every function that git, a record or an object names.
     fn resolve_all(&self) -> BTreeMap<FunctionName, Resolved> {
         let Inputs { records, inventory, renderer, .. } = self.inputs;
         // Names hash by address, which is much cheaper than finding each in a sorted map.
         let mut undeclared: foldhash::HashMap<_, _> =
             records.functions.iter().map(|(name, it)| (name, Some(it))).collect();
-        // Records can be lost, and then the objects are all that tells of a function.
+        // Records can be lost, and then the objects are the only trace of a function.
         for live in inventory.owned_by(&renderer.owner()).filter(|live| live.shows_a_deploy()) {
             if let Some(name) = &live.function {
                 undeclared.entry(name).or_default();
@@ -125,7 +127,11 @@ impl<'a> Resolver<'a> {
             let is_missing = serving.is_some_and(|revision| {
                 self.inputs.inventory.get(&self.inputs.renderer.key(Kind::Function, &revision.release.name)).is_none()
             });
-            let holds_commit = is_changed || error.is_some() || (is_gone && serving.is_some());
+            // The commit may have come before the suspension, and failed or not finished.
+            let is_served = |wanted: &Revision| serving.is_some_and(|it| it.authored == wanted.authored);
+            let is_unfinished = function.awaited().is_some_and(|wanted| !is_served(wanted))
+                && record.is_none_or(|record| record.pin().is_none() && !record.is_expired());
+            let holds_commit = is_changed || is_unfinished || error.is_some() || (is_gone && serving.is_some());
             let rollback = rollback.filter(|run| serving.is_some_and(|serving| serving.id != run.revision.id));
             function.intent = rollback.map_or(Intent::Keep(Keep::Untouched), Intent::Run);
             let held = Blocked::held(suspended(suspension, is_missing), None);
@@ -157,7 +163,8 @@ fn suspended(Suspension { until, manual, .. }: &Suspension, is_missing: bool) ->
     Cause::new(CauseKind::Suspended, message, "`fission-gitops resume` ends it")
 }
 
-/// `intents` are those for an unreadable repo, so such a commit cannot even change a secret or end a rollback.
+/// Holds every function for a commit with no trusted signature. `intents` were resolved as if the repo were unreadable,
+/// so nothing in the commit takes effect.
 fn hold_untrusted(snapshot: &Snapshot, cause: &Cause, mut intents: Intents) -> Intents {
     for name in snapshot.source.functions.keys() {
         intents.functions.entry(name.clone()).or_insert_with(|| Resolved::kept(None, None));
@@ -166,6 +173,19 @@ fn hold_untrusted(snapshot: &Snapshot, cause: &Cause, mut intents: Intents) -> I
         function.blocked.get_or_insert_with(|| Blocked::held(cause.clone(), None)).fails_commit = true;
     }
     intents
+}
+
+/// A name with no file means a Secret that an admin made. One that we made from a file must not pass for that.
+fn refuse_deleted_secrets(functions: &mut BTreeMap<FunctionName, Resolved>, inputs: &Inputs<'_>) {
+    let is_deleted = |data: &DataRef| {
+        data.version.is_none() && inputs.inventory.get(&inputs.renderer.data_key(data)).is_some_and(|it| it.is_ours)
+    };
+    for function in functions.values_mut().filter(|it| it.run().is_some_and(|run| run.reason == Reason::Git)) {
+        if let Some(data) = function.candidate().and_then(|revision| revision.data().find(is_deleted)) {
+            let hint = "restore the file, or stop using it";
+            function.refuse(Cause::new(CauseKind::MissingData, format!("{data} no longer has a file"), hint));
+        }
+    }
 }
 
 fn first_error(problems: &[Diagnostic]) -> Option<Cause> {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use model::{
     names::ObjectName,
     platform::Plan,
-    release::{Environment, Revision},
+    release::{Environment, Mounts, Named, Revision},
     text::count,
     values::{Cpu, Memory},
 };
@@ -47,13 +47,18 @@ fn reserved(revision: &Revision) -> (Cpu, Memory) {
     settings.resources.reserved_by(settings.scale.map_or(0, |scale| scale.min))
 }
 
+/// One that mounts secrets or configs and has no warm pool is free: its function may have had to give its pool up.
+fn counted_environment(revision: &Revision) -> Option<&Named<Environment>> {
+    revision.environment().filter(|it| it.spec.pool_size > 0 || it.spec.pod.volumes == Mounts::default())
+}
+
 impl<'a> Tally<'a> {
     pub fn add(&mut self, revision: &'a Revision) {
         let (Cpu(cpu), Memory(memory)) = reserved(revision);
         self.functions += 1;
         self.cpu = self.cpu.saturating_add(cpu);
         self.memory = self.memory.saturating_add(memory);
-        if let Some(environment) = revision.environment()
+        if let Some(environment) = counted_environment(revision)
             && self.counted.insert(&environment.name)
         {
             self.environments.insert(environment.spec.without_volumes());
@@ -64,7 +69,8 @@ impl<'a> Tally<'a> {
     pub fn excess(&self, revision: &Revision, is_new: bool, plan: &Plan) -> Option<Cause> {
         let (Cpu(cpu), Memory(memory)) = reserved(revision);
         let needs_environment = || {
-            let uncounted = revision.environment().filter(|environment| !self.counted.contains(&environment.name));
+            let uncounted =
+                counted_environment(revision).filter(|environment| !self.counted.contains(&environment.name));
             uncounted.is_some_and(|it| !self.environments.contains(&it.spec.without_volumes()))
         };
         let (limit, way_out) = if is_new && self.functions >= plan.functions.into() {

@@ -76,7 +76,7 @@ impl<'a> Steps<'a> {
         if is_immutable && purpose != Purpose::Guardrail && live.has_other_contents_than(object) {
             return Err(self.write(Action::Delete(live.clone()), Purpose::Repair));
         }
-        // If we last wrote something else, it is our wish that has changed, and not the object.
+        // If this is what was last written, someone else has edited the object. Otherwise the desired spec changed.
         let purpose = if live.applied == Some(object.fingerprint) { Purpose::Repair } else { purpose.without_drift() };
         Err(self.write(Action::Update(written(object), live.clone()), purpose))
     }

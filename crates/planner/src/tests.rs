@@ -19,6 +19,8 @@ use model::{
     source::fixture,
 };
 
+mod combined;
+
 struct Bench {
     model: Model,
     renderer: Renderer,

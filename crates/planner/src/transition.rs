@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use model::{
     digest::Digest,
     names::{CommitId, FunctionName},
+    source::Definition,
     values::Span,
 };
 
@@ -59,14 +60,17 @@ impl Transition<'_, '_> {
     }
 
     /// Records what git says, and whether the function has been warned about for its `ttl`.
-    fn note_source(&mut self) {
+    pub fn note_source(&mut self) {
         let function = self.function;
-        let Some(definition) = function.definition().filter(|_| function.blocked.is_none()) else { return };
+        // What is blocked has no effect yet, but the record may still lack something about the change that it has.
+        let is_in_effect = |it: &&Definition| function.blocked.is_none() || !self.before.is_changed_by(it);
+        let Some(definition) = function.definition().filter(is_in_effect) else { return };
         if !self.before.has_noted(definition) {
             self.next.to_mut().note_change(definition, self.deployer.steps.now);
         }
         let warned = function.outlook.and_then(|outlook| outlook.warned);
-        if self.next.change.as_ref().is_some_and(|change| change.warned != warned)
+        if function.blocked.is_none()
+            && self.next.change.as_ref().is_some_and(|change| change.warned != warned)
             && let Some(change) = &mut self.next.to_mut().change
         {
             change.warned = warned;
@@ -108,7 +112,8 @@ impl Transition<'_, '_> {
         self.deployer.maintain(&Served { revision: run.revision.clone(), ..served.clone() })
     }
 
-    /// Starts the candidate, and then moves the triggers. Even success is a wait, until the record has it.
+    /// Starts the candidate, and then moves the triggers. It returns a wait even on success, since the function is live
+    /// only once its new record is stored.
     fn plan_deploy(&mut self, run: &Run) -> Stop {
         let (revision, serving) = (&run.revision, self.before.serving());
         let inputs = self.deployer.steps.inputs;

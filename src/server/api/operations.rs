@@ -94,6 +94,12 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
     };
     // Production's own suspension is read from its records, which are newer than its report.
     let production = step.preview.and_then(|_| services.reports.get(&access.tenant, TargetId::PRODUCTION));
+    let concerns = |name| step.function.as_ref().is_none_or(|function| function == name);
+    let production_suspension = production.as_deref().and_then(|report| {
+        let states = report.states.iter().filter(|(name, _)| concerns(name));
+        let of_functions = states.filter_map(|(_, status)| status.record.as_ref()?.suspension.as_ref());
+        of_functions.chain(&report.suspension).find(|it| it.locked && it.holds_at(manual.at)).cloned()
+    });
     let capabilities = services.capabilities.get();
     let request = Request {
         operation: &operation,
@@ -104,7 +110,7 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
         capabilities: &capabilities,
         states: &report.states,
         blocked: report.blocked.as_ref(),
-        production_suspension: production.as_ref().map_or(&None, |report| &report.suspension),
+        production_suspension: &production_suspension,
     };
     let decide = |records: &_| {
         let decision = request.decide(records)?;

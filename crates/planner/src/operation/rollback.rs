@@ -7,6 +7,7 @@ use std::{
 
 use model::{
     names::{DataName, FunctionName, ObjectId},
+    platform::TargetSpec,
     release::{DataKind, Revision},
 };
 
@@ -47,7 +48,7 @@ impl Request<'_> {
         // For a whole target, these are the functions that the last deploy changed.
         for (name, record, _) in serving.iter().filter(|(_, _, served)| served.commit == latest.commit) {
             self.respect(&record.suspension)?;
-            if let Some(earlier) = choose(name, record, to)? {
+            if let Some(earlier) = choose(name, record, to, self.target)? {
                 has_found_one = true;
                 self.pin(name, record, earlier, current_secrets, &mut decision)?;
             }
@@ -90,10 +91,11 @@ impl Request<'_> {
         } else {
             earlier.revision.clone()
         };
-        let is_serving = record.serving().is_some_and(|served| served.revision.id == revision.id);
-        if record.pin().map_or(is_serving && definition.is_some_and(|it| it.revision.id == revision.id), |pin| {
-            pin.revision.id == revision.id
-        }) {
+        let is_from_git = definition.is_some_and(|it| it.revision.id == policy::conform(&revision, self.target).id);
+        if record
+            .pin()
+            .map_or(is_from_git && serves_as(record, &revision, self.target), |pin| pin.revision.id == revision.id)
+        {
             return Ok(());
         }
 
@@ -136,8 +138,17 @@ impl Request<'_> {
     }
 }
 
+fn serves_as(record: &Record, revision: &Arc<Revision>, target: &TargetSpec) -> bool {
+    record.serving().is_some_and(|served| served.revision.id == policy::conform(revision, target).id)
+}
+
 /// The release that `to` names, or the one before. `None` if nothing served before.
-fn choose<'a>(name: &FunctionName, record: &'a Record, to: Option<&str>) -> Result<Option<&'a Served>, Declined> {
+fn choose<'a>(
+    name: &FunctionName,
+    record: &'a Record,
+    to: Option<&str>,
+    target: &TargetSpec,
+) -> Result<Option<&'a Served>, Declined> {
     let choices = || {
         let each = record.previous.iter().map(|it| format!("{} ({})", it.revision.release.name, it.commit.short()));
         match each.collect::<Vec<_>>() {
@@ -149,7 +160,8 @@ fn choose<'a>(name: &FunctionName, record: &'a Record, to: Option<&str>) -> Resu
         // The release before is now the one that was rolled back from, which a second `rollback` does not mean.
         return match record.pin() {
             Some(_) => Err(inapplicable(format!("`{name}` is rolled back already"), choices())),
-            None => Ok(record.previous.first()),
+            // Within today's plan, an earlier release may be the very one that serves.
+            None => Ok(record.previous.iter().find(|earlier| !serves_as(record, &earlier.revision, target))),
         };
     };
     let is_meant = |served: &&Served| {
