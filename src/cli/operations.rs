@@ -38,7 +38,7 @@ pub struct Args {
 pub struct Rollback {
     #[command(flatten)]
     args: Args,
-    /// A release, or the commit that deployed it [default: the one before]
+    /// A release, the commit that deployed it, or `git` to end the rollback [default: the one before]
     #[arg(long, value_name = "RELEASE")]
     to: Option<String>,
     /// Keep today's secrets and configs, in place of those that the release had
@@ -111,7 +111,7 @@ async fn ask_for_holds(args: &Args) -> Result<Vec<String>, Error> {
 pub async fn rollback(Rollback { args, to, current_secrets, timeout }: Rollback) -> Result<Exit, Error> {
     let (path, filter) = (args.subject.path(""), args.filter());
     let (client, taken) = take("rollback", args, Step { to, current_secrets, ..Step::default() }).await?;
-    if taken.is_empty() {
+    if taken.iter().all(|step| step.told.release.is_none()) {
         return Ok(Exit::Fine);
     }
     let spinner = output::spinner("waiting for the earlier release to serve");
@@ -137,7 +137,7 @@ pub async fn rollback(Rollback { args, to, current_secrets, timeout }: Rollback)
     };
     tokio::time::timeout(timeout.duration(), serves).await.unwrap_or_else(|_| late())?;
     drop(spinner);
-    output::note("it serves now, and differs from git until a commit changes the function's own files");
+    output::note("it serves now, until a commit changes the function's own files or you run `rollback --to git`");
     Ok(Exit::Fine)
 }
 

@@ -55,6 +55,8 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             "note: {name} differs from git, since it was rolled back by {}: {}",
             manual.by, manual.reason
         ));
+        let command = format!("fission-gitops rollback {}/{name} --to git --reason ...", target.tenant);
+        output::note(format!("help: it gets no new secret or config until its own files change, or `{command}`"));
     }
     Ok(match target.outcome {
         _ if target.functions.iter().any(|function| function.state.is_trouble()) => Exit::Failed,

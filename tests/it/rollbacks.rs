@@ -29,8 +29,10 @@ fn a_rollback_outlasts_a_change_to_a_shared_config_and_the_status_says_that_git_
     assert_eq!(world.routed("hello"), first);
     server.run(&["status", tenant]).exits(0).says("hello differs from git");
 
-    server.settled(tenant, &world.repo.python("hello", "mended", "configs: [flags]").commit("Mend hello"));
-    assert_eq!(world.version_read_by("hello", Kind::ConfigMap, "flags").unwrap()["data"]["mode"], "fast");
+    server.run(&["rollback", tenant, "--to", "git", "-r", "it was the flags"]).exits(0).says("rollback ended");
+    wait_until("the new config serves", || {
+        world.version_read_by("hello", Kind::ConfigMap, "flags").is_some_and(|it| it["data"]["mode"] == "fast")
+    });
 }
 
 #[test]

@@ -110,7 +110,7 @@ impl Description {
             }
             Happening::Steered { step, manual } => Self {
                 release: if let Operation::Rollback { release: Some(name), .. } = step {
-                    name.parse().ok()
+                    (name != Operation::GIT).then(|| name.parse().ok()).flatten()
                 } else {
                     None
                 },

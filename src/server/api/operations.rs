@@ -30,7 +30,7 @@ pub struct Step {
     pub function: Option<FunctionName>,
     /// The preview of this pull request, in place of production.
     pub preview: Option<u32>,
-    /// For `rollback` alone: a release, or the commit that deployed it. The default is the one before.
+    /// For `rollback` alone: a release, the commit that deployed it, or `git` to end the rollback. The default is the one before.
     pub to: Option<String>,
     /// For `rollback` alone: keep today's secrets and configs, in place of those that the release had.
     #[serde(default, rename = "currentSecrets", skip_serializing_if = "is_default")]

@@ -132,7 +132,7 @@ impl Request<'_> {
         } else if let Some((name, _)) = functions.clone().find(|(_, it)| self.in_force(&it.suspension).is_some()) {
             format!("the function `{name}` is; resume that")
         } else if self.function.is_some() && functions.any(|(_, record)| record.pin().is_some()) {
-            "a rollback ends with the next commit that changes the function's own files".to_owned()
+            "it is rolled back; `rollback --to git` ends that".to_owned()
         } else {
             return Ok(Decision::default());
         };
@@ -156,9 +156,7 @@ impl Request<'_> {
         let holds = Hold::all(self.states, self.blocked);
         let choices =
             || match holds.values().map(|hold| format!("{} ({})", hold.id, hold.cause.message)).collect::<Vec<_>>() {
-                choices if choices.is_empty() => {
-                    "nothing waits for an approval; `status` says what is wrong".to_owned()
-                }
+                choices if choices.is_empty() => "nothing waits for an approval now".to_owned(),
                 choices => format!("`status` says what each would do; name one with --hold: {}", choices.join(", ")),
             };
         if ids.is_empty() {

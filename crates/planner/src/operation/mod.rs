@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 #[serde(tag = "step", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Operation {
     Rollback {
-        /// A release, the start of a commit's id, or a revision's id. `None` means the release before.
+        /// A release, the start of a commit's id, a revision's id, or [`Self::GIT`]. `None` means the release before.
         /// The history has the release's name.
         release: Option<String>,
         /// Keep today's secrets and configs, in place of those that the release had.
@@ -41,15 +41,21 @@ pub enum Operation {
     Offboard,
 }
 
+impl Operation {
+    /// A rollback to this, in place of a release, ends the one in force.
+    pub const GIT: &str = "git";
+}
+
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Rollback { release: Some(release), .. } if release == Self::GIT => f.write_str("rollback ended"),
             Self::Rollback { release, current_secrets, restored } => {
                 write!(f, "rolled back to {}", release.as_deref().unwrap_or("the release before"))?;
                 match &restored[..] {
-                    _ if *current_secrets => f.write_str(" with today's secrets and configs"),
+                    _ if *current_secrets => f.write_str(" (with today's secrets and configs)"),
                     [] => Ok(()),
-                    _ => write!(f, " with the earlier values of {}", restored.join(" and ")),
+                    _ => write!(f, " (with the earlier values of {})", restored.join(" and ")),
                 }
             }
             Self::Suspend { until: Some(until) } => write!(f, "suspended until {until:.0}"),

@@ -27,6 +27,9 @@ impl Request<'_> {
     ) -> Result<Decision, Declined> {
         self.respect(&records.head.suspension)?;
         self.respect(self.production_suspension)?;
+        if to == Some(Operation::GIT) {
+            return self.follow_git(records);
+        }
         if self.function.is_none() && to.is_some() {
             return Err(inapplicable("a release belongs to one function", "name it, as in TENANT/FUNCTION"));
         }
@@ -57,6 +60,16 @@ impl Request<'_> {
             return Err(inapplicable("there is no earlier release to go back to", "revert the commit in git"));
         }
         self.check_policy(records, &decision)?;
+        Ok(decision)
+    }
+
+    /// Ends each rollback that the request concerns.
+    fn follow_git(&self, records: &Records) -> Result<Decision, Declined> {
+        let mut decision = Decision::default();
+        for (name, record) in records.functions.iter().filter(|(name, it)| self.concerns(name) && it.pin().is_some()) {
+            self.respect(&record.suspension)?;
+            decision.edit(name, Record { follows: Follows::Git, ..Record::clone(record) }, self.operation.clone());
+        }
         Ok(decision)
     }
 
@@ -91,6 +104,11 @@ impl Request<'_> {
         } else {
             earlier.revision.clone()
         };
+        if record.pin().is_none() && revision.id != earlier.revision.id && serves_as(record, &revision, self.target) {
+            let why =
+                format!("that release of `{name}` differs from the one that serves only in its secrets and configs");
+            return Err(inapplicable(why, "leave out --current-secrets, or choose an earlier release with --to"));
+        }
         let is_from_git = definition.is_some_and(|it| it.revision.id == policy::conform(&revision, self.target).id);
         if record
             .pin()
@@ -152,14 +170,17 @@ fn choose<'a>(
     let choices = || {
         let each = record.previous.iter().map(|it| format!("{} ({})", it.revision.release.name, it.commit.short()));
         match each.collect::<Vec<_>>() {
-            choices if choices.is_empty() => "none is kept; revert the commit in git".to_owned(),
+            choices if choices.is_empty() => "revert the commit in git, as no other release is kept".to_owned(),
             choices => format!("choose with --to: {}", choices.join(", ")),
         }
     };
     let Some(to) = to else {
         // The release before is now the one that was rolled back from, which a second `rollback` does not mean.
         return match record.pin() {
-            Some(_) => Err(inapplicable(format!("`{name}` is rolled back already"), choices())),
+            Some(_) => Err(inapplicable(
+                format!("`{name}` is rolled back already"),
+                format!("end that with `--to git`, or {}", choices()),
+            )),
             // Within today's plan, an earlier release may be the very one that serves.
             None => Ok(record.previous.iter().find(|earlier| !serves_as(record, &earlier.revision, target))),
         };
