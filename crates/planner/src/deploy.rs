@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use model::{
-    release::{Package, Revision},
+    release::{DataRef, Package, Revision},
     source::Data,
     values::Span,
 };
 
 use crate::{
-    Action, Build, Cause, CauseKind, Job, Observed, Purpose, Served, State, Wait,
+    Action, Build, Cause, CauseKind, Job, JobState, Observed, Purpose, Served, State, Wait,
     budget::Budget,
     diagnose,
     render::{DesiredObject, Rendered, archive::LITERAL_BYTES},
@@ -19,6 +19,7 @@ use crate::{
 };
 
 const BUILD_DEADLINE: Span = Span::seconds(900);
+const RESTORE_PAUSE: Span = Span::seconds(5);
 
 /// Plans the objects of one function.
 pub(crate) struct Deployer<'a, 'b> {
@@ -103,9 +104,20 @@ impl<'a> Deployer<'a, '_> {
                 None if inputs.inventory.get(&inputs.renderer.data_key(&wanted)).is_some_and(|it| !it.terminating) => {
                     Ok(())
                 }
-                None => self.steps.job(Job::Restore(wanted), Wait::Cluster).and(Err(Stop::Wait(Wait::Cluster))),
+                None => Err(self.restore(wanted)),
             }
         }))
+    }
+
+    /// Plans to bring back a version that only an earlier commit has.
+    fn restore(&mut self, data: DataRef) -> Stop {
+        let job = Job::Restore(data);
+        // It has been deleted again. A job that is not asked for is forgotten, so the next plan can start another.
+        if matches!(self.steps.inputs.jobs.get(&job.key()), Some(JobState::Done)) {
+            self.steps.is_before(RESTORE_PAUSE.after(self.steps.now));
+            return Stop::Wait(Wait::Cluster);
+        }
+        self.steps.job(job, Wait::Cluster).err().unwrap_or(Stop::Wait(Wait::Cluster))
     }
 
     fn ensure_package(

@@ -7,9 +7,11 @@ use std::{
 
 use jiff::Timestamp;
 use model::{
+    names::ObjectName,
     platform::Reaper,
     release::{Package, Revision},
 };
+use serde_json::Value;
 
 use crate::{
     Activity, Build, Inventory, JobKey, JobState, Observed, Records, Rejection,
@@ -60,6 +62,22 @@ impl<'a> Inputs<'a> {
 
     pub(crate) fn function_of(&self, revision: &Revision) -> Option<&'a Arc<Observed>> {
         self.inventory.get(&self.renderer.key(Kind::Function, &revision.release.name))
+    }
+
+    /// Whether `trigger` calls a Function that is seen to run outside the plan's RuntimeClass.
+    pub(crate) fn calls_outside_runtime_class(&self, trigger: &Observed) -> bool {
+        let part = |live: &Observed, kind| {
+            let (_, name) = live.references().iter().find(|(other, _)| *other == kind)?;
+            self.inventory.get(&Key { kind, namespace: live.key.namespace.clone(), name: name.clone() })
+        };
+        let Some(function) = part(trigger, Kind::Function) else { return false };
+        let class = self.renderer.target.plan.runtime_class.as_ref().map(ObjectName::as_str);
+        let is_outside = |pod: &Value| pod["runtimeClassName"].as_str() != class;
+        match part(function, Kind::Environment) {
+            Some(environment) => is_outside(&environment.owned_fields()["spec"]["runtime"]["podspec"]),
+            // A container has no Environment.
+            None => function.owned_fields()["spec"].get("podspec").is_some_and(is_outside),
+        }
     }
 
     /// Whether `package` is being uploaded or built.

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use model::{names::FunctionName, platform::TargetSpec, release::Revision, values::Method};
 
 use crate::{
-    Cause, CauseKind,
+    Cause, CauseKind, Inputs,
     capabilities::{Capabilities, Precedence},
     intent::{Absent, Intent, Keep, Reason, Resolved, Run},
     render::loader,
@@ -103,6 +103,14 @@ pub(crate) fn enforce(function: &mut Resolved, target: &TargetSpec, now: Timesta
             function.intent = Intent::Run(Run { revision: Arc::new(revision), commit, reason: Reason::Policy });
         }
     }
+}
+
+/// Whether `serving` is within the plan's RuntimeClass, and one of its triggers has been moved to a release that is not.
+pub(crate) fn has_strayed(serving: &Revision, inputs: &Inputs<'_>) -> bool {
+    let rendered = inputs.renderer.revision(serving);
+    let moved = rendered.triggers.iter().filter(|trigger| !inputs.has(trigger));
+    serving.pod().runtime_class == inputs.renderer.target.plan.runtime_class
+        && moved.filter_map(|it| inputs.inventory.get(&it.key)).any(|live| inputs.calls_outside_runtime_class(live))
 }
 
 /// What this Fission would accept and then ignore.

@@ -66,21 +66,12 @@ impl Pruning<'_> {
         if self.needed.contains(live) || !live.is_ours || live.terminating {
             return false;
         }
-        let function = live.function.as_ref();
-        // The plan may have revoked the queue, and neither a suspension nor an unreachable repo is a way round that.
-        let is_recorded = || function.and_then(|name| inputs.records.functions.get(name)?.serving()).is_some();
-        if live.key.kind == Kind::MessageQueueTrigger && is_recorded() {
-            return true;
-        }
-        if self.withdrawn.contains(live) {
-            return true;
-        }
-        self.is_allowed
-            && match function.and_then(|name| self.spared.get(name)).unwrap_or(&Spare::Nothing) {
-                Spare::Nothing => true,
-                Spare::Triggers => !live.key.kind.is_trigger(),
-                Spare::Everything => false,
-            }
+        let is_spared = match live.function.as_ref().and_then(|name| self.spared.get(name)).unwrap_or(&Spare::Nothing) {
+            Spare::Nothing => false,
+            Spare::Triggers => live.key.kind.is_trigger(),
+            Spare::Everything => true,
+        };
+        (self.is_allowed && !is_spared) || self.withdrawn.contains(live) || breaks_the_plan(live, inputs)
     }
 
     /// After a tenant has been given another namespace, the old one serves until this is true.
@@ -97,6 +88,15 @@ impl Pruning<'_> {
         let covers = |other: &Observed| pin.archive_urls().iter().all(|url| other.archive_urls().contains(url));
         pins.iter().any(|other| self.needed.contains(other) && covers(other))
     }
+}
+
+/// Such a trigger goes in any case, so that neither a suspension nor an unreachable repo is a way round the plan.
+fn breaks_the_plan(live: &Observed, inputs: &Inputs<'_>) -> bool {
+    // With no record, there is no release to take over from one that is in the wrong RuntimeClass.
+    let is_replaced =
+        || live.function.as_ref().and_then(|name| inputs.records.functions.get(name)?.serving()).is_some();
+    live.queue().is_some_and(|queue| !inputs.renderer.target.allows(&queue))
+        || (live.key.kind.is_trigger() && is_replaced() && inputs.calls_outside_runtime_class(live))
 }
 
 /// Whether it is a placeholder Package, which protects archives from Fission's pruner.

@@ -133,7 +133,9 @@ impl<'a> Resolver<'a> {
                 && record.is_none_or(|record| record.pin().is_none() && !record.is_expired());
             let holds_commit = is_changed || is_unfinished || error.is_some() || (is_gone && serving.is_some());
             let rollback = rollback.filter(|run| serving.is_some_and(|serving| serving.id != run.revision.id));
-            function.intent = rollback.map_or(Intent::Keep(Keep::Untouched), Intent::Run);
+            let has_strayed = serving.is_some_and(|serving| policy::has_strayed(serving, self.inputs));
+            let keep = if has_strayed { Keep::Repaired } else { Keep::Untouched };
+            function.intent = rollback.map_or(Intent::Keep(keep), Intent::Run);
             let held = Blocked::held(suspended(suspension, is_missing), None);
             function.blocked = Some(Blocked { fails_commit: holds_commit || is_missing, ..held });
             return function;

@@ -15,7 +15,9 @@ use crate::{
     render::{Kind, Renderer, guardrails::Guardrails},
 };
 use model::{
+    manifest::QueueKind,
     names::{Namespace, ObjectName, TargetId},
+    platform::QueueRule,
     source::fixture,
 };
 
@@ -28,6 +30,7 @@ struct Bench {
     capabilities: Capabilities,
     snapshot: Snapshot,
     has_ended: bool,
+    rollout: Rollout,
     now: Timestamp,
 }
 
@@ -56,12 +59,14 @@ impl Bench {
             capabilities,
             snapshot,
             has_ended: false,
+            rollout: Rollout::Go,
             now: Timestamp::UNIX_EPOCH,
         }
     }
 
     fn plan(&self) -> Plan {
         let observed = self.model.observed(&self.renderer, &self.guardrails, &self.capabilities);
+        let observed = Inputs { rollout: self.rollout, ..observed };
         let wanted = if self.has_ended { Desired::Nothing } else { Desired::Current(&self.snapshot) };
         plan(resolve(wanted, &observed, self.now), &observed, self.now)
     }
@@ -136,8 +141,7 @@ fn fault(kind: CauseKind) -> JobState {
 fn a_suspension_does_not_keep_a_preview_that_has_ended() {
     let mut bench = Bench::new(None, python("1", ""));
     bench.deploy();
-    let manual = Manual { by: "tenant-dev".into(), reason: "a demo".into(), at: bench.now };
-    bench.model.records.head.suspension = Some(Suspension { until: None, locked: false, manual });
+    suspend(&mut bench);
     bench.has_ended = true;
     bench.deploy();
     assert!(bench.all(Kind::HTTPTrigger).is_empty() && bench.all(Kind::Package).is_empty());
@@ -304,6 +308,140 @@ fn a_function_stays_while_a_new_one_that_may_be_its_heir_has_failed() {
     bench.finish(&starting, &fault(CauseKind::Code));
     bench.settle(succeeds);
     assert!(bench.routed().as_str().unwrap().starts_with("a-"));
+}
+
+const WITH_QUEUE: [(&str, &str); 2] =
+    [("a/function.yaml", "runtime: python\nhttp: true\nqueues: [{type: kafka, topic: orders}]"), ("a/main.py", "")];
+
+/// A function whose queue has just been taken out of the plan, which makes its manifest invalid.
+fn with_revoked_queue() -> Bench {
+    let mut context = fixture::context(TargetId::PRODUCTION);
+    let rule = QueueRule { kind: QueueKind::Kafka, topics: vec!["orders".to_owned()], brokers: Vec::new() };
+    Arc::make_mut(&mut context.target.plan).queues.push(rule);
+    let mut bench = Bench::new(None, snapshot(&WITH_QUEUE));
+    let lenient = Renderer::new(bench.renderer.installation.clone(), context.target.clone(), bench.renderer.precedence);
+    let strict = std::mem::replace(&mut bench.renderer, lenient);
+    bench.snapshot.source = fixture::scan_in(context, &WITH_QUEUE);
+    bench.deploy();
+    assert_eq!(bench.all(Kind::MessageQueueTrigger).len(), 1);
+    Bench { renderer: strict, snapshot: snapshot(&WITH_QUEUE), ..bench }
+}
+
+#[test]
+fn a_revoked_queue_goes_even_if_the_records_are_lost() {
+    let mut bench = with_revoked_queue();
+    bench.model.records = Records::default();
+    bench.deploy();
+    assert_eq!([Kind::MessageQueueTrigger, Kind::HTTPTrigger].map(|kind| bench.all(kind).len()), [0, 1]);
+}
+
+#[test]
+fn a_revoked_queue_goes_while_the_release_without_it_waits() {
+    let mut bench = with_revoked_queue();
+    let unlisted = Installation::plain(Tenancy::Static);
+    bench.capabilities.running = Some(Arc::new(unlisted));
+    assert_eq!(state(&bench.settle(succeeds)), State::Starting);
+    assert!(bench.all(Kind::MessageQueueTrigger).is_empty());
+}
+
+/// Gives the plan this RuntimeClass, and reads the function `a` with these `settings` under it.
+fn set_runtime_class(bench: &mut Bench, class: Option<&str>, settings: &str) {
+    let mut context = fixture::context(TargetId::PRODUCTION);
+    Arc::make_mut(&mut context.target.plan).runtime_class = class.map(|class| class.parse().unwrap());
+    bench.renderer =
+        Renderer::new(bench.renderer.installation.clone(), context.target.clone(), bench.renderer.precedence);
+    let manifest = format!("runtime: python\n{settings}");
+    bench.snapshot.source = fixture::scan_in(context, &[("a/function.yaml", manifest.as_str()), ("a/main.py", "1")]);
+}
+
+fn suspend(bench: &mut Bench) {
+    let manual = Manual { by: "tenant-dev".into(), reason: "a demo".into(), at: bench.now };
+    bench.model.records.head.suspension = Some(Suspension { until: None, locked: false, manual });
+}
+
+#[test]
+fn a_stopped_rollout_does_not_keep_a_function_outside_its_runtime_class() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+    bench.deploy();
+    let first = bench.routed();
+    bench.rollout = Rollout::Stopped;
+    set_runtime_class(&mut bench, Some("gvisor"), "");
+    assert_eq!(state(&bench.deploy()), State::Live);
+    assert_ne!(bench.routed(), first);
+}
+
+#[test]
+fn a_suspension_does_not_keep_a_left_over_route_outside_the_runtime_class() {
+    let mut bench = Bench::new(None, python("1", ""));
+    bench.deploy();
+    let old_route = bench.all(Kind::HTTPTrigger)[0].clone();
+    let old_parts: Vec<_> = bench.model.inventory.all().cloned().collect();
+    set_runtime_class(&mut bench, Some("gvisor"), "http: [{path: /b}]");
+    bench.deploy();
+    // The suspension came before the old release was pruned.
+    for live in old_parts {
+        bench.model.inventory.insert(live);
+    }
+    suspend(&mut bench);
+    bench.deploy();
+    assert!(matches!(bench.all(Kind::HTTPTrigger)[..], [route] if route.key != old_route.key));
+}
+
+#[test]
+fn a_suspension_does_not_keep_a_route_that_was_moved_out_of_the_runtime_class() {
+    let mut bench = Bench::new(None, python("1", ""));
+    set_runtime_class(&mut bench, Some("gvisor"), "");
+    bench.deploy();
+    suspend(&mut bench);
+    let (sandboxed, records) = (bench.routed(), bench.model.records.clone());
+    set_runtime_class(&mut bench, None, "");
+    bench.deploy();
+    assert_ne!(bench.routed(), sandboxed);
+    // The plan changes back before the move is recorded.
+    bench.model.records = records;
+    set_runtime_class(&mut bench, Some("gvisor"), "");
+    bench.deploy();
+    assert_eq!(bench.routed(), sandboxed);
+}
+
+#[test]
+fn a_deploy_and_a_removal_at_one_time_are_two_events() {
+    let mut bench = Bench::new(None, python("1", ""));
+    bench.deploy();
+    bench.model.records = Records::default();
+    let deployed = bench.plan();
+    bench.model.records.apply(deployed.records);
+    bench.has_ended = true;
+    assert_ne!(bench.plan().events[0].id, deployed.events[0].id);
+}
+
+/// A function that serves with a config whose object is gone, and whose values git no longer has.
+fn with_lost_config() -> Bench {
+    let files = [("a/function.yaml", "runtime: python\nconfigs: c"), ("a/main.py", ""), ("configs/c.yaml", "k: v")];
+    let mut bench = Bench::new(None, snapshot(&files));
+    bench.deploy();
+    bench.snapshot = snapshot(&files[..2]);
+    let key = bench.all(Kind::ConfigMap)[0].key.clone();
+    bench.model.inventory.remove(&key);
+    bench
+}
+
+#[test]
+fn a_config_that_is_deleted_as_soon_as_it_is_restored_is_restored_again() {
+    let mut bench = with_lost_config();
+    let restoring = bench.settle(succeeds);
+    bench.finish(&restoring, &JobState::Done);
+    bench.now = bench.settle(succeeds).wake_at.unwrap();
+    assert!(matches!(bench.settle(succeeds).jobs[..], [Job::Restore(_)]));
+    assert!(bench.model.jobs.is_empty());
+}
+
+#[test]
+fn a_forecast_shows_a_config_that_would_be_restored() {
+    let Bench { model, renderer, guardrails, capabilities, snapshot, now, .. } = with_lost_config();
+    let forecast = model.forecast(Desired::Current(&snapshot), &renderer, &guardrails, &capabilities, now);
+    let changes: Vec<_> = forecast.changes.iter().map(|(_, change)| (change.verb, change.object.kind)).collect();
+    assert_eq!(changes, [(Verb::Create, Kind::ConfigMap)]);
 }
 
 /// Folders of any name, with manifests that are mostly valid.

@@ -151,10 +151,13 @@ impl Transition<'_, '_> {
     fn await_turn(&mut self, run: &Run, is_platform_change: bool) -> Result<(), Stop> {
         self.deployer.gate.clone()?;
         let steps = &mut self.deployer.steps;
+        let within_plan = || self.before.serving()?.revision.in_runtime_class(&steps.inputs.renderer.target);
         match steps.inputs.rollout {
             _ if !is_platform_change || steps.inputs.has_begun(&run.revision) => Ok(()),
             Rollout::Go => Ok(()),
             Rollout::Wait => Err(Stop::Wait(Wait::Turn)),
+            // Failures in other functions must not keep this one outside its sandbox.
+            Rollout::Stopped if within_plan().is_some_and(|revision| revision.id == run.revision.id) => Ok(()),
             Rollout::Stopped => steps.require_approval(Digest::of(&("rollout", &run.revision.pod().image)), || {
                 let message = "a change to the platform was stopped, as it failed in other functions";
                 let hint = "an admin can undo it, `retry` the functions that failed, or `approve` it for this tenant";
@@ -236,7 +239,9 @@ impl Transition<'_, '_> {
 
     fn emit(&mut self, commit: &CommitId, what: Happening) {
         let Steps { inputs, now, .. } = self.deployer.steps;
-        let event = Event::new(&inputs.renderer.target, Some(self.name), what, &(commit, now), now);
+        // One commit can lead to several events at one time, as when the plan replaces a release that is then removed.
+        let occasion = Digest::of(&(commit, &what));
+        let event = Event::new(&inputs.renderer.target, Some(self.name), what, &occasion, now);
         self.event = Some(Event { commit: Some(commit.clone()), ..event });
     }
 }

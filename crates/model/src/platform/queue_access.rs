@@ -2,7 +2,7 @@
 
 use super::{QueueRule, Tenant};
 use crate::{
-    manifest::{QueueKind, Reach},
+    manifest::{Queue, QueueKind, Reach},
     names::TenantName,
 };
 
@@ -22,6 +22,11 @@ impl Namesake {
 }
 
 impl super::TargetSpec {
+    /// Whether the plan allows every topic and broker that `queue` names.
+    pub fn allows(&self, queue: &Queue) -> bool {
+        queue.reaches().iter().all(|(_, reach)| self.may_reach(queue.kind, reach))
+    }
+
     /// A name that fits the `{tenant}` patterns of two tenants belongs to the one with the longer name.
     pub fn may_reach(&self, kind: QueueKind, reach: &Reach) -> bool {
         let (Reach::Topic(name) | Reach::Broker(name)) = reach else { return false };

@@ -15,7 +15,7 @@ const WITHOUT_POOL: Scale = Scale { min: 0, max: Some(10) };
 impl Revision {
     /// This revision without the queues that the target's plan does not allow. `None` if it allows them all.
     pub fn without_forbidden_queues(&self, target: &TargetSpec) -> Option<Self> {
-        let is_allowed = |queue: &Queue| queue.reaches().iter().all(|(_, reach)| target.may_reach(queue.kind, reach));
+        let is_allowed = |queue: &Queue| target.allows(queue);
         if self.triggers.queues.iter().all(is_allowed) {
             return None;
         }

@@ -5,13 +5,13 @@ mod parse;
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use model::{digest::Digest, names::FunctionName, values::RoutePath};
+use model::{digest::Digest, manifest::Queue, names::FunctionName, values::RoutePath};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     Compact,
-    api::HttpTriggerSpec,
+    api::{HttpTriggerSpec, MessageQueueTriggerSpec},
     render::{DesiredObject, Key, Kind, labels::Owner, owned_fields},
 };
 
@@ -141,6 +141,23 @@ impl Observed {
 
     pub fn owned_fields(&self) -> Value {
         serde_json::from_str(&self.owned_fields.text()).unwrap_or_default()
+    }
+
+    /// The topics and brokers that a MessageQueueTrigger names, as a queue with no other setting.
+    pub(crate) fn queue(&self) -> Option<Queue> {
+        if self.key.kind != Kind::MessageQueueTrigger {
+            return None;
+        }
+        let spec = MessageQueueTriggerSpec::deserialize(&self.owned_fields()["spec"]).ok()?;
+        Some(Queue {
+            kind: serde_json::from_value(spec.message_queue_type.into()).ok()?,
+            topic: spec.topic,
+            response_topic: spec.resp_topic.filter(|topic| !topic.is_empty()),
+            error_topic: spec.error_topic.filter(|topic| !topic.is_empty()),
+            retries: None,
+            secret: None,
+            metadata: spec.metadata,
+        })
     }
 
     /// How far a Package's build is.

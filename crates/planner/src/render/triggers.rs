@@ -48,7 +48,10 @@ impl Renderer {
         }
         for queue in &revision.triggers.queues {
             let key = key(Kind::MessageQueueTrigger, Digest::of(&(queue.kind, &queue.topic)));
-            triggers.push(self.object(key, function, Resource::new(self.queue(revision, queue))));
+            // The revision may be older than the plan. With no object, a revoked queue is neither repaired nor kept.
+            if self.target.allows(queue) {
+                triggers.push(self.object(key, function, Resource::new(self.queue(revision, queue))));
+            }
         }
         triggers
     }
