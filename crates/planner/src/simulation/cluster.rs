@@ -5,9 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use fastrand::Rng;
 use jiff::Timestamp;
 
-use super::repo::Code;
+use super::{platform::BROKEN, repo::Code};
 use crate::{
-    Action, Build, Cause, CauseKind, Condition, Detail, Job, JobState, Observed,
+    Action, Build, Cause, CauseKind, Condition, Detail, Inventory, Job, JobState, Observed,
+    api::EnvironmentSpec,
     forecast::{Model, body_of},
     render::{Key, Kind},
 };
@@ -21,6 +22,20 @@ pub struct Facts {
     pub code: HashMap<Arc<str>, Code>,
     /// Every version of a secret or config that git has had.
     pub data: HashMap<DataRef, Arc<Data>>,
+    /// By the name of the Environment.
+    pods: HashMap<Arc<str>, Pod>,
+}
+
+impl Facts {
+    pub fn runtime_class(&self, function: &Observed) -> Option<&str> {
+        self.pods[named(function, Kind::Environment)].runtime_class.as_deref()
+    }
+}
+
+/// What an Environment's pods run with.
+struct Pod {
+    image: String,
+    runtime_class: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -36,9 +51,57 @@ pub fn named(live: &Observed, kind: Kind) -> &Arc<str> {
     &live.references().iter().find(|(other, _)| *other == kind).unwrap().1
 }
 
+/// The same object in `inventory`, unless it is missing or on its way out.
+pub fn part_of<'a>(inventory: &'a Inventory, live: &Observed, kind: Kind) -> Option<&'a Arc<Observed>> {
+    inventory.get(&Key { kind, name: named(live, kind).clone(), ..live.key.clone() }).filter(|it| !it.terminating)
+}
+
+/// All that `live` names, directly or through other objects that are there.
+pub fn needs_of(inventory: &Inventory, live: &Observed) -> Vec<Key> {
+    let mut needs = Vec::new();
+    for (kind, name) in live.references() {
+        let key = Key { kind: *kind, name: name.clone(), ..live.key.clone() };
+        needs.extend(
+            inventory.get(&key).filter(|it| !it.terminating).into_iter().flat_map(|it| needs_of(inventory, it)),
+        );
+        needs.push(key);
+    }
+    needs
+}
+
+/// Why the Function could not answer a call.
+pub fn flaw(inventory: &Inventory, function: &Observed, facts: &Facts) -> Option<Cause> {
+    let pod = &facts.pods[named(function, Kind::Environment)];
+    if let Some(missing) = needs_of(inventory, function).iter().find(|key| inventory.get(key).is_none()) {
+        Some(Cause::infrastructure(format!("lacks {missing}")))
+    } else if part_of(inventory, function, Kind::Package).is_none_or(|package| *package.build() != Build::Ready) {
+        Some(Cause::infrastructure("has no built Package"))
+    } else if pod.image.ends_with(BROKEN) || pod.runtime_class.as_deref() == Some(BROKEN) {
+        Some(Cause::new(CauseKind::Image, "gets no pod", ""))
+    } else {
+        let fails = facts.code[named(function, Kind::Package)] == Code::FailsToStart;
+        fails.then(|| Cause::new(CauseKind::Code, "does not start", ""))
+    }
+}
+
 impl Cluster {
+    /// Whether the API server would refuse `action`, because the object is not as the planner saw it.
+    pub fn conflicts_with(&self, action: &Action) -> bool {
+        match (self.model.inventory.get(action.key()), action.live()) {
+            (Some(actual), Some(seen)) => actual.uid != seen.uid,
+            (Some(_), None) => true,
+            (None, _) => matches!(action, Action::Update(..)),
+        }
+    }
+
     pub fn apply(&mut self, action: &Action, home: &Namespace, facts: &mut Facts) {
         let Some(object) = action.object() else { return self.delete(action.key()) };
+        if object.key.kind == Kind::Environment {
+            facts.pods.entry(object.key.name.clone()).or_insert_with(|| {
+                let pod = object.spec::<EnvironmentSpec>().runtime;
+                Pod { image: pod.image, runtime_class: pod.podspec.and_then(|spec| spec.runtime_class_name) }
+            });
+        }
         let parse = || Observed::parse(object.key.kind, home, body_of(object));
         let mut live = facts.parsed.entry((object.key.clone(), object.fingerprint)).or_insert_with(parse).clone();
         self.uids += 1;
@@ -61,34 +124,6 @@ impl Cluster {
         let mut objects: Vec<_> = self.model.inventory.all().filter(|live| keep(live)).cloned().collect();
         objects.sort_by(|a, b| a.uid.cmp(&b.uid));
         objects
-    }
-
-    pub fn beside(&self, other: &Key, kind: Kind, name: &Arc<str>) -> Option<&Arc<Observed>> {
-        let key = Key { kind, namespace: other.namespace.clone(), name: name.clone() };
-        self.model.inventory.get(&key).filter(|live| !live.terminating)
-    }
-
-    /// All that `live` names, directly or through other objects that are there.
-    pub fn needs_of(&self, live: &Observed) -> Vec<Key> {
-        let mut needs = Vec::new();
-        for (kind, name) in live.references() {
-            needs.push(Key { kind: *kind, namespace: live.key.namespace.clone(), name: name.clone() });
-            needs.extend(self.beside(&live.key, *kind, name).into_iter().flat_map(|part| self.needs_of(part)));
-        }
-        needs
-    }
-
-    /// Why the Function could not answer a call.
-    pub fn flaw(&self, function: &Observed, facts: &Facts) -> Option<&'static str> {
-        let package = named(function, Kind::Package);
-        match self.beside(&function.key, Kind::Package, package).map(|live| &live.detail) {
-            _ if facts.code[package] == Code::FailsToStart => Some("does not start"),
-            _ if self.beside(&function.key, Kind::Environment, named(function, Kind::Environment)).is_none() => {
-                Some("has no Environment")
-            }
-            Some(Detail::Package { build: Build::Ready, .. }) => None,
-            _ => Some("has no built Package"),
-        }
     }
 
     /// Does each piece of Fission's work for which `is_due` says so. False if there was none.
@@ -120,7 +155,7 @@ impl Cluster {
             }
             Detail::Trigger { claim: Some(claim), admitted, .. } if !self.router_is_down => {
                 let refused = |reason: &str| Condition::False { reason: reason.into(), message: reason.into() };
-                *admitted = if self.beside(&live.key, Kind::Function, named(live, Kind::Function)).is_none() {
+                *admitted = if part_of(&self.model.inventory, live, Kind::Function).is_none() {
                     refused("FunctionNotFound")
                 } else if self.model.inventory.claimants(claim).any(|rival| rival.uid < live.uid) {
                     refused("RouteConflict")
@@ -135,12 +170,12 @@ impl Cluster {
 
     /// With `luck`, a job may fail for no fault of its own.
     pub fn finish(&self, job: &Job, facts: &Facts, luck: Option<&mut Rng>) -> JobState {
-        let flaw = if let Job::Start(function, _) = job { self.flaw(function, facts) } else { None };
+        let flaw = if let Job::Start(function, _) = job { flaw(&self.model.inventory, function, facts) } else { None };
         match flaw {
             _ if luck.is_some_and(|rng| rng.u8(..8) == 0) => {
                 JobState::Failed(Cause::infrastructure("no answer").into())
             }
-            Some(flaw) => JobState::Failed(Cause::new(CauseKind::Code, flaw, "").into()),
+            Some(flaw) => JobState::Failed(flaw.into()),
             None => JobState::Done,
         }
     }

@@ -1,4 +1,4 @@
-//! What `sync::pass` does around the planner, for one target.
+//! What the program does around the planner, for one target.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -7,46 +7,85 @@ use std::{
 
 use jiff::Timestamp;
 
-use super::{cluster::Cluster, repo::Repo};
-use crate::{
-    Desired, Inputs, Job, JobKey, JobState, Plan, Records, Rejection, RejectionKind, Snapshot, Status, Step,
-    capabilities::Capabilities,
-    plan,
-    render::{Key, Renderer, guardrails::Guardrails},
-    resolve,
+use super::{
+    cluster::Cluster,
+    invariants::{Checked, settled},
+    ledger::Ledger,
+    repo::Repo,
+    stage::{Setup, Stage},
 };
-use model::{names::FunctionName, values::Span};
+use crate::{
+    Cause, Desired, Inputs, Inventory, Job, JobKey, JobState, Plan, Records, Rejection, RejectionKind, Rollout, Served,
+    Snapshot, Status, Step, plan, render::Key, resolve,
+};
+use model::{digest::Digest, names::FunctionName, platform::TargetSpec, values::Span};
 
 #[derive(Clone)]
 pub struct Controller {
-    pub renderer: Arc<Renderer>,
-    pub guardrails: Arc<Guardrails>,
+    pub setup: Arc<Setup>,
     pub repo: Repo,
     /// `None` for a preview that is not open.
     pub tip: Option<Arc<Snapshot>>,
     pub git_is_down: bool,
+    pub rollout: Rollout,
     pub records: Records,
+    pub ledger: Ledger,
     pub memory: Memory,
 }
 
 /// What a crash loses.
 #[derive(Clone, Default)]
 pub struct Memory {
-    last_read: Option<Arc<Snapshot>>,
+    pub last_read: Option<Arc<Snapshot>>,
     pub running: BTreeMap<JobKey, Job>,
     pub jobs: HashMap<JobKey, JobState>,
     rejections: HashMap<Key, Rejection>,
     unsettled_since: Option<Timestamp>,
     pub states: Vec<(FunctionName, Status)>,
+    pub blocked: Option<(Cause, Option<Digest>)>,
     pub wake_at: Option<Timestamp>,
 }
 
 impl Controller {
-    pub fn name(&self) -> String {
-        format!("{}/{}", self.renderer.target.tenant, self.renderer.target.id)
+    pub fn new(setup: Arc<Setup>) -> Self {
+        Self {
+            setup,
+            repo: Repo::default(),
+            tip: None,
+            git_is_down: false,
+            rollout: Rollout::Go,
+            records: Records::default(),
+            ledger: Ledger::default(),
+            memory: Memory::default(),
+        }
     }
 
-    pub fn plan(&mut self, cluster: &Cluster, capabilities: &Capabilities) -> Plan {
+    pub fn target(&self) -> &TargetSpec {
+        &self.setup.renderer.target
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.target().tenant, self.target().id)
+    }
+
+    pub fn serving(&self, name: &FunctionName) -> Option<&Served> {
+        self.records.functions.get(name)?.serving()
+    }
+
+    /// The folders whose manifests declare `name`. A preview that has ended has none.
+    pub fn folders_of(&self, name: &FunctionName) -> impl Iterator<Item = &'static str> {
+        self.repo.folders_of(name.as_str()).filter(|_| self.tip.is_some())
+    }
+
+    pub fn is_in_error(&self, folder: &str) -> bool {
+        self.tip.is_some() && self.repo.is_in_error(folder, &self.setup.terms)
+    }
+
+    pub fn has_error_for(&self, name: &FunctionName) -> bool {
+        self.folders_of(name).any(|folder| self.is_in_error(folder))
+    }
+
+    pub fn plan(&mut self, cluster: &Cluster, view: &Inventory, production: Option<&Records>, stage: &Stage) -> Plan {
         let memory = &mut self.memory;
         if !self.git_is_down && memory.last_read.as_ref().map(Arc::as_ptr) != self.tip.as_ref().map(Arc::as_ptr) {
             (memory.last_read, memory.unsettled_since) = (self.tip.clone(), None);
@@ -56,11 +95,15 @@ impl Controller {
             last => last.map_or(Desired::Nothing, Desired::Current),
         };
         let observed = Inputs {
+            inventory: view,
             records: &self.records,
+            production,
+            rollout: self.rollout,
+            reaper: &stage.reaper,
             jobs: &memory.jobs,
             rejections: &memory.rejections,
             unsettled_since: memory.unsettled_since,
-            ..cluster.model.observed(&self.renderer, &self.guardrails, capabilities)
+            ..cluster.model.observed(&self.setup.renderer, &self.setup.guardrails, &stage.capabilities)
         };
         let mut plan = plan(resolve(wanted, &observed, cluster.now), &observed, cluster.now);
 
@@ -71,10 +114,21 @@ impl Controller {
             .retain(|key, _| matches!(memory.jobs.entry(key.clone()).or_insert(JobState::Running), JobState::Running));
         if plan.is_empty() {
             (memory.states, memory.wake_at) = (std::mem::take(&mut plan.states), plan.wake_at);
+            memory.blocked = plan.blocked.take();
             let is_waiting = plan.is_overdue || memory.states.iter().any(|(_, status)| !status.state.is_settled());
             memory.unsettled_since = is_waiting.then(|| memory.unsettled_since.unwrap_or(cluster.now));
         }
         plan
+    }
+
+    /// Writes to the ledger what it lacks. This runs only after a loss, so that it cannot hide a wrong event.
+    pub fn audit(&mut self, view: &Inventory, now: Timestamp) -> Checked {
+        if !self.ledger.is_behind {
+            return Ok(());
+        }
+        let comparison = self.ledger.present.compare(self.target(), &self.records, view, now);
+        self.ledger.catch_up(&comparison);
+        settled::ledger_matches_the_records(self)
     }
 
     /// `None` if the write went through.

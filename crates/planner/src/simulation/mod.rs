@@ -1,4 +1,5 @@
-//! Seeded histories of pushes, faults and crashes, played against the real planner and a model of the cluster.
+//! Seeded histories of pushes, platform changes, operations, faults and crashes, played against the real planner and a
+//! model of the cluster.
 //!
 //! `HISTORIES=10000` plays more of them, and `FIRST_SEED=n HISTORIES=1` plays one again.
 
@@ -6,30 +7,52 @@ mod cluster;
 mod controller;
 mod history;
 mod invariants;
+mod ledger;
+mod operator;
+mod platform;
 mod repo;
+mod stage;
+mod storm;
+mod watch;
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, thread};
 
-use self::invariants::{Invariant, Violation};
+use self::{
+    history::History,
+    invariants::{Invariant, Violation},
+    stage::Stage,
+};
 
 /// Enough to tell what is wrong.
 const MAX_VIOLATIONS: usize = 20;
 
-static VIOLATIONS: LazyLock<Vec<(u64, Violation, Vec<String>)>> = LazyLock::new(|| {
+/// A seed, what its history broke, and its story.
+type Finding = (u64, Violation, Vec<String>);
+
+static FINDINGS: LazyLock<Vec<Finding>> = LazyLock::new(|| {
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let (first, histories) = (setting("FIRST_SEED", 0), setting("HISTORIES", 150));
-    let mut stage = history::Stage::new();
-    let played = (first..first + histories).filter_map(|seed| {
-        let mut history = history::History::new(&mut stage, seed);
-        history.play().err().map(|violation| (seed, violation, history.story))
-    });
-    let violations = played.take(MAX_VIOLATIONS).collect();
-    println!("{:?}", stage.tally);
-    violations
+    let threads = thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| {
+        let seeds = |share| (first..first + histories).skip(share).step_by(threads);
+        let players: Vec<_> = (0..threads).map(seeds).map(|seeds| scope.spawn(|| play(seeds))).collect();
+        players.into_iter().flat_map(|player| player.join().unwrap()).collect()
+    })
 });
 
+fn play(seeds: impl Iterator<Item = u64>) -> Vec<Finding> {
+    let mut stage = Stage::new();
+    let played = seeds.filter_map(|seed| {
+        let mut history = History::new(&mut stage, seed);
+        history.play().err().map(|violation| (seed, violation, history.story))
+    });
+    let findings = played.take(MAX_VIOLATIONS).collect();
+    println!("{:?}", stage.tally);
+    findings
+}
+
 fn holds(invariant: Invariant) {
-    let broken: Vec<_> = VIOLATIONS.iter().filter(|(_, violation, _)| violation.invariant == invariant).collect();
+    let broken: Vec<_> = FINDINGS.iter().filter(|(_, violation, _)| violation.invariant == invariant).collect();
     if let Some((seed, _, story)) = broken.iter().min_by_key(|(.., story)| story.len()) {
         let all: Vec<_> = broken.iter().map(|(seed, violation, _)| format!("seed {seed}: {}", violation.how)).collect();
         panic!("{}\n\nthe story of seed {seed}:\n{}", all.join("\n"), story.join("\n"));
@@ -42,7 +65,7 @@ fn a_failed_or_partial_read_never_causes_a_deletion() {
 }
 
 #[test]
-fn a_second_sync_writes_nothing_and_builds_nothing() {
+fn a_second_sync_or_operation_changes_nothing() {
     holds(Invariant::Idempotent);
 }
 
@@ -64,4 +87,24 @@ fn every_commit_reaches_a_final_status() {
 #[test]
 fn a_tenant_cannot_write_to_route_over_read_from_or_starve_another() {
     holds(Invariant::Isolated);
+}
+
+#[test]
+fn nothing_that_a_serving_release_needs_is_deleted_or_changed() {
+    holds(Invariant::ReleasesAreWhole);
+}
+
+#[test]
+fn a_manifest_in_error_never_causes_a_removal() {
+    holds(Invariant::ErrorsRemoveNothing);
+}
+
+#[test]
+fn what_serves_obeys_the_plan() {
+    holds(Invariant::ObeysThePlan);
+}
+
+#[test]
+fn the_ledgers_present_equals_the_clusters() {
+    holds(Invariant::LedgerIsTrue);
 }
