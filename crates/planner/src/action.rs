@@ -11,6 +11,7 @@ use model::{
     names::{FunctionName, Namespace},
     release::{DataRef, Package, Revision},
 };
+use serde::{Deserialize, Serialize};
 
 /// The steps of one plan do not depend on each other.
 #[derive(Debug, Clone)]
@@ -131,4 +132,12 @@ pub enum JobState {
     Running,
     Done,
     Failed(Fault),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Create,
+    Update,
+    Delete,
 }

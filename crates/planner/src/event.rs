@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Manual, Operation, Purpose, Rule, Step, Verdict};
+use super::{Cause, Manual, Operation, Purpose, Rule, Step, Verb, Verdict};
 use crate::render::{
     DesiredObject, Key,
     owned_fields::{self, FieldChange},
@@ -122,14 +122,6 @@ pub struct ObjectChange {
     pub fields: Vec<FieldChange>,
     /// The field manager that wrote to it last, other than us.
     pub manager: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Verb {
-    Create,
-    Update,
-    Delete,
 }
 
 impl Step {

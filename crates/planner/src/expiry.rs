@@ -6,10 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Activity, Inputs, Record,
-    intent::{Absent, Intent, Intents},
-};
+use crate::{Activity, Record};
 use model::{
     platform::{Idle, Reaper},
     source::Definition,
@@ -53,33 +50,15 @@ pub(super) struct Outlook {
     pub changes_at: Option<Timestamp>,
 }
 
-/// Gives each function that can expire its outlook, and makes those absent whose time has come.
-pub(super) fn reap(intents: &mut Intents, inputs: &Inputs<'_>, now: Timestamp) {
-    let target = &inputs.renderer.target;
-    if target.is_temporary {
-        return;
-    }
-    let judge = Judge { reaper: inputs.reaper, activity: inputs.activity, plan_ttl: target.plan.ttl, now };
-    for (name, function) in intents.functions.iter_mut().filter(|(_, it)| it.run().is_some() && it.blocked.is_none()) {
-        let record = function.record.as_ref().filter(|record| record.serving().is_some());
-        let Some((definition, record)) = function.definition().zip(record) else { continue };
-        function.outlook = judge.outlook(definition, record, inputs.activity.last_call(&target.tenant, name));
-        // A commit that cannot be read may be the one that saves it.
-        if function.outlook.is_some_and(|outlook| outlook.is_due) && intents.is_source_known {
-            function.intent = Intent::Absent(Absent::Expired);
-        }
-    }
-}
-
-struct Judge<'a> {
-    reaper: &'a Reaper,
-    activity: &'a Activity,
-    plan_ttl: Option<Span>,
-    now: Timestamp,
+pub(super) struct Judge<'a> {
+    pub reaper: &'a Reaper,
+    pub activity: &'a Activity,
+    pub plan_ttl: Option<Span>,
+    pub now: Timestamp,
 }
 
 impl Judge<'_> {
-    fn outlook(&self, definition: &Definition, record: &Record, last_call: Option<Timestamp>) -> Option<Outlook> {
+    pub fn outlook(&self, definition: &Definition, record: &Record, last_call: Option<Timestamp>) -> Option<Outlook> {
         let change = record.change.as_ref().filter(|_| !record.is_changed_by(definition))?;
         let changed = change.at;
         let manual = record.pin().map(|pin| &pin.manual).into_iter().chain(change.revived.as_deref());
@@ -205,7 +184,7 @@ mod tests {
             Self { definition, record, reaper: Reaper::default(), plan_ttl: None, last_call: None, outage: 0.0..0.0 }
         }
 
-        /// A pass, just after the counters were asked for.
+        /// A reconcile, just after the counters were asked for.
         fn on(&mut self, days: f64) -> Option<Outlook> {
             let mut activity = Activity::default();
             activity.watch(day(0.0)..day(days.min(self.outage.start)));
@@ -221,7 +200,7 @@ mod tests {
             Some(outlook)
         }
 
-        /// The first day with a warning and the day on which it goes, with a pass every three hours from `first` on.
+        /// The first day with a warning and the day on which it goes, with a reconcile every three hours from `first` on.
         fn life(&mut self, first: f64) -> (Option<f64>, Option<f64>) {
             let mut warned = None;
             let gone = (0..8 * 200).map(|step| first + f64::from(step) / 8.0).find(|days| {

@@ -94,3 +94,10 @@ impl<'a> Inputs<'a> {
         self.function_of(revision).is_some() || revision.package().is_some_and(|package| self.is_making(package))
     }
 }
+
+/// How far a target is with changes that the platform caused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RolloutProgress {
+    pub pending: usize,
+    pub failed: usize,
+}

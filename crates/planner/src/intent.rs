@@ -13,6 +13,7 @@ use model::{
     source::{Declared, Definition},
 };
 
+pub(crate) use crate::record::Reason;
 use crate::{Cause, CauseKind, Record, Served, expiry::Outlook, status::Blocked};
 
 /// The intents of all of a target's functions.
@@ -57,14 +58,6 @@ pub(crate) struct Run {
     pub revision: Arc<Revision>,
     pub commit: CommitId,
     pub reason: Reason,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reason {
-    Git,
-    Rollback,
-    /// What serves breaks the tenant's plan, and this is the same code within it.
-    Policy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

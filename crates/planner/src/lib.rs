@@ -50,20 +50,20 @@ mod tests;
 mod transition;
 mod verdict;
 
-pub use action::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step};
+pub use action::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step, Verb};
 pub use activity::Activity;
 pub use cause::{Cause, CauseKind, Fault};
 pub use commit::{Commit, Desired, Signature, Snapshot};
 pub use compact::Compact;
-pub use event::{Event, Happening, Late, ObjectChange, Origin, Verb};
+pub use event::{Event, Happening, Late, ObjectChange, Origin};
 pub use expiry::{Expiry, Rule};
 pub use hold::Hold;
-pub use inputs::{Inputs, Rollout};
+pub use inputs::{Inputs, Rollout, RolloutProgress};
 pub use intent::Intents;
 pub use inventory::Inventory;
 pub use observed::{Build, Claim, Condition, Detail, Observed, QuotaUse};
 pub use operation::Operation;
-pub use plan::{Plan, RolloutProgress, plan};
+pub use plan::{Plan, plan};
 pub use record::{
     Candidate, Change, Changes, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension, Traffic,
 };

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use model::{digest::Digest, names::FunctionName};
 
 use crate::{
-    Cause, Changes, Event, Head, Inputs, Intents, Job, Status, Step,
+    Cause, Changes, Event, Head, Inputs, Intents, Job, RolloutProgress, Status, Step,
     budget::Budget,
     function::plan_function,
     guardrails::plan_guardrails,
@@ -16,13 +16,6 @@ use crate::{
     status::Stop,
     steps::{Effects, Steps},
 };
-
-/// How far a target is with changes that the platform caused.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct RolloutProgress {
-    pub pending: usize,
-    pub failed: usize,
-}
 
 #[derive(Debug, Default)]
 pub struct Plan {

@@ -14,7 +14,8 @@ use model::{
 };
 
 use crate::{
-    Cause, CauseKind, Desired, Inputs, Record, Snapshot, Suspension, expiry,
+    Cause, CauseKind, Desired, Inputs, Record, Snapshot, Suspension,
+    expiry::Judge,
     intent::{Absent, Intent, Intents, Keep, Reason, Resolved, Run},
     policy, removal,
     render::Kind,
@@ -50,7 +51,7 @@ pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Int
     if let Some(snapshot) = snapshot {
         removal::hold_mass_deletion(&mut intents, snapshot, inputs);
     }
-    expiry::reap(&mut intents, inputs, now);
+    expire(&mut intents, inputs, now);
     policy::share_routes(&mut intents.functions);
     removal::await_heirs(&mut intents);
     intents.functions.values_mut().for_each(|function| policy::enforce(function, target, now));
@@ -210,6 +211,24 @@ fn name_unreadable_files(
             functions
                 .entry(name)
                 .or_insert(Resolved { blocked: Some(Blocked::invalid(cause)), ..Resolved::kept(None, None) });
+        }
+    }
+}
+
+/// Gives each function that can expire its outlook, and makes those absent whose time has come.
+fn expire(intents: &mut Intents, inputs: &Inputs<'_>, now: Timestamp) {
+    let target = &inputs.renderer.target;
+    if target.is_temporary {
+        return;
+    }
+    let judge = Judge { reaper: inputs.reaper, activity: inputs.activity, plan_ttl: target.plan.ttl, now };
+    for (name, function) in intents.functions.iter_mut().filter(|(_, it)| it.run().is_some() && it.blocked.is_none()) {
+        let record = function.record.as_ref().filter(|record| record.serving().is_some());
+        let Some((definition, record)) = function.definition().zip(record) else { continue };
+        function.outlook = judge.outlook(definition, record, inputs.activity.last_call(&target.tenant, name));
+        // A commit that cannot be read may be the one that saves it.
+        if function.outlook.is_some_and(|outlook| outlook.is_due) && intents.is_source_known {
+            function.intent = Intent::Absent(Absent::Expired);
         }
     }
 }

@@ -17,7 +17,7 @@ use model::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, intent::Reason};
+use crate::Cause;
 
 /// How many Packages stay for rollback, the serving one included.
 const KEPT_PACKAGES: usize = 3;
@@ -100,6 +100,15 @@ pub struct Pin {
     pub revision: Arc<Revision>,
     pub commit: CommitId,
     pub manual: Manual,
+}
+
+/// Why a revision is to serve.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Git,
+    Rollback,
+    /// What serves breaks the tenant's plan, and this is the same code within it.
+    Policy,
 }
 
 /// A revision that was to serve, and did not start.

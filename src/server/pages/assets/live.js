@@ -1,16 +1,16 @@
 // Fetches the page again whenever the server says that it has changed. Everything else works without this.
-"use strict";
 
-const main = document.querySelector("main");
-const connection = document.getElementById("connection");
+const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+const connection = /** @type {HTMLElement} */ (document.getElementById("connection"));
 let shown = main.innerHTML;
+/** @type {EventSource | null} */
 let stream = null;
 let isStale = false;
 let isFetching = false;
 
 // A form that is being filled in, or text that is being copied, is not swapped out.
 function isInUse() {
-  return main.querySelector(":popover-open") || main.querySelector("input:focus") || !getSelection().isCollapsed;
+  return main.querySelector(":popover-open") || main.querySelector("input:focus") || !getSelection()?.isCollapsed;
 }
 
 async function refresh() {
@@ -22,7 +22,7 @@ async function refresh() {
     connection.hidden = response.status < 500;
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
     if (!connection.hidden || isInUse()) isStale = true;
-    else if (fresh.innerHTML !== shown) show(fresh);
+    else if (fresh && fresh.innerHTML !== shown) show(fresh);
   } catch {
     [isStale, connection.hidden] = [true, false];
   } finally {
@@ -30,13 +30,16 @@ async function refresh() {
   }
 }
 
+/** @param {HTMLElement} fresh */
 function show(fresh) {
   const places = [...main.querySelectorAll(".log")].map((log) => log.scrollTop);
-  const focusable = () => [...main.querySelectorAll("a, button, [tabindex]")];
-  const focused = focusable().indexOf(document.activeElement);
+  const focusable = () => /** @type {HTMLElement[]} */ ([...main.querySelectorAll("a, button, [tabindex]")]);
+  const focused = focusable().indexOf(/** @type {HTMLElement} */ (document.activeElement));
   shown = fresh.innerHTML;
   main.replaceChildren(...fresh.childNodes);
-  main.querySelectorAll(".log").forEach((log, index) => (log.scrollTop = places[index] ?? 0));
+  main.querySelectorAll(".log").forEach((log, index) => {
+    log.scrollTop = places[index] ?? 0;
+  });
   focusable()[focused]?.focus({ preventScroll: true });
 }
 
@@ -44,7 +47,7 @@ function show(fresh) {
 function keepListening() {
   if (document.hidden) return stream?.close();
   if (stream && stream.readyState !== EventSource.CLOSED) return;
-  stream = new EventSource(document.body.dataset.live);
+  stream = new EventSource(document.body.dataset.live ?? "");
   stream.onmessage = stream.onerror = () => {
     isStale = true;
     refresh();
