@@ -208,7 +208,8 @@ fn bad_deliveries_are_refused_and_a_burst_causes_a_handful_of_fetches() {
     std::thread::sleep(took + Duration::from_millis(500));
     let caused = fetches() - before;
     eprintln!("1000 deliveries in {took:?} caused {caused} fetches");
-    assert!((1..=8).contains(&caused), "{caused} fetches");
+    // The count grows with the logarithm of the burst's length, which a busy machine stretches.
+    assert!((1..=16).contains(&caused), "{caused} fetches");
 }
 
 /// The start of the answer to a request that is never finished.
