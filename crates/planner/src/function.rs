@@ -55,12 +55,12 @@ pub(crate) fn plan_function(
         rollout: RolloutProgress::default(),
     };
     transition.run_timers();
+    if !matches!(function.intent, Intent::Absent(_)) {
+        transition.note_source();
+    }
     let outcome = match &function.intent {
         Intent::Run(run) => Some(transition.plan_run(run)),
-        Intent::Keep(Keep::Untouched) => {
-            transition.note_source();
-            None
-        }
+        Intent::Keep(Keep::Untouched) => None,
         Intent::Keep(_) => before.serving().map(|served| transition.deployer.maintain(served)),
         Intent::Absent(why) => transition.plan_absence(*why).map(Ok),
     };

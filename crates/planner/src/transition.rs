@@ -69,7 +69,8 @@ impl Transition<'_, '_> {
             self.next.to_mut().note_change(definition, self.deployer.steps.now);
         }
         let warned = function.outlook.and_then(|outlook| outlook.warned);
-        if function.blocked.is_none()
+        // A warning that was not stored would start its notice again at each reconcile.
+        if (function.outlook.is_some() || function.blocked.is_none())
             && self.next.change.as_ref().is_some_and(|change| change.warned != warned)
             && let Some(change) = &mut self.next.to_mut().change
         {
@@ -78,9 +79,6 @@ impl Transition<'_, '_> {
     }
 
     pub fn plan_run(&mut self, run: &Run) -> Result<State, Stop> {
-        if run.reason != Reason::Policy {
-            self.note_source();
-        }
         if self.before.attempt(run.reason).is_some_and(|failed| failed.id != run.revision.id) {
             *self.next.to_mut().attempt_mut(run.reason) = None;
         }

@@ -164,6 +164,11 @@ impl<'a> History<'a> {
         let mut steps: Vec<_> = steps.iter().collect();
         self.rng.shuffle(&mut steps);
         for step in steps {
+            // Before it deletes a Function, the executor asks the API server which triggers point at it.
+            if self.watch.lags() && self.deletes_a_function_in_use(step) {
+                self.controllers[target].note(step, Some(RejectionKind::Passing), self.cluster.now);
+                continue;
+            }
             let (is_applied, rejected) = match self.is_stormy.then(|| self.rng.u8(..40)) {
                 Some(0) => return Ok(self.crash()),
                 _ if self.cluster.conflicts_with(&step.action) => (false, Some(RejectionKind::Passing)),
@@ -187,6 +192,13 @@ impl<'a> History<'a> {
             self.stage.tally.spoiled_writes += u64::from(rejected.is_some());
         }
         Ok(true)
+    }
+
+    fn deletes_a_function_in_use(&self, step: &Step) -> bool {
+        let Action::Delete(doomed) = &step.action else { return false };
+        let mut objects = self.cluster.model.inventory.all().filter(|live| live.key.namespace == doomed.key.namespace);
+        let target = (Kind::Function, doomed.key.name.clone());
+        doomed.key.kind == Kind::Function && objects.any(|live| live.references().contains(&target))
     }
 
     /// The records come first, so a crash can lose their events. False after a crash.
