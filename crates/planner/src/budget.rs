@@ -78,7 +78,11 @@ impl Budget {
         let is_needed = |package: &Observed| {
             let function = package.function.as_ref().and_then(|name| intents.functions.get(name));
             let served = intents.functions.values().flat_map(|it| &it.record).flat_map(|record| record.history());
+            // The records may be lost while the Package of a release that serves is being built again.
+            let reference = (package.key.kind, package.key.name.clone());
+            let mut owned = inputs.inventory.owned_by(&inputs.renderer.owner());
             making.contains(&*package.key.name)
+                || owned.any(|live| live.references().contains(&reference))
                 || function.is_some_and(is_left_alone)
                 || served.filter_map(|it| it.revision.package()).any(|it| it.name.as_str() == &*package.key.name)
         };
