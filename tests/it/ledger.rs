@@ -108,12 +108,15 @@ fn a_day_can_be_told_from_git_alone() {
     world.repo.python("orders", "4", "ttl: 3s");
     let (objects, tip) = (|| local.git(&["count-objects"]), local.git(&["rev-parse", "main"]));
     let before = objects();
-    fs::write(local.path.join("refs/heads/main.lock"), "").unwrap();
+    // The server clears a lock file when it retries, but not a folder, so the kill cannot come too late.
+    let lock = local.path.join("refs/heads/main.lock");
+    fs::create_dir(&lock).unwrap();
     let rewritten = commit_as("fourth-dev");
     server.settled(tenant, &rewritten);
     wait_until("the write has begun", || objects() != before);
     drop(server);
-    assert_eq!(local.git(&["rev-parse", "main"]), tip, "the kill came too late");
+    assert_eq!(local.git(&["rev-parse", "main"]), tip, "the branch has moved");
+    fs::remove_dir(&lock).and_then(|()| fs::write(&lock, "")).unwrap();
     let (night, last_release) = (moment(), world.routed("orders").unwrap());
 
     world.configure(&format!("{settings}\nplans: {{small: {{cpu: 1}}}}"), "plan: small");

@@ -71,7 +71,8 @@ fn the_alerts_are_valid_and_use_metrics_that_the_server_has() {
     let metrics = block_on(async { reqwest::get(format!("{}/metrics", server.url)).await?.text().await }).unwrap();
     for rule in items(&rules["spec"]["groups"][0]["rules"]) {
         let metric = string(&rule["expr"]).split(['(', '{']).find(|it| it.starts_with("fission_gitops_")).unwrap();
-        assert!(metrics.contains(&format!("\n{metric} ")), "no {metric} in:\n{metrics}");
+        let is_sample = |line: &str| line.split([' ', '{']).next() == Some(metric);
+        assert!(metrics.lines().any(is_sample), "no {metric} in:\n{metrics}");
     }
 }
 
