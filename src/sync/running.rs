@@ -335,11 +335,7 @@ impl Running {
 
     fn tenant_loops(&self, files: Arc<FileWatcher>) -> TenantLoops {
         let services = &self.services;
-        let contexts = Contexts {
-            writer: services.writer.clone(),
-            platform: services.platform.clone(),
-            capabilities: services.capabilities.clone(),
-        };
+        let contexts = self.jobs.contexts.clone();
         TenantLoops {
             mode: self.mode,
             leadership: services.leadership.clone(),

@@ -90,6 +90,10 @@ impl Resolved {
         self.record.as_ref()?.serving()
     }
 
+    fn serves(&self, revision: &Revision) -> bool {
+        self.record.as_ref().is_some_and(|record| record.serves(revision))
+    }
+
     pub fn run(&self) -> Option<&Run> {
         if let Intent::Run(run) = &self.intent { Some(run) } else { None }
     }
@@ -97,7 +101,7 @@ impl Resolved {
     /// The revision that it is to run, if that is not the one that it runs.
     pub fn candidate(&self) -> Option<&Arc<Revision>> {
         let revision = &self.run()?.revision;
-        self.serving().is_none_or(|served| served.revision.id != revision.id).then_some(revision)
+        (!self.serves(revision)).then_some(revision)
     }
 
     /// The revision that is being started. One that has failed is not, until it is due to be tried again.
@@ -109,7 +113,7 @@ impl Resolved {
     /// What git asks for, for as long as that does not serve, whatever keeps it from doing so.
     pub fn awaited(&self) -> Option<&Arc<Revision>> {
         let revision = &self.definition().filter(|_| !matches!(self.intent, Intent::Absent(_)))?.revision;
-        self.serving().is_none_or(|served| served.revision.id != revision.id).then_some(revision)
+        (!self.serves(revision)).then_some(revision)
     }
 
     pub fn is_suspended(&self) -> bool {

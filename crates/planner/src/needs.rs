@@ -81,7 +81,7 @@ impl Needed {
                     live.references().iter().any(|(_, name)| **name == *it.revision.release.name.as_str())
                 };
                 let earlier = record.into_iter().flat_map(|record| &record.previous).filter(is_target);
-                for served in earlier.filter(|served| !breaks_plan(&served.revision, steps.inputs)) {
+                for served in earlier.filter(|served| served.revision.has_runtime_class_of(&renderer.target)) {
                     self.insert(live);
                     for guard in &renderer.revision(&served.revision).guards {
                         self.add_key(&guard.key, steps);
@@ -93,9 +93,10 @@ impl Needed {
 
     /// Adds the running objects of the releases that a rollback or the plan has replaced.
     pub fn add_withdrawn(&mut self, record: &Record, steps: &Steps<'_>) {
-        let is_withdrawn = |served: &&Served| record.pin().is_some() || breaks_plan(&served.revision, steps.inputs);
+        let renderer = steps.inputs.renderer;
+        let is_withdrawn = |it: &&Served| record.pin().is_some() || !it.revision.has_runtime_class_of(&renderer.target);
         for served in record.previous.iter().filter(is_withdrawn) {
-            for object in steps.inputs.renderer.revision(&served.revision).running_objects() {
+            for object in renderer.revision(&served.revision).running_objects() {
                 self.add_key(&object.key, steps);
             }
         }
@@ -133,8 +134,4 @@ impl Needed {
         }
         Some(package)
     }
-}
-
-fn breaks_plan(revision: &Revision, inputs: &Inputs<'_>) -> bool {
-    revision.pod().runtime_class != inputs.renderer.target.plan.runtime_class
 }

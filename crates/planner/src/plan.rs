@@ -96,10 +96,10 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
     // The needs are those of the stored records, so nothing is pruned while those are about to change.
     if parts.plan.is_empty() {
         let (needed, spared) = gather(&needs, &budget, &mut steps);
-        let is_allowed = intents.is_source_known && !intents.is_suspended;
-        let mut withdrawn = Needed::default();
-        inputs.records.functions.values().for_each(|record| withdrawn.add_withdrawn(record, &steps));
         if steps.effects.steps.is_empty() {
+            let is_allowed = intents.is_source_known && !intents.is_suspended;
+            let mut withdrawn = Needed::default();
+            inputs.records.functions.values().for_each(|record| withdrawn.add_withdrawn(record, &steps));
             Pruning { needed: &needed, withdrawn: &withdrawn, spared: &spared, states: &parts.plan.states, is_allowed }
                 .plan(&mut steps);
         }

@@ -109,7 +109,7 @@ pub(crate) fn enforce(function: &mut Resolved, target: &TargetSpec, now: Timesta
 pub(crate) fn has_strayed(serving: &Revision, inputs: &Inputs<'_>) -> bool {
     let rendered = inputs.renderer.revision(serving);
     let moved = rendered.triggers.iter().filter(|trigger| !inputs.has(trigger));
-    serving.pod().runtime_class == inputs.renderer.target.plan.runtime_class
+    serving.has_runtime_class_of(&inputs.renderer.target)
         && moved.filter_map(|it| inputs.inventory.get(&it.key)).any(|live| inputs.calls_outside_runtime_class(live))
 }
 

@@ -18,7 +18,6 @@ use crate::{
     expiry::Judge,
     intent::{Absent, Intent, Intents, Keep, Reason, Resolved, Run},
     policy, removal,
-    render::Kind,
     status::Blocked,
 };
 
@@ -125,9 +124,7 @@ impl<'a> Resolver<'a> {
         // Commits have no effect at all on a suspended function, not even that of ending a rollback.
         if let Some(suspension) = self.suspension(Some((name, record.map(Arc::as_ref)))) {
             let serving = function.serving().map(|served| &served.revision);
-            let is_missing = serving.is_some_and(|revision| {
-                self.inputs.inventory.get(&self.inputs.renderer.key(Kind::Function, &revision.release.name)).is_none()
-            });
+            let is_missing = serving.is_some_and(|revision| self.inputs.function_of(revision).is_none());
             // The commit may have come before the suspension, and failed or not finished.
             let is_served = |wanted: &Revision| serving.is_some_and(|it| it.authored == wanted.authored);
             let is_unfinished = function.awaited().is_some_and(|wanted| !is_served(wanted))

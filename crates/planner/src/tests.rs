@@ -1,9 +1,8 @@
 //! The planner against a cluster in memory, with and without a running Fission.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use jiff::{Timestamp, ToSpan};
-use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
@@ -15,13 +14,13 @@ use crate::{
     render::{Kind, Renderer, guardrails::Guardrails},
 };
 use model::{
-    manifest::QueueKind,
-    names::{Namespace, ObjectName, TargetId},
-    platform::QueueRule,
-    source::fixture,
+    names::{Namespace, TargetId},
+    source::{Context, fixture},
 };
 
 mod combined;
+mod plans;
+mod properties;
 
 struct Bench {
     model: Model,
@@ -109,6 +108,18 @@ impl Bench {
         }
     }
 
+    fn change_plan(&mut self, change: impl FnOnce(&mut model::platform::Plan)) {
+        let mut target = self.renderer.target.clone();
+        change(Arc::make_mut(&mut target.plan));
+        self.renderer = Renderer::new(self.renderer.installation.clone(), target, self.renderer.precedence);
+    }
+
+    /// Reads `files` under the plan that is now in force.
+    fn scan(&mut self, files: &[(&str, &str)]) {
+        let context = Context { target: self.renderer.target.clone(), ..fixture::context(TargetId::PRODUCTION) };
+        self.snapshot.source = fixture::scan_in(context, files);
+    }
+
     fn all(&self, kind: Kind) -> Vec<&Arc<Observed>> {
         self.model.inventory.all().filter(|live| live.key.kind == kind).collect()
     }
@@ -135,6 +146,11 @@ fn state(plan: &Plan) -> State {
 
 fn fault(kind: CauseKind) -> JobState {
     JobState::Failed(Cause::new(kind, "it broke", "").into())
+}
+
+fn suspend(bench: &mut Bench) {
+    let manual = Manual { by: "tenant-dev".into(), reason: "a demo".into(), at: bench.now };
+    bench.model.records.head.suspension = Some(Suspension { until: None, locked: false, manual });
 }
 
 #[test]
@@ -310,100 +326,6 @@ fn a_function_stays_while_a_new_one_that_may_be_its_heir_has_failed() {
     assert!(bench.routed().as_str().unwrap().starts_with("a-"));
 }
 
-const WITH_QUEUE: [(&str, &str); 2] =
-    [("a/function.yaml", "runtime: python\nhttp: true\nqueues: [{type: kafka, topic: orders}]"), ("a/main.py", "")];
-
-/// A function whose queue has just been taken out of the plan, which makes its manifest invalid.
-fn with_revoked_queue() -> Bench {
-    let mut context = fixture::context(TargetId::PRODUCTION);
-    let rule = QueueRule { kind: QueueKind::Kafka, topics: vec!["orders".to_owned()], brokers: Vec::new() };
-    Arc::make_mut(&mut context.target.plan).queues.push(rule);
-    let mut bench = Bench::new(None, snapshot(&WITH_QUEUE));
-    let lenient = Renderer::new(bench.renderer.installation.clone(), context.target.clone(), bench.renderer.precedence);
-    let strict = std::mem::replace(&mut bench.renderer, lenient);
-    bench.snapshot.source = fixture::scan_in(context, &WITH_QUEUE);
-    bench.deploy();
-    assert_eq!(bench.all(Kind::MessageQueueTrigger).len(), 1);
-    Bench { renderer: strict, snapshot: snapshot(&WITH_QUEUE), ..bench }
-}
-
-#[test]
-fn a_revoked_queue_goes_even_if_the_records_are_lost() {
-    let mut bench = with_revoked_queue();
-    bench.model.records = Records::default();
-    bench.deploy();
-    assert_eq!([Kind::MessageQueueTrigger, Kind::HTTPTrigger].map(|kind| bench.all(kind).len()), [0, 1]);
-}
-
-#[test]
-fn a_revoked_queue_goes_while_the_release_without_it_waits() {
-    let mut bench = with_revoked_queue();
-    let unlisted = Installation::plain(Tenancy::Static);
-    bench.capabilities.running = Some(Arc::new(unlisted));
-    assert_eq!(state(&bench.settle(succeeds)), State::Starting);
-    assert!(bench.all(Kind::MessageQueueTrigger).is_empty());
-}
-
-/// Gives the plan this RuntimeClass, and reads the function `a` with these `settings` under it.
-fn set_runtime_class(bench: &mut Bench, class: Option<&str>, settings: &str) {
-    let mut context = fixture::context(TargetId::PRODUCTION);
-    Arc::make_mut(&mut context.target.plan).runtime_class = class.map(|class| class.parse().unwrap());
-    bench.renderer =
-        Renderer::new(bench.renderer.installation.clone(), context.target.clone(), bench.renderer.precedence);
-    let manifest = format!("runtime: python\n{settings}");
-    bench.snapshot.source = fixture::scan_in(context, &[("a/function.yaml", manifest.as_str()), ("a/main.py", "1")]);
-}
-
-fn suspend(bench: &mut Bench) {
-    let manual = Manual { by: "tenant-dev".into(), reason: "a demo".into(), at: bench.now };
-    bench.model.records.head.suspension = Some(Suspension { until: None, locked: false, manual });
-}
-
-#[test]
-fn a_stopped_rollout_does_not_keep_a_function_outside_its_runtime_class() {
-    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
-    bench.deploy();
-    let first = bench.routed();
-    bench.rollout = Rollout::Stopped;
-    set_runtime_class(&mut bench, Some("gvisor"), "");
-    assert_eq!(state(&bench.deploy()), State::Live);
-    assert_ne!(bench.routed(), first);
-}
-
-#[test]
-fn a_suspension_does_not_keep_a_left_over_route_outside_the_runtime_class() {
-    let mut bench = Bench::new(None, python("1", ""));
-    bench.deploy();
-    let old_route = bench.all(Kind::HTTPTrigger)[0].clone();
-    let old_parts: Vec<_> = bench.model.inventory.all().cloned().collect();
-    set_runtime_class(&mut bench, Some("gvisor"), "http: [{path: /b}]");
-    bench.deploy();
-    // The suspension came before the old release was pruned.
-    for live in old_parts {
-        bench.model.inventory.insert(live);
-    }
-    suspend(&mut bench);
-    bench.deploy();
-    assert!(matches!(bench.all(Kind::HTTPTrigger)[..], [route] if route.key != old_route.key));
-}
-
-#[test]
-fn a_suspension_does_not_keep_a_route_that_was_moved_out_of_the_runtime_class() {
-    let mut bench = Bench::new(None, python("1", ""));
-    set_runtime_class(&mut bench, Some("gvisor"), "");
-    bench.deploy();
-    suspend(&mut bench);
-    let (sandboxed, records) = (bench.routed(), bench.model.records.clone());
-    set_runtime_class(&mut bench, None, "");
-    bench.deploy();
-    assert_ne!(bench.routed(), sandboxed);
-    // The plan changes back before the move is recorded.
-    bench.model.records = records;
-    set_runtime_class(&mut bench, Some("gvisor"), "");
-    bench.deploy();
-    assert_eq!(bench.routed(), sandboxed);
-}
-
 #[test]
 fn a_deploy_and_a_removal_at_one_time_are_two_events() {
     let mut bench = Bench::new(None, python("1", ""));
@@ -442,73 +364,4 @@ fn a_forecast_shows_a_config_that_would_be_restored() {
     let forecast = model.forecast(Desired::Current(&snapshot), &renderer, &guardrails, &capabilities, now);
     let changes: Vec<_> = forecast.changes.iter().map(|(_, change)| (change.verb, change.object.kind)).collect();
     assert_eq!(changes, [(Verb::Create, Kind::ConfigMap)]);
-}
-
-/// Folders of any name, with manifests that are mostly valid.
-fn repos() -> impl Strategy<Value = Vec<(String, String)>> {
-    let route = "\\{(path|prefix): '(/(a|b|\\{id\\}|\\.\\.|\\{x:\\.\\*\\}|a%2f)){0,2}/?', methods: (get|POST)\\}";
-    let settings = [
-        "(name: [ab0](-?[a-z]){0,31}\n)?",
-        "(schedule: \\['@daily', '@hourly'\\]\n)?",
-        "(scale: \\{min: [01]\\}\n)?",
-        "(env: \\{A: '[ab$]?'\\}\n)?",
-        "(build: true\n)?",
-    ];
-    let manifest = (proptest::collection::vec(route, 0..3), settings);
-    let function = ("[A-Za-z0-9_ .-]{0,70}x", manifest, "[ab]").prop_map(|(folder, (routes, settings), code)| {
-        let http = if routes.is_empty() { String::new() } else { format!("http: [{}]\n", routes.join(", ")) };
-        let manifest = format!("runtime: python\n{http}{}", settings.concat());
-        [(format!("{folder}/function.yaml"), manifest), (format!("{folder}/main.py"), code)]
-    });
-    proptest::collection::vec(function, 0..5).prop_map(|functions| functions.concat())
-}
-
-proptest! {
-    #![proptest_config(model::testing::seeded())]
-
-    #[test]
-    fn every_name_is_valid_and_distinct_and_every_route_is_under_its_prefix(files in repos()) {
-        let mut names = HashSet::new();
-        for target_id in [TargetId::PRODUCTION, TargetId::preview(1), TargetId::preview(11)] {
-            let (target, source) = (fixture::tenant().target(target_id), fixture::scan_in(fixture::context(target_id), &files));
-            let (prefix, renderer) = (target.prefix.path.clone(), Renderer::new("home".parse().unwrap(), target, Precedence::Arbitrary));
-            for definition in source.functions.values().flat_map(|function| &function.definition) {
-                let rendered = renderer.revision(&definition.revision);
-                prop_assert!(rendered.objects().all(|object| object.key.name.parse::<ObjectName>().is_ok()));
-                for object in rendered.objects().filter(|object| object.key.kind != Kind::Environment) {
-                    prop_assert!(names.insert((object.key.kind, object.key.name.clone())), "{} twice", object.key);
-                }
-                for spec in rendered.triggers.iter().filter(|it| it.key.kind == Kind::HTTPTrigger).map(|it| it.body()["spec"].take()) {
-                    let path = spec["prefix"].as_str().or(spec["relativeurl"].as_str()).unwrap();
-                    let is_whole_prefix = path == prefix && spec["prefix"].is_null();
-                    prop_assert!(is_whole_prefix || path.starts_with(&format!("{prefix}/")), "{path}");
-                    prop_assert!(!path.contains("..") && !path.contains([':', '%', '*']), "{path}");
-                }
-            }
-        }
-    }
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, ..model::testing::seeded() })]
-
-    #[test]
-    fn the_plan_after_an_apply_is_empty(commits in proptest::collection::vec(repos(), 1..3), is_running: bool) {
-        let mut bench = Bench::new(is_running.then_some(Tenancy::Static), snapshot::<&str, &str>(&[]));
-        for files in commits {
-            bench.snapshot = snapshot(&files);
-            bench.deploy();
-            let plan = bench.plan();
-            prop_assert!(plan.is_empty() && plan.jobs.is_empty());
-            for (name, status) in &plan.states {
-                prop_assert!(status.state.is_settled(), "{name} waits: {:?}", status.wait);
-                let wanted = status.declared.as_ref().and_then(|declared| declared.definition.as_ref());
-                if let Some(wanted) = wanted.filter(|_| !status.state.is_trouble()) {
-                    let is_there = |it: &crate::render::DesiredObject| bench.model.inventory.get(&it.key).is_some_and(|live| live.matches(it.fingerprint));
-                    let rendered = bench.renderer.revision(&wanted.revision);
-                    prop_assert!(rendered.package.iter().chain([&rendered.function]).chain(&rendered.triggers).all(is_there));
-                }
-            }
-        }
-    }
 }

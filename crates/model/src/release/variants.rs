@@ -26,12 +26,16 @@ impl Revision {
         Some(Self { id: Self::id_of(&self.release.name, &triggers), triggers, ..self.clone() })
     }
 
+    pub fn has_runtime_class_of(&self, target: &TargetSpec) -> bool {
+        self.pod().runtime_class == target.plan.runtime_class
+    }
+
     /// This revision under the RuntimeClass of the target's plan. `None` if it has that class already.
     pub fn in_runtime_class(&self, target: &TargetSpec) -> Option<Self> {
-        let class = &target.plan.runtime_class;
-        if self.pod().runtime_class == *class {
+        if self.has_runtime_class_of(target) {
             return None;
         }
+        let class = &target.plan.runtime_class;
         let mut draft = Draft::of(self, target.id);
         draft.edit_pod(|pod| pod.runtime_class.clone_from(class));
         if let Workload::Code { package, .. } = &mut draft.settings.workload

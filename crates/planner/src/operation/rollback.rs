@@ -104,20 +104,18 @@ impl Request<'_> {
         } else {
             earlier.revision.clone()
         };
-        if record.pin().is_none() && revision.id != earlier.revision.id && serves_as(record, &revision, self.target) {
+        let within_plan = policy::conform(&revision, self.target);
+        if record.pin().is_none() && revision.id != earlier.revision.id && record.serves(&within_plan) {
             let why =
                 format!("that release of `{name}` differs from the one that serves only in its secrets and configs");
             return Err(inapplicable(why, "leave out --current-secrets, or choose an earlier release with --to"));
         }
-        let is_from_git = definition.is_some_and(|it| it.revision.id == policy::conform(&revision, self.target).id);
-        if record
-            .pin()
-            .map_or(is_from_git && serves_as(record, &revision, self.target), |pin| pin.revision.id == revision.id)
-        {
+        let is_from_git = definition.is_some_and(|it| it.revision.id == within_plan.id);
+        if record.pin().map_or(is_from_git && record.serves(&within_plan), |pin| pin.revision.id == revision.id) {
             return Ok(());
         }
 
-        let release = Some(policy::conform(&revision, self.target).release.name.to_string());
+        let release = Some(within_plan.release.name.to_string());
         let restored = if current_secrets { Vec::new() } else { differing.into_iter().collect() };
         let mut record = Record { candidate: None, ..record.clone() };
         // What git has now is what the rollback overrides, so only a later commit can end it.
@@ -156,10 +154,6 @@ impl Request<'_> {
     }
 }
 
-fn serves_as(record: &Record, revision: &Arc<Revision>, target: &TargetSpec) -> bool {
-    record.serving().is_some_and(|served| served.revision.id == policy::conform(revision, target).id)
-}
-
 /// The release that `to` names, or the one before. `None` if nothing served before.
 fn choose<'a>(
     name: &FunctionName,
@@ -182,7 +176,9 @@ fn choose<'a>(
                 format!("end that with `--to git`, or {}", choices()),
             )),
             // Within today's plan, an earlier release may be the very one that serves.
-            None => Ok(record.previous.iter().find(|earlier| !serves_as(record, &earlier.revision, target))),
+            None => {
+                Ok(record.previous.iter().find(|earlier| !record.serves(&policy::conform(&earlier.revision, target))))
+            }
         };
     };
     let is_meant = |served: &&Served| {

@@ -230,6 +230,10 @@ impl Record {
         if let Traffic::Serving(served) = &self.traffic { Some(served) } else { None }
     }
 
+    pub(crate) fn serves(&self, revision: &Revision) -> bool {
+        self.serving().is_some_and(|served| served.revision.id == revision.id)
+    }
+
     pub fn pin(&self) -> Option<&Pin> {
         if let Follows::Rollback(pin) = &self.follows { Some(pin) } else { None }
     }

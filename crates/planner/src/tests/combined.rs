@@ -49,12 +49,6 @@ impl Bench {
         self.deploy()
     }
 
-    fn change_plan(&mut self, change: impl FnOnce(&mut model::platform::Plan)) {
-        let mut target = self.renderer.target.clone();
-        change(Arc::make_mut(&mut target.plan));
-        self.renderer = Renderer::new(self.renderer.installation.clone(), target, self.renderer.precedence);
-    }
-
     /// Each route's path and the function that answers it.
     fn routes(&self) -> Vec<String> {
         let describe = |live: &Arc<Observed>| {
@@ -146,9 +140,7 @@ fn functions_with_different_configs_fit_a_plan_of_one_environment() {
     ];
     let mut bench = Bench::new(None, snapshot(&files));
     bench.change_plan(|plan| plan.environments = 1);
-    let context =
-        model::source::Context { target: bench.renderer.target.clone(), ..fixture::context(TargetId::PRODUCTION) };
-    bench.snapshot.source = fixture::scan_in(context, &files);
+    bench.scan(&files);
     bench.deploy();
     assert_eq!(bench.routes(), ["/a a", "/b b"]);
 }
