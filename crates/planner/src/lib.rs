@@ -16,6 +16,7 @@ mod commit;
 mod compact;
 mod deploy;
 pub mod diagnose;
+mod drain;
 mod event;
 mod expiry;
 pub mod forecast;

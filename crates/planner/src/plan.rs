@@ -8,6 +8,7 @@ use model::{digest::Digest, names::FunctionName};
 use crate::{
     Cause, Changes, Event, Head, Inputs, Intents, Job, RolloutProgress, Status, Step,
     budget::Budget,
+    drain,
     function::plan_function,
     guardrails::plan_guardrails,
     needs::{Needed, Needs, Spare},
@@ -108,8 +109,11 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
 
     let mut plan = parts.plan;
     if !plan.steps.is_empty() {
-        plan.records = Changes::default();
+        plan.records = drain::missing(&plan.steps, inputs, now);
         plan.events.clear();
+        if !plan.records.is_empty() {
+            plan.steps.clear();
+        }
     }
     plan
 }

@@ -108,6 +108,17 @@ impl Bench {
         }
     }
 
+    /// Like [`Self::deploy`], for as long as the first function does not wait for `wait`.
+    fn deploy_until(&mut self, wait: Wait) -> State {
+        loop {
+            let plan = self.settle(succeeds);
+            if plan.states[0].1.wait.as_ref() == Some(&wait) {
+                return state(&plan);
+            }
+            self.finish(&plan, &JobState::Done);
+        }
+    }
+
     fn change_plan(&mut self, change: impl FnOnce(&mut model::platform::Plan)) {
         let mut target = self.renderer.target.clone();
         change(Arc::make_mut(&mut target.plan));
@@ -179,6 +190,28 @@ fn triggers_move_only_once_the_release_has_started_and_the_old_one_drains() {
     assert!(bench.now > Timestamp::UNIX_EPOCH + 60.seconds(), "a call may take 60s");
     bench.deploy();
     assert_eq!(bench.all(Kind::Function).len(), 1);
+}
+
+#[test]
+fn a_release_that_is_superseded_before_its_move_is_recorded_drains_too() {
+    let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+    bench.deploy();
+    // From here on the planner waits for the router, which has not admitted the second release when the third comes.
+    bench.capabilities.modern_triggers = true;
+    bench.snapshot = python("2", "");
+    assert_eq!(bench.deploy_until(Wait::Router), State::Starting);
+    let second = bench.routed();
+    let has_second = |bench: &Bench| bench.all(Kind::Function).iter().any(|it| second == *it.key.name);
+
+    bench.snapshot = python("3", "");
+    bench.deploy_until(Wait::Router);
+    assert_ne!(bench.routed(), second);
+    bench.now += 60.seconds();
+    bench.settle(succeeds);
+    assert!(has_second(&bench), "a call may take 60s");
+    bench.now += 20.seconds();
+    bench.settle(succeeds);
+    assert!(!has_second(&bench));
 }
 
 #[test]

@@ -134,6 +134,12 @@ impl Observed {
         }
     }
 
+    /// The Functions that a trigger calls.
+    pub(crate) fn callees(&self) -> impl Iterator<Item = Key> {
+        let functions = self.references().iter().filter(|(kind, _)| *kind == Kind::Function);
+        functions.map(|(kind, name)| Key { kind: *kind, namespace: self.key.namespace.clone(), name: name.clone() })
+    }
+
     /// Whether it shows that its function has been deployed.
     pub(crate) fn shows_a_deploy(&self) -> bool {
         self.is_ours && !self.terminating && (self.key.kind == Kind::Function || self.key.kind.is_trigger())

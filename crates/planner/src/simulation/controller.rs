@@ -30,6 +30,8 @@ pub struct Controller {
     pub rollout: Rollout,
     pub records: Records,
     pub ledger: Ledger,
+    /// When a trigger was last taken away from each Function.
+    pub last_called: HashMap<Key, Timestamp>,
     pub memory: Memory,
 }
 
@@ -56,6 +58,7 @@ impl Controller {
             rollout: Rollout::Go,
             records: Records::default(),
             ledger: Ledger::default(),
+            last_called: HashMap::new(),
             memory: Memory::default(),
         }
     }
@@ -134,7 +137,11 @@ impl Controller {
     /// `None` if the write went through.
     pub fn note(&mut self, step: &Step, rejected: Option<RejectionKind>, now: Timestamp) {
         let (key, fingerprint) = (step.action.key(), step.action.object().map(|object| object.fingerprint));
-        let Some(kind) = rejected else { return drop(self.memory.rejections.remove(key)) };
+        let Some(kind) = rejected else {
+            let trigger = step.action.live().filter(|_| key.kind.is_trigger());
+            self.last_called.extend(trigger.into_iter().flat_map(|it| it.callees()).map(|callee| (callee, now)));
+            return drop(self.memory.rejections.remove(key));
+        };
         let retry_at = Span::seconds(5).after(now);
         let rejection = Rejection { fingerprint, kind, message: "injected".to_owned(), attempts: 1, retry_at };
         self.memory.rejections.insert(key.clone(), rejection);

@@ -21,6 +21,7 @@ impl History<'_> {
             }
             3 => {
                 controller.records = Records::default();
+                controller.last_called.clear();
                 controller.ledger.is_behind = true;
                 "the records are lost".to_owned()
             }

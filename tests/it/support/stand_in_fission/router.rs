@@ -13,7 +13,7 @@ use http::{HeaderName, HeaderValue, Request, StatusCode, header, request::Parts}
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Fission, cors, json::Json, kubernetes::Pod, leases, poll};
+use super::{Fission, complain, cors, json::Json, kubernetes::Pod, leases, poll};
 
 /// What Go escapes in a path.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -76,7 +76,9 @@ pub async fn call(fission: &Arc<Fission>, function: &Arc<Value>, label: &str, re
     };
     let method = request.method().clone();
     let calling = async {
-        let lease = leases::lease(fission, function).await.map_err(|_| ("executor", "specialization_failed"))?;
+        // The caller is not told why, so a test that counts failed calls has only this to go by.
+        let lease = leases::lease(fission, function).await.inspect_err(|cause| complain(cause));
+        let lease = lease.map_err(|_| ("executor", "specialization_failed"))?;
         lease.0.call(request).await.map_err(|_| ("function", "function_error"))
     };
     let response = match tokio::time::timeout(timeout, calling).await {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use model::values::Span;
 use serde_json::Value;
 
 use super::{Checked, Invariant};
@@ -14,6 +15,9 @@ use crate::{
         controller::Controller,
     },
 };
+
+/// The default `timeout`, which every simulated function has.
+const LONGEST_CALL: Span = Span::seconds(60);
 
 /// How things stand just before a write.
 pub struct Scene<'a> {
@@ -102,7 +106,10 @@ impl Scene<'_> {
         if self.is_needed_to_serve(key) {
             return Invariant::ReleasesAreWhole.broken(format!("{key} is deleted from under a release that serves"));
         }
-        // So does a trigger that is left over, if it calls a release outside the plan's RuntimeClass.
+        if controller.last_called.get(key).is_some_and(|at| self.cluster.now < LONGEST_CALL.after(*at)) {
+            return Invariant::ReleasesAreWhole.broken(format!("{key} is deleted while it may have calls in flight"));
+        }
+        // A trigger that is left over goes in any case, if it calls a release outside the plan's RuntimeClass.
         let is_left_over =
             key.kind.is_trigger() && doomed.function.as_ref().is_some_and(|it| controller.serving(it).is_some());
         let function = is_left_over.then(|| {
