@@ -13,3 +13,4 @@ mod supervisor;
 pub mod sync;
 pub mod tls;
 pub mod usage;
+pub mod vitals;

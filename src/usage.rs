@@ -10,6 +10,10 @@ use model::{
     names::{FunctionName, TargetId, TenantName},
     values::Day,
 };
+use planner::{
+    Calls, Observed,
+    render::{Key, Kind, labels::Part},
+};
 
 /// What "lately" means.
 pub const RECENT_DAYS: u16 = 30;
@@ -21,12 +25,16 @@ pub struct Count {
     pub calls: u64,
     /// The calls that were answered with a status of 400 or more.
     pub errors: u64,
+    /// Those of the errors whose status was 500 or more.
+    #[serde(default, rename = "serverErrors")]
+    pub server_errors: u64,
 }
 
 impl AddAssign for Count {
     fn add_assign(&mut self, other: Self) {
-        *self =
-            Self { calls: self.calls.saturating_add(other.calls), errors: self.errors.saturating_add(other.errors) };
+        self.calls = self.calls.saturating_add(other.calls);
+        self.errors = self.errors.saturating_add(other.errors);
+        self.server_errors = self.server_errors.saturating_add(other.server_errors);
     }
 }
 
@@ -37,6 +45,13 @@ pub struct ReleaseId {
     pub name: String,
 }
 
+impl ReleaseId {
+    pub fn of(function: &Key) -> Self {
+        let namespace = function.namespace.as_ref().map(ToString::to_string).unwrap_or_default();
+        Self { namespace, name: function.name.to_string() }
+    }
+}
+
 /// Whom the calls of a release count for.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Callee {
@@ -45,29 +60,35 @@ pub struct Callee {
     pub function: FunctionName,
 }
 
+impl Callee {
+    /// `None` for anything but one of our Functions.
+    pub fn of(live: &Observed) -> Option<Self> {
+        let owner = live.owner.as_ref().filter(|_| live.key.kind == Kind::Function && live.is_ours)?;
+        let Part::Target(target_id) = owner.part else { return None };
+        Some(Self { tenant: owner.tenant.clone(), target_id, function: live.function.clone()? })
+    }
+}
+
 /// What one router process has counted since it started.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Counters {
     pub started: Timestamp,
-    pub counts: HashMap<ReleaseId, Count>,
+    pub counts: HashMap<ReleaseId, Calls>,
 }
 
 impl Counters {
     /// Whether `earlier`, from the same pod, was read from the same process.
     pub fn continues(&self, earlier: &Self) -> bool {
         let has_kept =
-            |(release, before): (_, &Count)| self.counts.get(release).is_some_and(|it| it.calls >= before.calls);
+            |(release, before): (_, &Calls)| self.counts.get(release).is_some_and(|it| it.total >= before.total);
         self.started.duration_since(earlier.started).abs() <= START_JITTER && earlier.counts.iter().all(has_kept)
     }
 
     /// The counts that have grown since `earlier`, which this [continues](Self::continues), and by how much.
-    pub fn since<'a>(&'a self, earlier: Option<&'a Self>) -> impl Iterator<Item = (&'a ReleaseId, Count)> {
-        let growth = self.counts.iter().map(move |(release, now)| {
-            let before = earlier.and_then(|it| it.counts.get(release)).copied().unwrap_or_default();
-            let (calls, errors) = (now.calls.saturating_sub(before.calls), now.errors.saturating_sub(before.errors));
-            (release, Count { calls, errors })
-        });
-        growth.filter(|(_, growth)| *growth != Count::default())
+    pub fn since<'a>(&'a self, earlier: Option<&'a Self>) -> impl Iterator<Item = (&'a ReleaseId, Calls)> {
+        let before = move |release| earlier.and_then(|it| it.counts.get(release)).copied().unwrap_or_default();
+        let growth = self.counts.iter().map(move |(release, now)| (release, *now - before(release)));
+        growth.filter(|(_, growth)| *growth != Calls::default())
     }
 }
 
@@ -103,7 +124,7 @@ mod tests {
 
     fn counters(started: i64, calls: u64) -> Counters {
         let release = ReleaseId { namespace: "fn-acme".into(), name: "a-1".into() };
-        let counts = [(release, Count { calls, errors: 0 })].into();
+        let counts = [(release, Calls::answered(calls, 200, true))].into();
         Counters { started: Timestamp::from_second(started).unwrap(), counts }
     }
 

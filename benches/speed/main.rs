@@ -8,6 +8,7 @@
 mod support;
 
 mod at_scale;
+mod bad_releases;
 mod commands;
 mod floor;
 mod flux;
@@ -46,13 +47,14 @@ fn main() {
     ];
     let asked: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-') && !it.contains('=')).collect();
     let rig = LazyLock::new(Rig::start);
+    let on_fission: [(_, fn()); 2] = [("fission", on_fission::run), ("bad-releases", bad_releases::run)];
+    let known = cases.iter().map(|(name, _)| name).chain(on_fission.iter().map(|(name, _)| name));
     for name in &asked {
-        assert!(name == "fission" || cases.iter().any(|(known, _)| known == name), "there is no case `{name}`");
+        assert!(known.clone().any(|known| known == name), "there is no case `{name}`");
     }
-    for (_, case) in cases.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|it| it == name)) {
+    let is_asked = |name: &str| asked.iter().any(|it| it == name);
+    for (_, case) in cases.iter().filter(|(name, _)| asked.is_empty() || is_asked(name)) {
         case(&rig);
     }
-    if asked.iter().any(|name| name == "fission") {
-        on_fission::run();
-    }
+    on_fission.iter().filter(|(name, _)| is_asked(name)).for_each(|(_, case)| case());
 }

@@ -78,6 +78,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             target: report.target.clone(),
             source_state: report.source_state.clone(),
             suspension: report.suspension.clone(),
+            degraded: report.degraded.clone(),
             states: forecast.states,
             blocked: forecast.blocked.map(|cause| (cause, None)),
             is_busy: false,

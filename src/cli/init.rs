@@ -28,6 +28,9 @@ const STARTERS: [Starter; 10] = [
     ("binary", "", files!("binary": "main.sh")),
 ];
 
+const CHECK: &str =
+    "# A new release must answer this call of its first route before it gets any traffic.\nchecks:\n  - status: 200\n";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The function's folder, which also names it
@@ -57,7 +60,7 @@ pub fn run(Args { dir, runtime }: Args) -> Result<Exit, Error> {
     // Git does not record the name of a repo's root folder, so a function there must name itself.
     let is_inside_repo = Worktree::top(&folder).is_some_and(|top| top != folder);
     let naming = if is_inside_repo { String::new() } else { format!("name: {name}\n") };
-    let manifest = format!("{naming}runtime: {runtime}\n{settings}");
+    let manifest = format!("{naming}runtime: {runtime}\n{settings}{CHECK}");
     for (file, text) in [(manifest::FILE_NAMES[0], manifest.as_str())].iter().chain(files) {
         let path = dir.join(file);
         fs::create_dir_all(path.parent().unwrap_or(&dir))?;

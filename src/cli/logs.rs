@@ -16,7 +16,10 @@ use crate::server::api::{
     logs::{Logs, Selection},
     status::Filter,
 };
-use model::text::{count, json};
+use model::{
+    names::ObjectName,
+    text::{count, json},
+};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,6 +33,15 @@ pub struct Args {
     /// The build log of the release that serves
     #[arg(long)]
     build: bool,
+    /// Only the lines from then on: a length such as 10m, or a time such as 2027-06-30T08:00:00Z
+    #[arg(long, value_name = "TIME", conflicts_with = "build")]
+    since: Option<String>,
+    /// Only this release, which may be one that is rolling out or has just been replaced
+    #[arg(long, conflicts_with = "build")]
+    release: Option<ObjectName>,
+    /// Only the lines that have this text, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    grep: Option<String>,
     /// Keep printing, through new pods and releases; with -o json, one object on each line
     #[arg(short, long)]
     follow: bool,
@@ -43,7 +55,8 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let client = args.remote.connect()?;
     let path = args.subject.path("/logs");
     let filter = Filter { function: args.subject.function, preview: args.preview };
-    let mut selection = Selection { build: args.build, after: None };
+    let mut selection =
+        Selection { build: args.build, after: None, since: args.since, release: args.release, grep: args.grep };
     let mut shown = Vec::new();
     loop {
         let mut logs: Logs = answer(client.request(Method::GET, &path).query(&filter).query(&selection)).await?;
@@ -57,8 +70,11 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             _ => args.output.stream(&logs, |out| write(out, &logs, filter.function.is_none()))?,
         }
         if is_first && is_empty {
-            let why = if args.build { "no release that serves was built" } else { "no pod has printed anything" };
-            output::note(why);
+            output::note(match selection.grep.is_some() || selection.since.is_some() {
+                true => "no line matches",
+                false if args.build => "no release that serves was built",
+                false => "no pod has printed anything",
+            });
         }
         if is_first && logs.omitted > 0 {
             output::note(format!("{} left out; name a function", count(logs.omitted, "more log")));

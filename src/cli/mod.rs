@@ -6,9 +6,11 @@ mod diff;
 mod doctor;
 mod encrypt;
 mod error;
+mod errors;
 mod history;
 mod import;
 mod init;
+mod invoke;
 mod local;
 mod logs;
 mod offboard;
@@ -66,6 +68,14 @@ enum Command {
     Usage(usage::Args),
     /// Show why a release did not build or start, and what the running one prints
     Logs(logs::Args),
+    /// Show why calls have failed, with their tracebacks
+    Errors(errors::Args),
+    /// Call a function once, or run its schedule now
+    Invoke(invoke::Args),
+    /// Finish a gradual rollout now
+    Promote(operations::Args),
+    /// End a gradual rollout, and take its traffic back
+    Abort(operations::Args),
     /// Go back to an earlier release, until a commit changes the function
     Rollback(operations::Rollback),
     /// Stop deploying and repairing drift; running functions keep serving
@@ -74,7 +84,7 @@ enum Command {
     Resume(operations::Args),
     /// Approve a change that is held
     Approve(operations::Approve),
-    /// Build and start failed releases again
+    /// Try failed releases again; one that was taken back is then not watched
     Retry(operations::Args),
     /// Bring back a function that has expired, without a build
     Revive(operations::Args),
@@ -123,6 +133,10 @@ pub fn main() -> ExitCode {
         Command::Usage(args) => block_on(usage::run(args)),
         Command::History(args) => block_on(history::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
+        Command::Errors(args) => block_on(errors::run(args)),
+        Command::Invoke(args) => block_on(invoke::run(args)),
+        Command::Promote(args) => block_on(operations::run("promote", args)),
+        Command::Abort(args) => block_on(operations::run("abort", args)),
         Command::Rollback(args) => block_on(operations::rollback(args)),
         Command::Suspend(args) => block_on(operations::suspend(args)),
         Command::Resume(args) => block_on(operations::run("resume", args)),

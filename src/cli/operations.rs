@@ -1,4 +1,4 @@
-//! `rollback`, `suspend`, `resume`, `approve`, `retry` and `revive`.
+//! `rollback`, `suspend`, `resume`, `approve`, `retry`, `revive`, `promote` and `abort`.
 
 use std::{
     io::{self, IsTerminal},

@@ -100,9 +100,18 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
                 }
                 None => detail,
             };
-            [format!("{}/{}", target.tenant, function.name), function.state.to_string(), release, detail]
+            let detail = function.schedule.map_or(detail.clone(), |schedule| format!("{detail} ({schedule})"));
+            let health = function.health.map_or("-".to_owned(), |health| health.to_string());
+            let hour = function.last_hour.map_or("-".to_owned(), |hour| hour.to_string());
+            let name = format!("{}/{}", target.tenant, function.name);
+            [name, function.state.to_string(), release, health, hour, detail.trim_start().to_owned()]
         })
     });
+    // Only a server knows of calls.
+    if targets.iter().flat_map(|target| &target.functions).any(|function| function.health.is_some()) {
+        return table(out, ["FUNCTION", "STATE", "SERVING", "HEALTH", "LAST HOUR", "DETAIL"], rows);
+    }
+    let rows = rows.map(|[name, state, release, _, _, detail]| [name, state, release, detail]);
     table(out, ["FUNCTION", "STATE", "SERVING", "DETAIL"], rows)
 }
 

@@ -8,7 +8,7 @@ use super::{
     output::{self, Output},
 };
 use crate::{
-    server::api::tokens::{CreatedToken, ID_LENGTH, NewToken},
+    server::api::tokens::{CreatedToken, ID_LENGTH, NewToken, TenantRole},
     store::{Role, Token},
 };
 use model::names::TenantName;
@@ -29,6 +29,9 @@ enum Command {
         /// Let it see and operate every tenant, and manage tokens
         #[arg(long, conflicts_with = "tenant")]
         admin: bool,
+        /// What it may do with its tenant [default: operator]
+        #[arg(long, value_enum, conflicts_with = "admin")]
+        role: Option<TenantRole>,
         /// Who or what will hold it; operations are recorded under this name
         #[arg(long)]
         name: Option<String>,
@@ -63,8 +66,9 @@ fn token_id(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
     match args.command {
-        Command::Create { tenant, admin, name, common: Common { remote, output } } => {
-            let created: CreatedToken = remote.connect()?.post("/tokens", &NewToken { tenant, admin, name }).await?;
+        Command::Create { tenant, admin, role, name, common: Common { remote, output } } => {
+            let created: CreatedToken =
+                remote.connect()?.post("/tokens", &NewToken { tenant, admin, role, name }).await?;
             output.print(&created, |out| writeln!(out, "{}", created.secret))?;
             output::note(format!("created the token {}; it will not be shown again", created.token.id));
         }
@@ -72,14 +76,16 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             let mut tokens: Vec<Token> = remote.connect()?.list("/tokens", &(), usize::MAX).await?;
             tokens.sort_by_key(|token| token.created_at);
             let rows = tokens.iter().map(|token| {
-                let scope = match &token.role {
-                    Role::Admin => "(all)",
-                    Role::Operator(tenant) => tenant.as_str(),
+                let (scope, role) = match &token.role {
+                    Role::Admin => ("(all)", "admin"),
+                    Role::Operator(tenant) => (tenant.as_str(), "operator"),
+                    Role::Developer(tenant) => (tenant.as_str(), "developer"),
                 };
                 let state = if token.revoked { "revoked" } else { "valid" };
-                [&token.id, &token.name, scope, &format!("{:.0}", token.created_at), state].map(str::to_owned)
+                [&token.id, &token.name, scope, &format!("{:.0}", token.created_at), state, role].map(str::to_owned)
             });
-            output.print(&tokens, |out| output::table(out, ["ID", "NAME", "TENANT", "CREATED", "STATE"], rows))?;
+            output
+                .print(&tokens, |out| output::table(out, ["ID", "NAME", "TENANT", "CREATED", "STATE", "ROLE"], rows))?;
         }
         Command::Revoke { id, common: Common { remote, output } } => {
             let token: Token = answer(remote.connect()?.request(Method::DELETE, &format!("/tokens/{id}"))).await?;

@@ -13,7 +13,7 @@ use crate::{
 };
 use model::values::Day;
 
-const COLUMNS: [&str; 7] = ["tenant", "function", "slot", "day", "calls", "errors", "last_call"];
+const COLUMNS: [&str; 8] = ["tenant", "function", "slot", "day", "calls", "errors", "last_call", "server_errors"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     Ok(Exit::Fine)
 }
 
-fn cells(row: &Row) -> [Option<String>; 7] {
+fn cells(row: &Row) -> [Option<String>; 8] {
     [
         Some(row.tenant.to_string()),
         row.function.as_ref().map(ToString::to_string),
@@ -67,6 +67,7 @@ fn cells(row: &Row) -> [Option<String>; 7] {
         Some(row.count.calls.to_string()),
         Some(row.count.errors.to_string()),
         Some(format!("{:.0}", row.last_call)),
+        Some(row.count.server_errors.to_string()),
     ]
 }
 

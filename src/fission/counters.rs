@@ -4,16 +4,32 @@ use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::usage::{Count, Counters, ReleaseId};
+use crate::usage::{Counters, ReleaseId};
+use planner::{Calls, LATENCY_BOUNDS};
 
 const CALLS: &str = "fission_function_calls_total{";
-const ERRORS: &str = "fission_function_errors_total{";
+const BUCKETS: &str = "fission_function_overhead_seconds_bucket{";
 const STARTED: &str = "process_start_time_seconds ";
+/// The router's status for a call whose caller hung up.
+const HUNG_UP: u16 = 499;
 
 #[derive(Default)]
 pub(super) struct Page {
     started: Option<Timestamp>,
-    counts: HashMap<ReleaseId, Count>,
+    counts: HashMap<ReleaseId, Calls>,
+    /// The calls whose callers hung up within the last latency bound, and all of those whose callers did.
+    hang_ups: HashMap<ReleaseId, (u64, u64)>,
+}
+
+/// One line of a metric.
+#[derive(Debug, PartialEq)]
+struct Series {
+    release: ReleaseId,
+    status: u16,
+    is_routed: bool,
+    /// The upper bound of a latency bucket.
+    bound: Option<f64>,
+    value: u64,
 }
 
 impl Page {
@@ -24,17 +40,31 @@ impl Page {
             let since_epoch = number(seconds).and_then(|it| SignedDuration::try_from_secs_f64(it).ok());
             self.started = Some(since_epoch.and_then(|it| Timestamp::from_duration(it).ok()).ok_or_else(unreadable)?);
         } else if let Some(rest) = line.strip_prefix(CALLS) {
-            let (release, calls) = series(rest).ok_or_else(unreadable)?;
-            *self.counts.entry(release).or_default() += Count { calls, errors: 0 };
-        } else if let Some(rest) = line.strip_prefix(ERRORS) {
-            let (release, errors) = series(rest).ok_or_else(unreadable)?;
-            *self.counts.entry(release).or_default() += Count { calls: 0, errors };
+            let Series { release, status, is_routed, value, .. } = series(rest).ok_or_else(unreadable)?;
+            *self.counts.entry(release).or_default() += Calls::answered(value, status, is_routed);
+        } else if let Some(rest) = line.strip_prefix(BUCKETS) {
+            self.add_bucket(series(rest).ok_or_else(unreadable)?);
         }
         Ok(())
     }
 
+    fn add_bucket(&mut self, Series { release, status, bound, value, .. }: Series) {
+        let bounds = || LATENCY_BOUNDS.into_iter().chain([f64::INFINITY]);
+        let Some(index) = bounds().position(|known| Some(known) == bound) else { return };
+        if status == HUNG_UP && index + 1 >= LATENCY_BOUNDS.len() {
+            let (early, all) = self.hang_ups.entry(release.clone()).or_default();
+            let count = if index < LATENCY_BOUNDS.len() { early } else { all };
+            *count = count.saturating_add(value);
+        }
+        let bucket = &mut self.counts.entry(release).or_default().latency[index];
+        *bucket = bucket.saturating_add(value);
+    }
+
     /// Fails without the process's start time. An idle router has no counters, so only that shows the page is metrics.
-    pub fn finish(self) -> Result<Counters, String> {
+    pub fn finish(mut self) -> Result<Counters, String> {
+        for (release, (early, all)) in self.hang_ups {
+            self.counts.entry(release).or_default().abandoned = all.saturating_sub(early);
+        }
         let started = self.started.ok_or("its answer is not a page of metrics")?;
         Ok(Counters { started, counts: self.counts })
     }
@@ -45,9 +75,10 @@ fn number(text: &str) -> Option<f64> {
 }
 
 /// Reads `name="value",...} 12`. Each value is scanned to its end, as a route may contain text like a label.
-fn series(mut rest: &str) -> Option<(ReleaseId, u64)> {
+fn series(mut rest: &str) -> Option<Series> {
     let mut namespace = None;
     let mut name = None;
+    let (mut status, mut is_routed, mut bound) = (None, true, None);
     while !rest.starts_with('}') {
         let (label, quoted) = rest.split_once("=\"")?;
         let mut is_escaped = false;
@@ -60,11 +91,15 @@ fn series(mut rest: &str) -> Option<(ReleaseId, u64)> {
         match label {
             "function_namespace" => namespace = Some(value),
             "function_name" => name = Some(value),
+            "code" => status = value.parse().ok(),
+            "path" => is_routed = !value.is_empty(),
+            "le" => bound = value.parse().ok(),
             _ => {}
         }
         rest = after.trim_start_matches(',');
     }
-    Some((ReleaseId { namespace: namespace?.to_owned(), name: name?.to_owned() }, number(&rest[1..])? as u64))
+    let release = ReleaseId { namespace: namespace?.to_owned(), name: name?.to_owned() };
+    Some(Series { release, status: status?, is_routed, bound, value: number(&rest[1..])? as u64 })
 }
 
 #[cfg(test)]
@@ -93,8 +128,18 @@ fission_function_errors_total{code="500",function_name="hello-1",function_namesp
 fission_function_overhead_seconds_count{function_name="hello-1",function_namespace="fn-acme"} 9
 process_start_time_seconds 1.7989056e+09"#,
         );
-        let counts = [(hello(), Count { calls: 1_000_003, errors: 2 })].into();
+        let counts = [(hello(), Calls::answered(1_000_001, 200, true) + Calls::answered(2, 500, false))].into();
         assert_eq!(counters, Ok(Counters { started: Timestamp::from_second(1_798_905_600).unwrap(), counts }));
+    }
+
+    #[test]
+    fn a_caller_who_hangs_up_counts_against_the_function_only_after_a_long_wait() {
+        let labels = r#"code="499",function_name="hello-1",function_namespace="fn-acme",path="/a""#;
+        let buckets =
+            [("5", 1), ("10", 2), ("+Inf", 5)].map(|(le, calls)| format!("{BUCKETS}{labels},le=\"{le}\"}} {calls}\n"));
+        let page = format!("{CALLS}{labels}}} 5\n{}{STARTED}1", buckets.concat());
+        let calls = read(&page).unwrap().counts[&hello()];
+        assert_eq!((calls.failures(), calls.server_errors, calls.timed()), (3, 0, 5));
     }
 
     #[test]
@@ -109,8 +154,8 @@ process_start_time_seconds 1.7989056e+09"#,
         #[test]
         fn no_path_changes_whose_call_it_is(path in r#"(\\|"|,|\}|function_name="b"| 7|é)*"#) {
             let path = path.replace('\\', r"\\").replace('"', "\\\"");
-            let line = format!(r#"function_name="hello-1",function_namespace="fn-acme",path="{path}"}} 3"#);
-            prop_assert_eq!(series(&line), Some((hello(), 3)));
+            let line = format!(r#"code="200",function_name="hello-1",function_namespace="fn-acme",path="{path}"}} 3"#);
+            prop_assert_eq!(series(&line).map(|it| (it.release, it.value)), Some((hello(), 3)));
         }
     }
 }

@@ -1,11 +1,14 @@
-//! A running Fission: finding it, adding namespaces to it, storing archives with it, and starting functions on it.
+//! A running Fission: finding it, adding namespaces to it, storing archives with it, and starting and calling functions.
 
+mod checks;
 mod component;
 mod counters;
 mod discover;
 pub(crate) mod doctor;
 mod enroll;
 mod error;
+mod failures;
+mod invoke;
 mod logs;
 mod pods;
 mod redact;
@@ -15,7 +18,10 @@ mod start;
 mod storage;
 
 pub(crate) use self::{
+    checks::check,
     discover::changes,
+    failures::{Failure, Release},
+    invoke::invoke,
     logs::LogCursor,
     routers::{RouterPods, Scrape, Scraper, watch_routers},
     service::Services,

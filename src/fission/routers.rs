@@ -1,6 +1,6 @@
 //! Watches and scrapes Fission's router pods. Each counts only the calls that it carried, so all must be read.
 
-use std::{collections::BTreeMap, convert::Infallible, io, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, io, sync::Arc, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
 use futures::{StreamExt, TryStreamExt};
@@ -148,7 +148,7 @@ struct KeptConnection {
 #[derive(Default)]
 pub struct Scrape {
     /// Each router's counters, by its pod's UID.
-    pub counters: BTreeMap<String, Counters>,
+    pub counters: BTreeMap<String, Arc<Counters>>,
     /// Why some calls may be missing from the counters.
     pub gap: Option<String>,
 }
@@ -170,7 +170,7 @@ impl Scraper {
             match reading.unwrap_or_else(|_| Err(format!("no answer in {DEADLINE:?}").into())) {
                 Ok((open, counters)) => {
                     self.connections.insert(uid.clone(), open);
-                    scrape.counters.insert(uid.clone(), counters);
+                    scrape.counters.insert(uid.clone(), Arc::new(counters));
                 }
                 Err(error) => scrape.gap = Some(format!("port {} of {}: {}", pod.port, pod.name, causes(&*error))),
             }

@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use hkdf::Hkdf;
 use hmac::{Hmac, KeyInit, Mac};
-use http::{Method, Request, StatusCode, header::HOST};
+use http::{Method, Request, Response, StatusCode, header::HOST};
 use http_body_util::{BodyExt, Full, Limited, combinators::UnsyncBoxBody};
+use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use secrecy::ExposeSecret;
@@ -27,7 +28,21 @@ const MAX_REPLY_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy)]
 pub(super) struct Service {
     pub name: &'static str,
+    pub port: u16,
+    /// The `svc` label of its pods.
+    pub component: &'static str,
     pub pod_port: u16,
+}
+
+impl Service {
+    /// One that is named after its component and has the usual port.
+    pub const fn of(component: &'static str, pod_port: u16) -> Self {
+        Self { name: component, port: 80, component, pod_port }
+    }
+
+    pub fn unreachable(self, error: &TransportError) -> Error {
+        Error::Service { service: self.name, what: format!("cannot be reached: {}", causes(&**error)) }
+    }
 }
 
 pub(super) struct Call<'a> {
@@ -35,7 +50,7 @@ pub(super) struct Call<'a> {
     pub method: Method,
     /// The path, including any query.
     pub path: &'a str,
-    pub headers: Vec<(&'static str, String)>,
+    pub headers: Vec<(&'a str, String)>,
     pub body: UnsyncBoxBody<Bytes, std::io::Error>,
     pub body_sha256: String,
     /// The namespace whose key signs the call. Outside static mode, only that key can read the namespace's archives.
@@ -51,7 +66,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// A client for Fission's executor and storage service.
+/// A client for Fission's executor, storage service and router.
 #[derive(Clone)]
 pub struct Services {
     pub api: Api,
@@ -87,37 +102,45 @@ impl Services {
     }
 
     pub(super) async fn call_for_bytes(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), Error> {
-        let service = call.service.name;
-        let deadline = call.deadline;
-        match tokio::time::timeout(deadline, self.exchange(call, max)).await {
-            Ok(Ok((StatusCode::UNAUTHORIZED, _))) => {
-                Err(Error::Service { service, what: "refused our signature".to_owned() })
-            }
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(error)) => Err(Error::Service { service, what: format!("cannot be reached: {}", causes(&*error)) }),
-            Err(_) => Err(Error::Service { service, what: format!("did not answer in {deadline:?}") }),
+        let (service, deadline) = (call.service, call.deadline);
+        let exchange = async {
+            let (response, _connection) = self.send(self.connect(service).await?, call).await?;
+            let (head, body) = response.into_parts();
+            Ok::<_, TransportError>((head.status, Limited::new(body, max).collect().await?.to_bytes()))
+        };
+        let failed = |what| Err(Error::Service { service: service.name, what });
+        match tokio::time::timeout(deadline, exchange).await {
+            Ok(Ok((StatusCode::UNAUTHORIZED, _))) => failed("refused our signature".to_owned()),
+            Ok(reply) => reply.map_err(|error| service.unreachable(&error)),
+            Err(_) => failed(format!("did not answer in {deadline:?}")),
         }
     }
 
-    async fn exchange(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), TransportError> {
-        let host = format!("{}.{}", call.service.name, self.capabilities.namespace);
-        let connection = self.connect(call.service, &host).await?;
-        let mut request = Request::builder().method(&call.method).uri(call.path).header(HOST, host);
+    /// Sends `call` with no deadline. The answer's body can be read for as long as the handle is kept.
+    pub(super) async fn send(
+        &self,
+        connection: Box<dyn Connection>,
+        call: Call<'_>,
+    ) -> Result<(Response<Incoming>, AbortOnDropHandle<hyper::Result<()>>), TransportError> {
+        let mut request = Request::builder().method(&call.method).uri(call.path).header(HOST, self.host(call.service));
         for (name, value) in self.signature(&call)?.iter().chain(&call.headers) {
             request = request.header(*name, value);
         }
         let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
-        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        let (head, body) = sender.send_request(request.body(call.body)?).await?.into_parts();
-        Ok((head.status, Limited::new(body, max).collect().await?.to_bytes()))
+        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        Ok((sender.send_request(request.body(call.body)?).await?, driver))
     }
 
-    async fn connect(&self, service: Service, host: &str) -> Result<Box<dyn Connection>, TransportError> {
+    fn host(&self, service: Service) -> String {
+        format!("{}.{}", service.name, self.capabilities.namespace)
+    }
+
+    pub(super) async fn connect(&self, service: Service) -> Result<Box<dyn Connection>, TransportError> {
         if is_in_cluster() {
-            return Ok(Box::new(tokio::net::TcpStream::connect((host, 80)).await?));
+            return Ok(Box::new(tokio::net::TcpStream::connect((self.host(service), service.port)).await?));
         }
         let namespace = &self.capabilities.namespace;
-        let pods = Pods { api: &self.api, namespace }.list(&format!("svc={}", service.name)).await?;
+        let pods = Pods { api: &self.api, namespace }.list(&format!("svc={}", service.component)).await?;
         let pod = pods.iter().find(|pod| is_ready(pod)).ok_or("none of its pods is ready")?;
         forward(&self.api, namespace, name(pod), service.pod_port).await
     }

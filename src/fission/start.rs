@@ -22,7 +22,7 @@ use model::{
 };
 use planner::{Cause, CauseKind, Fault, Observed, diagnose};
 
-const EXECUTOR: Service = Service { name: "executor", pod_port: 8888 };
+const EXECUTOR: Service = Service::of("executor", 8888);
 /// Long enough to pull a large image.
 const DEADLINE: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(400);

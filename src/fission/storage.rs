@@ -22,7 +22,7 @@ use super::{
 use model::{limits, names::Namespace, text::one_line};
 use planner::render::archive::Archive;
 
-const STORAGE: Service = Service { name: "storagesvc", pod_port: 8000 };
+const STORAGE: Service = Service::of("storagesvc", 8000);
 const PATH: &str = "/v1/archive";
 const CHUNK_BYTES: usize = 256 * 1024;
 

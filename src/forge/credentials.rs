@@ -35,7 +35,7 @@ pub(super) async fn webhook_secret(forge: &platform::Forge) -> Result<SecretStri
 }
 
 /// The file's text, trimmed and without a byte order mark. An empty secret is an error: anyone could sign with it.
-pub(super) async fn read_secret(path: &Path) -> Result<SecretString, Error> {
+pub async fn read_secret(path: &Path) -> Result<SecretString, Error> {
     let unreadable = |source| Error::UnreadableSecret { path: path.to_owned(), source };
     let text = tokio::fs::read_to_string(path).await.map_err(unreadable)?;
     match text.trim_start_matches('\u{feff}').trim() {

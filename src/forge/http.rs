@@ -24,7 +24,7 @@ const PAGE_SIZE: usize = 100;
 const MAX_PAGES: usize = 50;
 const MAX_CACHED_PAGES: usize = 8192;
 
-pub(super) fn client() -> Result<reqwest::Client, Error> {
+pub fn client() -> Result<reqwest::Client, Error> {
     let agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
     let builder =
         reqwest::Client::builder().user_agent(agent).timeout(DEADLINE).tls_certs_merge(crate::tls::displaced_roots());

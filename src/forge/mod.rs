@@ -30,7 +30,11 @@ pub use self::{
     pulls::{Origin, PullRequest},
     status::{Annotation, State, Status},
 };
-pub(crate) use self::{comment::MAX_COMMENT_BYTES, http::join};
+pub(crate) use self::{
+    comment::MAX_COMMENT_BYTES,
+    credentials::read_secret,
+    http::{client as http_client, join},
+};
 use model::platform::{self, ForgeKind, RepoUrl};
 
 /// The connections, tokens and rate limits of every forge, which outlive a reload of the platform file.

@@ -70,6 +70,12 @@ impl<'a> Objects<'a> {
         self.load(oid(tree)?, &mut folders.loaded, 0, &mut 0)
     }
 
+    /// The whole id of the one object whose id begins with `start`.
+    pub fn complete(&self, start: &str) -> Option<CommitId> {
+        let prefix = Oid::from_str_ext(start, self.repo.object_format()).ok()?;
+        self.repo.odb().ok()?.exists_prefix(prefix, start.len()).ok()?.to_string().parse().ok()
+    }
+
     pub fn has(&self, commit: &CommitId) -> bool {
         self.oid(commit).is_ok_and(|id| self.repo.odb().is_ok_and(|odb| odb.exists(id)))
     }

@@ -7,7 +7,7 @@ use super::{
     file::{File, Note, Serving, function_path},
 };
 use model::text::one_line;
-use planner::{Event, Happening, ObjectChange, Operation, Verb, render::Kind};
+use planner::{CauseKind, Event, Happening, ObjectChange, Operation, Verb, render::Kind};
 
 /// How many details of one event the ledger keeps. The database has them all.
 const MAX_DETAILS: usize = 50;
@@ -25,7 +25,9 @@ impl Fact {
         let this = &self.event;
         let next = &next.event;
         let is_alike = match (&this.what, &next.what) {
-            (Happening::Deployed { .. }, Happening::Deployed { .. }) => this.origin.manual.is_none(),
+            (Happening::Deployed { because: None, .. }, Happening::Deployed { because: None, .. }) => {
+                this.origin.manual.is_none()
+            }
             (Happening::Removed { .. }, Happening::Removed { .. }) => true,
             _ => false,
         };
@@ -73,8 +75,9 @@ impl<'a> Account<'a> {
         let credit = fact.credit();
         let mut details = Vec::new();
         let (change, what, effect) = match &event.what {
-            Happening::Deployed { version, replaced, checked, rollback, prefix } => {
+            Happening::Deployed { version, replaced, checked, rollback, because, prefix } => {
                 details.extend(replaced.iter().map(|replaced| format!("replaces {replaced}")));
+                details.extend(because.iter().map(|cause| format!("automatic: {cause}")));
                 details.extend((!checked).then(|| "applied while no Fission was running".to_owned()));
                 let change = match event.target_id.pull_request() {
                     _ if *rollback => "rollback",
@@ -87,7 +90,15 @@ impl<'a> Account<'a> {
             }
             Happening::Failed { release, cause, .. } => {
                 details.push(cause.to_string());
-                ("failure", format!("{release} did not start"), Effect::Note)
+                let what = match cause.kind {
+                    CauseKind::Check => "failed a check",
+                    CauseKind::Calls => "failed its calls",
+                    _ => "did not start",
+                };
+                ("failure", format!("{release} {what}"), Effect::Note)
+            }
+            Happening::Shifted { release, share } => {
+                ("rollout", format!("{release} has {share} of the calls"), Effect::Note)
             }
             Happening::Removed { .. } => ("removal", "removed".to_owned(), Effect::Delete),
             Happening::Expired { rule } => {
@@ -116,12 +127,17 @@ impl<'a> Account<'a> {
                     Operation::Resume => ("resume", Effect::Note),
                     Operation::Approve { .. } => ("approval", Effect::Note),
                     Operation::Retry => ("retry", Effect::Note),
+                    Operation::Promote => ("promote", Effect::Note),
+                    Operation::Abort => ("abort", Effect::Note),
                     Operation::Revive => ("revive", Effect::Note),
                     Operation::Offboard => ("offboarding", Effect::Delete),
                 };
                 (change, step.to_string(), effect)
             }
-            Happening::Concluded(_) => return None,
+            Happening::Concluded(_)
+            | Happening::Degraded { .. }
+            | Happening::Recovered { .. }
+            | Happening::Invoked { .. } => return None,
         };
         if event.origin.late.is_some() {
             details.push("found late, by comparing the ledger with the records".to_owned());

@@ -28,7 +28,14 @@ fn fact(tenant: &str, function: Option<&str>, what: Happening, at: i64) -> Fact 
 fn deployed(settings: &str) -> Happening {
     let source = fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "")]);
     let version = source.functions.values().next().unwrap().definition.as_ref().unwrap().revision.clone();
-    Happening::Deployed { version, replaced: None, checked: true, rollback: false, prefix: "/acme".into() }
+    Happening::Deployed {
+        version,
+        replaced: None,
+        checked: true,
+        rollback: false,
+        because: None,
+        prefix: "/acme".into(),
+    }
 }
 
 fn deploy(function: &str, at: i64) -> Fact {

@@ -65,7 +65,7 @@ impl Principal {
         let Some(token) = app.services.store.valid_token(token).await? else { return Ok(None) };
         let horizon = match &token.role {
             Role::Admin => Timestamp::UNIX_EPOCH,
-            Role::Operator(tenant) => {
+            Role::Operator(tenant) | Role::Developer(tenant) => {
                 app.rates.admit(tenant, tokio::time::Instant::now())?;
                 app.services.store.horizon(tenant).await?
             }

@@ -23,6 +23,8 @@ use planner::{CauseKind, Event, State};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
+    /// A function that serves fails its calls.
+    Degraded,
     Failing,
     /// Its repo cannot be fetched.
     Unreachable,
@@ -34,8 +36,8 @@ pub enum Health {
 }
 
 impl Health {
-    const ALL: [Self; 6] =
-        [Self::Failing, Self::Unreachable, Self::Held, Self::Suspended, Self::Deploying, Self::Healthy];
+    const ALL: [Self; 7] =
+        [Self::Degraded, Self::Failing, Self::Unreachable, Self::Held, Self::Suspended, Self::Deploying, Self::Healthy];
 
     pub(crate) fn of(report: Option<&Report>) -> Self {
         let Some(report) = report else { return Self::Deploying };
@@ -44,6 +46,7 @@ impl Health {
         let is_held = matches!(report.blocked, Some((_, Some(_))))
             || causes().any(|(state, kind)| state == State::Held && kind != CauseKind::Suspended);
         match report.outcome() {
+            _ if !report.degraded.is_empty() => Self::Degraded,
             Outcome::Unknown => Self::Unreachable,
             _ if causes().any(|(state, _)| state != State::Held) => Self::Failing,
             _ if is_held => Self::Held,

@@ -80,7 +80,8 @@ fn describe(event: &Event) -> events::Event {
     ];
     let why = cause.filter(|_| kind == EntryKind::CommitFailed).map(|cause| format!(": {cause}"));
     let note: String = subject.into_iter().chain([Some(message), why]).flatten().collect();
-    let is_warning = matches!(kind, EntryKind::Failed | EntryKind::CommitFailed | EntryKind::Repaired);
+    let is_warning =
+        matches!(kind, EntryKind::Failed | EntryKind::CommitFailed | EntryKind::Repaired | EntryKind::Degraded);
     events::Event {
         type_: if is_warning { EventType::Warning } else { EventType::Normal },
         reason: format!("{kind:?}"),

@@ -64,7 +64,11 @@ pub async fn show(State(app): State<Arc<App>>) -> Result<impl IntoResponse, Refu
     let backlog = ConstGauge::new(services.history.backlog() as i64);
     registry.register("events_waiting", "Events that the database has not taken yet", backlog);
     registry.register("events_found_late", "Events that the ledger lacked", counted.found_late.clone());
+    respond(&registry)
+}
+
+pub(super) fn respond(registry: &Registry) -> Result<impl IntoResponse + use<>, Refusal> {
     let mut text = String::new();
-    encode(&mut text, &registry).map_err(|error| Refusal::unavailable("the metrics", &error))?;
+    encode(&mut text, registry).map_err(|error| Refusal::unavailable("the metrics", &error))?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

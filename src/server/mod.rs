@@ -12,6 +12,7 @@ mod metrics;
 pub mod pages;
 mod rate;
 mod secrets;
+mod tenant_metrics;
 
 use std::sync::Arc;
 
@@ -44,7 +45,9 @@ pub(crate) fn start(services: Arc<Services>, admin_token: Option<Hashed>) -> Rou
         .route("/readyz", get(ready))
         .route("/hooks/{forge}", post(hooks::receive))
         .with_state(services);
-    open.merge(api::router().merge(pages::router()).route("/metrics", get(metrics::show)).with_state(app))
+    let metrics =
+        Router::new().route("/metrics", get(metrics::show)).route("/metrics/tenants", get(tenant_metrics::show));
+    open.merge(api::router().merge(pages::router()).merge(metrics).with_state(app))
 }
 
 /// The server starts answering only once the cache is filled, so it is ready until it begins to stop.

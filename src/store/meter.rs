@@ -8,9 +8,12 @@ use std::{
 use jiff::Timestamp;
 
 use super::{Error, Store, parsed, time};
-use crate::usage::{Callee, Count, Counters, ReleaseId};
-use model::{names::TargetId, values::Day};
-use planner::Activity;
+use crate::{
+    usage::{Callee, Counters, ReleaseId},
+    vitals::Vitals,
+};
+use model::{names::TargetId, text, values::Day};
+use planner::{Activity, Calls};
 
 /// Older stretches are not read back, which can only make an idle clock slower.
 const MAX_STRETCHES: i64 = 10_000;
@@ -24,6 +27,13 @@ pub struct MeterState {
     pub routers: BTreeMap<String, Counters>,
 }
 
+/// A call that a check makes, with the answer that it expects. It is not usage.
+pub struct CheckCall {
+    pub release: ReleaseId,
+    pub at: Timestamp,
+    pub calls: Calls,
+}
+
 /// What one reading adds.
 #[derive(Default)]
 pub struct MeterUpdate {
@@ -32,7 +42,10 @@ pub struct MeterUpdate {
     pub ended: Vec<String>,
     /// For each pod, the counters that have moved.
     pub moved: BTreeMap<String, Counters>,
-    pub calls: HashMap<Callee, Count>,
+    pub calls: HashMap<Callee, Calls>,
+    /// The calls of checks that were left out of `calls`.
+    pub left_out: Vec<CheckCall>,
+    pub vitals: HashMap<Callee, Vitals>,
     pub watched: Option<Range<Timestamp>>,
 }
 
@@ -48,11 +61,11 @@ impl Store {
             sqlx::query_as("SELECT pod, started FROM routers").fetch_all(self.pool()?).await?;
         let counters = |(pod, started)| (pod, Counters { started: time(started), counts: HashMap::new() });
         let mut routers: BTreeMap<_, _> = pods.into_iter().map(counters).collect();
-        let rows: Vec<(String, String, String, i64, i64)> =
-            sqlx::query_as("SELECT pod, namespace, name, calls, errors FROM counters").fetch_all(self.pool()?).await?;
-        for (pod, namespace, name, calls, errors) in rows {
-            let count = Count { calls: calls as u64, errors: errors as u64 };
-            routers.entry(pod).and_modify(|router| _ = router.counts.insert(ReleaseId { namespace, name }, count));
+        let rows: Vec<(String, String, String, String)> =
+            sqlx::query_as("SELECT pod, namespace, name, body FROM counters").fetch_all(self.pool()?).await?;
+        for (pod, namespace, name, body) in rows {
+            let calls = serde_json::from_str(&body)?;
+            routers.entry(pod).and_modify(|router| _ = router.counts.insert(ReleaseId { namespace, name }, calls));
         }
         Ok(MeterState { since: time(since), read_at: time(read_at), routers })
     }
@@ -72,6 +85,35 @@ impl Store {
             activity.last_calls.entry(parsed(tenant)?).or_default().insert(parsed(function)?, time(at));
         }
         Ok(activity)
+    }
+
+    pub async fn add_check_call(&self, call: &CheckCall) -> Result<(), Error> {
+        let query = sqlx::query("INSERT INTO check_calls (namespace, name, at, body) VALUES ($1, $2, $3, $4)");
+        let query = query.bind(&call.release.namespace).bind(&call.release.name).bind(call.at.as_microsecond());
+        query.bind(text::json(&call.calls)).execute(self.pool()?).await?;
+        Ok(())
+    }
+
+    /// The calls of checks that no reading has left out yet.
+    pub async fn check_calls(&self) -> Result<Vec<CheckCall>, Error> {
+        let rows: Vec<(String, String, i64, String)> =
+            sqlx::query_as("SELECT namespace, name, at, body FROM check_calls").fetch_all(self.pool()?).await?;
+        let call = |(namespace, name, at, body): (_, _, _, String)| {
+            Ok(CheckCall { release: ReleaseId { namespace, name }, at: time(at), calls: serde_json::from_str(&body)? })
+        };
+        rows.into_iter().map(call).collect()
+    }
+
+    /// The vitals that have changed after `since`, each with the time of its change.
+    pub async fn vitals(&self, since: Timestamp) -> Result<Vec<(Callee, Timestamp, Vitals)>, Error> {
+        let query = sqlx::query_as("SELECT tenant, slot, function_name, at, body FROM vitals WHERE at > $1");
+        let rows: Vec<(String, String, String, i64, String)> =
+            query.bind(since.as_microsecond()).fetch_all(self.pool()?).await?;
+        let entry = |(tenant, target_id, function, at, body): (_, _, _, _, String)| {
+            let callee = Callee { tenant: parsed(tenant)?, target_id: parsed(target_id)?, function: parsed(function)? };
+            Ok((callee, time(at), serde_json::from_str(&body)?))
+        };
+        rows.into_iter().map(entry).collect()
     }
 
     /// Stores `update`. Returns false, with nothing written, if another process has counted since the reading at `last`.
@@ -98,32 +140,33 @@ impl Store {
             .await?;
             for (release, count) in &counters.counts {
                 sqlx::query(
-                    "INSERT INTO counters (pod, namespace, name, calls, errors) VALUES ($1, $2, $3, $4, $5)
-                     ON CONFLICT (pod, namespace, name) DO UPDATE SET calls = $4, errors = $5",
+                    "INSERT INTO counters (pod, namespace, name, body) VALUES ($1, $2, $3, $4)
+                     ON CONFLICT (pod, namespace, name) DO UPDATE SET body = $4",
                 )
                 .bind(pod)
                 .bind(&release.namespace)
                 .bind(&release.name)
-                .bind(count.calls as i64)
-                .bind(count.errors as i64)
+                .bind(text::json(count))
                 .execute(&mut *transaction)
                 .await?;
             }
         }
         for (callee, count) in &update.calls {
             sqlx::query(
-                "INSERT INTO usage (tenant, slot, function_name, day, calls, errors, last_call)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7)
+                "INSERT INTO usage (tenant, slot, function_name, day, calls, errors, last_call, server_errors)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
                  ON CONFLICT (tenant, day, function_name, slot)
-                 DO UPDATE SET calls = usage.calls + $5, errors = usage.errors + $6, last_call = $7",
+                 DO UPDATE SET calls = usage.calls + $5, errors = usage.errors + $6, last_call = $7,
+                               server_errors = usage.server_errors + $8",
             )
             .bind(callee.tenant.as_str())
             .bind(callee.target_id.to_string())
             .bind(callee.function.as_str())
             .bind(Day::of(update.at).start().as_microsecond())
-            .bind(count.calls as i64)
+            .bind(count.total as i64)
             .bind(count.errors as i64)
             .bind(at)
+            .bind(count.server_errors as i64)
             .execute(&mut *transaction)
             .await?;
             if callee.target_id == TargetId::PRODUCTION {
@@ -137,6 +180,28 @@ impl Store {
                 .execute(&mut *transaction)
                 .await?;
             }
+        }
+        for (callee, vitals) in &update.vitals {
+            sqlx::query(
+                "INSERT INTO vitals (tenant, slot, function_name, at, body) VALUES ($1, $2, $3, $4, $5)
+                 ON CONFLICT (tenant, slot, function_name) DO UPDATE SET at = $4, body = $5",
+            )
+            .bind(callee.tenant.as_str())
+            .bind(callee.target_id.to_string())
+            .bind(callee.function.as_str())
+            .bind(at)
+            .bind(text::json(vitals))
+            .execute(&mut *transaction)
+            .await?;
+        }
+        for CheckCall { release, at, .. } in &update.left_out {
+            let query = sqlx::query("DELETE FROM check_calls WHERE namespace = $1 AND name = $2 AND at = $3");
+            query
+                .bind(&release.namespace)
+                .bind(&release.name)
+                .bind(at.as_microsecond())
+                .execute(&mut *transaction)
+                .await?;
         }
         if let Some(stretch) = &update.watched {
             sqlx::query(

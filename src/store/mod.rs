@@ -1,5 +1,7 @@
 //! The database: SQLite or PostgreSQL, through one set of queries. Production does not depend on anything in it.
 
+mod alerts;
+mod call_errors;
 mod connection;
 mod error;
 mod events;
@@ -14,10 +16,12 @@ mod usage;
 mod verdicts;
 
 pub use self::{
+    alerts::{Alert, AlertKind},
+    call_errors::ErrorGroup,
     connection::Store,
     error::Error,
     events::{EventFilter, Stored},
-    meter::{MeterState, MeterUpdate},
+    meter::{CheckCall, MeterState, MeterUpdate},
     notices::{Notice, Queued},
     tokens::{Hashed, Role, Token},
 };

@@ -15,6 +15,8 @@ impl Store {
             "DELETE FROM notices WHERE tenant = $1",
             "DELETE FROM pull_heads WHERE tenant = $1",
             "DELETE FROM last_calls WHERE tenant = $1",
+            "DELETE FROM vitals WHERE tenant = $1",
+            "DELETE FROM errors WHERE tenant = $1",
         ] {
             sqlx::query(statement).bind(tenant.as_str()).execute(&mut *transaction).await?;
         }

@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::{Error, Store};
-use model::{digest::sha256_hex, names::TenantName, text};
+use model::{digest::sha256_hex, names::TenantName, release::is_default, text};
 
 /// A secret's SHA-256. The secrets are long and random, so a slow hash would add nothing.
 #[derive(Clone, PartialEq, Eq)]
@@ -18,12 +18,39 @@ impl Hashed {
 }
 
 /// What the holder of a token may do.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "WrittenRole", into = "WrittenRole")]
 pub enum Role {
     /// Sees and operates every tenant, and manages tokens.
     Admin,
     /// Sees and operates one tenant.
     Operator(TenantName),
+    /// An operator who may also call the tenant's functions with `invoke`.
+    Developer(TenantName),
+}
+
+/// A role as the API and the database have it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct WrittenRole {
+    /// Null for an admin's token.
+    // Serde refuses a missing field that has its own reader, so a token that names no role is never an admin's.
+    #[serde(deserialize_with = "Option::deserialize")]
+    tenant: Option<TenantName>,
+    /// It may also call the tenant's functions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    developer: bool,
+}
+
+impl From<WrittenRole> for Role {
+    fn from(WrittenRole { tenant, developer }: WrittenRole) -> Self {
+        tenant.map_or(Self::Admin, if developer { Self::Developer } else { Self::Operator })
+    }
+}
+
+impl From<Role> for WrittenRole {
+    fn from(role: Role) -> Self {
+        Self { tenant: role.tenant().cloned(), developer: matches!(role, Role::Developer(_)) }
+    }
 }
 
 impl Role {
@@ -31,21 +58,16 @@ impl Role {
     pub(crate) fn covers(&self, tenant: &TenantName) -> bool {
         match self {
             Self::Admin => true,
-            Self::Operator(own) => own == tenant,
+            Self::Operator(own) | Self::Developer(own) => own == tenant,
         }
     }
 
-    /// In the API and the database, a role is its tenant's name, or an explicit null for an admin.
-    fn write<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+    /// The one tenant that the role is limited to, for showing and storing. Rights come from [`Self::covers`].
+    pub(crate) fn tenant(&self) -> Option<&TenantName> {
         match self {
-            Self::Admin => serializer.serialize_none(),
-            Self::Operator(tenant) => serializer.serialize_some(tenant),
+            Self::Admin => None,
+            Self::Operator(own) | Self::Developer(own) => Some(own),
         }
-    }
-
-    /// Serde refuses a missing field that has its own reader, so a token that names no role is never an admin's.
-    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Option::deserialize(deserializer)?.map_or(Self::Admin, Self::Operator))
     }
 }
 
@@ -55,9 +77,7 @@ pub struct Token {
     pub id: String,
     /// Who or what holds it. Manual steps are recorded under this name.
     pub name: String,
-    /// Null for an admin's token.
-    #[serde(rename = "tenant", serialize_with = "Role::write", deserialize_with = "Role::read")]
-    #[schemars(with = "Option<TenantName>")]
+    #[serde(flatten)]
     pub role: Role,
     pub created_by: String,
     #[schemars(with = "String")]
@@ -72,10 +92,7 @@ fn read((body, revoked): (String, i64)) -> Result<Token, Error> {
 impl Store {
     pub async fn add_token(&self, token: &Token, hash: &Hashed) -> Result<(), Error> {
         // The column lets offboarding revoke a tenant's tokens. Rights are read from the body alone.
-        let tenant = match &token.role {
-            Role::Admin => "",
-            Role::Operator(tenant) => tenant.as_str(),
-        };
+        let tenant = token.role.tenant().map_or("", TenantName::as_str);
         sqlx::query("INSERT INTO tokens (id, hash, revoked, tenant, body) VALUES ($1, $2, 0, $3, $4)")
             .bind(&token.id)
             .bind(&hash.0)

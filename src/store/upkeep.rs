@@ -6,6 +6,8 @@ use super::{Error, Store};
 
 const EVENTS_KEPT: SignedDuration = SignedDuration::from_hours(400 * 24);
 const LOGS_KEPT: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// For the last run of a rare schedule, and for an alert that is not to be sent again.
+const REMEMBERED: SignedDuration = SignedDuration::from_hours(90 * 24);
 const LOGS_PER_TENANT: i64 = 500;
 
 impl Store {
@@ -41,7 +43,15 @@ impl Store {
         .bind(LOGS_PER_TENANT)
         .execute(self.pool()?)
         .await?;
-        sqlx::query("DELETE FROM usage WHERE day < $1").bind(before(EVENTS_KEPT)).execute(self.pool()?).await?;
+        for (statement, age) in [
+            ("DELETE FROM usage WHERE day < $1", EVENTS_KEPT),
+            ("DELETE FROM errors WHERE last_at < $1", LOGS_KEPT),
+            ("DELETE FROM vitals WHERE at < $1", REMEMBERED),
+            ("DELETE FROM notices WHERE tenant LIKE '#%' AND queued_at < $1", REMEMBERED),
+            ("DELETE FROM check_calls WHERE at < $1", SignedDuration::from_hours(24)),
+        ] {
+            sqlx::query(statement).bind(before(age)).execute(self.pool()?).await?;
+        }
         Ok(())
     }
 }

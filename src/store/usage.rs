@@ -9,6 +9,10 @@ use model::{
     values::Day,
 };
 
+fn count(calls: i64, errors: i64, server_errors: i64) -> Count {
+    Count { calls: calls as u64, errors: errors as u64, server_errors: server_errors as u64 }
+}
+
 impl Store {
     /// In order of tenant, function, target and day. A day without calls has no row.
     pub async fn usage(
@@ -26,7 +30,8 @@ impl Store {
                 concat!(
                     "SELECT tenant, ",
                     $shown,
-                    ", CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT), MAX(last_call) FROM usage
+                    ", CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT),
+                     CAST(SUM(server_errors) AS BIGINT), MAX(last_call) FROM usage
                      WHERE tenant BETWEEN $1 AND $2 AND day BETWEEN $3 AND $4 AND ($5 = '' OR function_name = $5)
                      GROUP BY ",
                     $groups,
@@ -41,7 +46,7 @@ impl Store {
             Grouping::Function => sums!("function_name, slot", "tenant, function_name, slot"),
             Grouping::Day => sums!("function_name, slot", "tenant, function_name, slot, day"),
         };
-        let rows: Vec<(String, String, String, i64, i64, i64)> = sqlx::query_as(statement)
+        let rows: Vec<(String, String, String, i64, i64, i64, i64)> = sqlx::query_as(statement)
             .bind(first)
             .bind(last)
             .bind(days.start().start().as_microsecond())
@@ -50,14 +55,14 @@ impl Store {
             .bind(i64::from(limit))
             .fetch_all(self.pool()?)
             .await?;
-        let row = |(tenant, function, target_id, calls, errors, last_call)| {
+        let row = |(tenant, function, target_id, calls, errors, server_errors, last_call)| {
             let unless_summed = |text: String| (grouping != Grouping::Tenant).then_some(text);
             Ok(Row {
                 tenant: parsed(tenant)?,
                 function: unless_summed(function).map(parsed).transpose()?,
                 target_id: unless_summed(target_id).map(parsed).transpose()?,
                 day: (grouping == Grouping::Day).then(|| Day::of(time(last_call))),
-                count: Count { calls: calls as u64, errors: errors as u64 },
+                count: count(calls, errors, server_errors),
                 last_call: time(last_call),
             })
         };
@@ -72,9 +77,9 @@ impl Store {
         function: Option<&FunctionName>,
         first: Day,
     ) -> Result<BTreeMap<Day, Count>, Error> {
-        let rows: Vec<(i64, i64, i64)> = sqlx::query_as(
-            "SELECT day, CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT) FROM usage
-             WHERE tenant = $1 AND day >= $2 AND slot = $3 AND ($4 = '' OR function_name = $4) GROUP BY day",
+        let rows: Vec<(i64, i64, i64, i64)> = sqlx::query_as(
+            "SELECT day, CAST(SUM(calls) AS BIGINT), CAST(SUM(errors) AS BIGINT), CAST(SUM(server_errors) AS BIGINT)
+             FROM usage WHERE tenant = $1 AND day >= $2 AND slot = $3 AND ($4 = '' OR function_name = $4) GROUP BY day",
         )
         .bind(tenant.as_str())
         .bind(first.start().as_microsecond())
@@ -82,7 +87,7 @@ impl Store {
         .bind(function.map_or("", FunctionName::as_str))
         .fetch_all(self.pool()?)
         .await?;
-        let entry = |(day, calls, errors)| (Day::of(time(day)), Count { calls: calls as u64, errors: errors as u64 });
+        let entry = |(day, calls, errors, server_errors)| (Day::of(time(day)), count(calls, errors, server_errors));
         Ok(rows.into_iter().map(entry).collect())
     }
 }

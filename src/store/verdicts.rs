@@ -26,7 +26,7 @@ pub(super) async fn complete(connection: &mut AnyConnection, event: &Event) -> R
     let mut is_known = false;
     for earlier in bodies.iter().filter_map(|body| serde_json::from_str::<Event>(body).ok()) {
         match (earlier.what, earlier.function) {
-            (Happening::Concluded(last), _) => is_known = last.is_success() || last.troubles == verdict.troubles,
+            (Happening::Concluded(last), _) => is_known = !verdict.replaces(&last),
             // A removal with no author, as at the end of a preview, names the commit that had deployed the function.
             (Happening::Removed { release }, Some(function))
                 if earlier.origin.author.is_some() && verdict.changes.iter().all(|it| it.function != function) =>

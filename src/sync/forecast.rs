@@ -39,7 +39,7 @@ impl Forecaster {
         // A survey only reads, and its result decides whether the namespace can be adopted.
         for survey in jobs.into_iter().filter(|job| matches!(job, Job::Survey(_))) {
             let key = survey.key();
-            let outcome = self.jobs.run(survey, tenant, &rendering.renderer).await;
+            let outcome = self.jobs.run(survey, tenant, rendering.renderer.clone()).await;
             target.jobs.states.insert(key, outcome.map_or_else(JobState::Failed, |()| JobState::Done));
         }
         let model = self.observer.observe(&mut target, None, &rendering, Rollout::Go, Model::of)?;

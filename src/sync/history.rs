@@ -260,6 +260,10 @@ pub(super) fn log(event: &Event) {
             tracing::info!(function, release = %version.release.name, found_late, "deployed");
         }
         Happening::Failed { cause, .. } => tracing::warn!(function, %cause, "failed"),
+        Happening::Shifted { release, share } => tracing::info!(function, %release, %share, "rolling out"),
+        Happening::Degraded { failures, calls, .. } => tracing::warn!(function, failures, calls, "degraded"),
+        Happening::Recovered { .. } => tracing::info!(function, "recovered"),
+        Happening::Invoked { by, request } => tracing::info!(function, by, request, "invoked"),
         Happening::Removed { .. } => tracing::info!(function, found_late, "removed"),
         Happening::Expired { .. } => tracing::info!(function, found_late, "expired"),
         Happening::ForcePushed { replaced } => tracing::warn!(%replaced, "the branch was force-pushed"),

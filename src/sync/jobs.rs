@@ -8,10 +8,13 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{commit_reader::Contexts, execute::pack_from, leadership::Leadership, queue::Queue, tenant::TenantState};
+use super::{
+    commit_reader::Contexts, execute::pack_from, leadership::Leadership, queue::Queue, tenant::TenantState,
+    trials::Trials,
+};
 use crate::{
     cluster::Writer,
-    fission::{self, Enroller, Pods},
+    fission::{self, Enroller, Pods, Release},
     supervisor::catch_panic,
 };
 use model::{
@@ -73,7 +76,7 @@ impl Jobs {
             let (done, outcome) = oneshot::channel();
             let handle = tokio::spawn(async move {
                 // A job that panics has failed, and is retried like any other.
-                let outcome = catch_panic(runner.run(job, &tenant, &renderer)).await;
+                let outcome = catch_panic(runner.run(job, &tenant, renderer)).await;
                 let outcome = outcome.unwrap_or_else(|cause| Err(Cause::infrastructure(cause).into()));
                 let failed_at = outcome.is_err().then(Instant::now);
                 drop(done.send((outcome, failed_at)));
@@ -98,6 +101,7 @@ pub(super) struct JobRunner {
     /// The folder in which large archives are packed.
     pub scratch: PathBuf,
     pub enroller: Enroller,
+    pub trials: Trials,
     pub uploads: Semaphore,
 }
 
@@ -110,8 +114,9 @@ impl JobRunner {
         fission::Services { api: self.writer.api.express(), capabilities: self.contexts.capabilities.get() }
     }
 
-    pub async fn run(&self, job: Job, tenant: &Arc<TenantState>, renderer: &Renderer) -> Result<(), Fault> {
-        let (services, namespace) = (self.services(), &renderer.target.namespace);
+    pub async fn run(&self, job: Job, tenant: &Arc<TenantState>, renderer: Arc<Renderer>) -> Result<(), Fault> {
+        let (services, namespace) = (self.services(), &renderer.target.namespace.clone());
+        let pods = Pods { api: &services.api, namespace };
         match job {
             Job::Survey(namespace) => {
                 match (Pods { api: &services.api, namespace: &namespace })
@@ -141,7 +146,16 @@ impl JobRunner {
             Job::Upload(object, package) => self.upload(&object, package, tenant.clone(), namespace).await,
             Job::AwaitBuilder(environment) => fission::await_builder(&services, namespace, &environment).await,
             Job::Start(function, revision) => fission::start(&services, namespace, &function, &revision).await,
-            Job::Restore(data) => self.restore(data, tenant.clone(), renderer).await,
+            Job::Restore(data) => self.restore(data, tenant.clone(), &renderer).await,
+            Job::Check(function, revision) => {
+                let release = Release { pods, function: &function, revision: &revision };
+                self.trials.check(&services, &release, &renderer.target.prefix).await
+            }
+            Job::Trial(function, trial) => {
+                // A trial can last a day, and must not keep all of the target's objects in memory.
+                drop(renderer);
+                self.trials.judge(&Release { pods, function: &function, revision: &trial.revision }, &trial).await
+            }
         }
     }
 

@@ -1,23 +1,28 @@
-//! Reads the routers' counters, adds what is new to the usage, and runs the clock by which functions go stale.
+//! Adds what is new in the routers' counters to the usage and to each function's vitals, and runs the clock by which
+//! functions go stale.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::broadcast;
 
-use super::{latest::Latest, leadership::Leadership, queue::Queue, reports::Reports};
+use super::{
+    history::History,
+    latest::Latest,
+    leadership::Leadership,
+    monitor::{Monitor, Reading},
+    queue::Queue,
+    reports::Reports,
+};
 use crate::{
     cluster::Writer,
-    fission::{self, RouterPods, Scrape, Scraper},
+    fission::Scrape,
     store::{self, MeterState, MeterUpdate, Store},
     usage::{Callee, Counters, ReleaseId},
+    vitals::{AllVitals, Vitals},
 };
 use model::{names::TargetId, platform::Platform, read::Read, text::causes};
-use planner::{
-    Activity, Event, Happening, Rule,
-    capabilities::Capabilities,
-    render::{Kind, labels::Part},
-};
+use planner::{Activity, Calls, Event, Happening, Rule, capabilities::Capabilities};
 
 /// If two readings are further apart than the interval plus this, the time between them counts as not watched.
 const LATENESS: Duration = Duration::from_secs(30);
@@ -31,6 +36,9 @@ pub(super) struct Meter {
     pub platform: Latest<Platform>,
     pub capabilities: Latest<Capabilities>,
     pub activity: Latest<Activity>,
+    pub vitals: Latest<AllVitals>,
+    pub monitor: Arc<Monitor>,
+    pub history: Arc<History>,
     pub queue: Arc<Queue>,
     pub reports: Arc<Reports>,
 }
@@ -38,42 +46,51 @@ pub(super) struct Meter {
 /// What is carried from one reading of the counters to the next.
 struct Readings<'a> {
     meter: &'a Meter,
-    scraper: Scraper,
     /// Outlives each Function by one whole reading, since its last calls show only then.
     callees: HashMap<ReleaseId, Callee>,
     /// `None` whenever the database may hold something else.
     state: Option<MeterState>,
+    /// The time of the newest vitals that have been read from the database.
+    vitals_loaded: Timestamp,
 }
 
 impl Meter {
     pub async fn run(self, events: broadcast::Receiver<Event>) {
-        let (routers, seen) = watch::channel(Read::Unknown("the router's pods have not been listed yet".to_owned()));
-        let scraper = Scraper::new(self.writer.api.express());
-        let readings = Readings { callees: self.callees(), meter: &self, scraper, state: None };
-        let follow_routers = async {
-            let mut capabilities = self.capabilities.subscribe();
-            loop {
-                let namespace = self.capabilities.get().namespace.clone();
-                tokio::select! {
-                    () = fission::watch_routers(&self.writer.api, &namespace, &routers) => {}
-                    _ = capabilities.wait_for(|now| now.namespace != namespace) => {}
-                }
-            }
-        };
-        tokio::join!(follow_routers, readings.run(seen, events));
+        let callees = self.callees();
+        Readings { meter: &self, callees, state: None, vitals_loaded: Timestamp::UNIX_EPOCH }.run(events).await;
     }
 
     fn callees(&self) -> HashMap<ReleaseId, Callee> {
         let inventory = self.writer.cache.inventory();
-        let functions = inventory.all().filter(|live| live.key.kind == Kind::Function && live.is_ours);
-        let callees = functions.filter_map(|live| {
-            let owner = live.owner.as_ref()?;
-            let Part::Target(target_id) = owner.part else { return None };
-            let release =
-                ReleaseId { namespace: live.key.namespace.as_ref()?.to_string(), name: live.key.name.to_string() };
-            Some((release, Callee { tenant: owner.tenant.clone(), target_id, function: live.function.clone()? }))
-        });
-        callees.collect()
+        inventory.all().filter_map(|live| Callee::of(live).map(|callee| (ReleaseId::of(&live.key), callee))).collect()
+    }
+
+    /// Stores the vitals that have `changed`, and reconciles the tenants whose reports that changes.
+    fn publish_vitals(&self, changed: impl IntoIterator<Item = (Callee, Vitals)>) {
+        let (mut all, platform) = (AllVitals::clone(&self.vitals.get()), self.platform.get());
+        let mut outdated = Vec::new();
+        for (callee, vitals) in changed {
+            if all.get(&callee).and_then(Vitals::degraded_release) != vitals.degraded_release() {
+                outdated.push(callee.tenant.clone());
+            }
+            all.insert(callee, vitals);
+        }
+        all.retain_tenants(|tenant| platform.tenants.contains_key(tenant));
+        self.vitals.replace(all);
+        self.queue.add_all(&outdated);
+    }
+
+    /// Adds one release's new calls to `update`, and returns the event of any change of health in production.
+    fn add_calls(&self, update: &mut MeterUpdate, callee: &Callee, release: &ReleaseId, calls: Calls) -> Option<Event> {
+        *update.calls.entry(callee.clone()).or_default() += calls;
+        let known = || self.vitals.get().get(callee).cloned().unwrap_or_default();
+        let vitals = update.vitals.entry(callee.clone()).or_insert_with(known);
+        vitals.add(calls, update.at);
+        let report = self.reports.get(&callee.tenant, callee.target_id)?;
+        let serving = &report.status(&callee.function)?.serving()?.revision.release.name;
+        let change = (serving.as_str() == release.name).then(|| vitals.judge(serving, &calls, update.at))??;
+        let event = Event::new(&report.target, Some(&callee.function), change, &"health", update.at);
+        (callee.target_id == TargetId::PRODUCTION).then_some(event)
     }
 
     /// Stores `activity`, and reconciles the tenants whose expiries it can change.
@@ -103,13 +120,13 @@ impl Meter {
 }
 
 impl Readings<'_> {
-    async fn run(mut self, mut routers: watch::Receiver<Read<RouterPods>>, mut events: broadcast::Receiver<Event>) {
+    async fn run(mut self, mut events: broadcast::Receiver<Event>) {
         let meter = self.meter;
-        let mut platforms = meter.platform.subscribe();
+        let (mut platforms, mut routers) = (meter.platform.subscribe(), meter.monitor.routers());
         loop {
             let leads = meter.leadership.leads();
-            let pods = routers.borrow_and_update().clone();
-            let activity = if leads { self.read(&pods).await } else { self.follow_leader().await };
+            routers.mark_unchanged();
+            let activity = if leads { self.read().await } else { self.follow_leader().await };
             meter.publish(activity.unwrap_or_else(|error| Activity {
                 read_at: Read::Unknown(causes(&error)),
                 ..Activity::clone(&meter.activity.get())
@@ -146,9 +163,18 @@ impl Readings<'_> {
         Duration::try_from(now.duration_since(reading)).is_ok_and(|gap| gap <= longest)
     }
 
+    /// Takes in the vitals that another process has stored.
+    async fn load_vitals(&mut self) -> Result<(), store::Error> {
+        let stored = self.meter.store.vitals(self.vitals_loaded).await?;
+        self.vitals_loaded = stored.iter().map(|(_, at, _)| *at).max().unwrap_or(self.vitals_loaded);
+        self.meter.publish_vitals(stored.into_iter().map(|(callee, _, vitals)| (callee, vitals)));
+        Ok(())
+    }
+
     async fn follow_leader(&mut self) -> Result<Activity, store::Error> {
         self.state = None;
         self.callees = self.meter.callees();
+        self.load_vitals().await?;
         let activity = self.meter.store.activity().await?;
         let latest = activity.watched.last().map(|stretch| stretch.end);
         let latest = latest.filter(|latest| self.is_recent(*latest, Timestamp::now()));
@@ -156,28 +182,47 @@ impl Readings<'_> {
         Ok(Activity { read_at: latest.map_or_else(unknown, Read::Complete), ..activity })
     }
 
-    async fn read(&mut self, pods: &Read<RouterPods>) -> Result<Activity, store::Error> {
-        let store = &self.meter.store;
+    async fn read(&mut self) -> Result<Activity, store::Error> {
+        let meter = self.meter;
+        let store = &meter.store;
+        // The trials and the error collector need this reading even while the database is away.
+        let Reading { began, pods, scrape: Scrape { counters, gap } } = meter.monitor.read().await;
         let present = self.meter.callees();
         self.callees.extend(present.clone());
         let (mut state, mut activity) = match self.state.take() {
             Some(state) => (state, Activity::clone(&self.meter.activity.get())),
-            None => (store.meter(Timestamp::now()).await?, store.activity().await?),
-        };
-        let (began, pods) = match pods {
-            Read::Complete(pods) => (Timestamp::now(), pods),
-            Read::Unknown(cause) => {
-                self.state = Some(state);
-                return Ok(Activity { read_at: Read::Unknown(cause.clone()), ..activity });
+            None => {
+                self.load_vitals().await?;
+                (store.meter(began).await?, store.activity().await?)
             }
         };
-        let Scrape { counters, gap } = self.scraper.scrape(pods).await;
+        let pods = match pods {
+            Read::Complete(pods) => pods,
+            Read::Unknown(cause) => {
+                self.state = Some(state);
+                return Ok(Activity { read_at: Read::Unknown(cause), ..activity });
+            }
+        };
         let mut update = MeterUpdate { at: Timestamp::now(), ..MeterUpdate::default() };
         // With no router in sight we may be looking in the wrong place, and one that came back would count twice.
         let gone = state.routers.extract_if(.., |pod, _| !pods.is_empty() && !pods.contains_key(pod));
         update.ended.extend(gone.map(|(pod, _)| pod));
+        let mut growth = HashMap::new();
         for (pod, counters) in counters {
-            self.count(&mut state, &mut update, pod, counters);
+            count(&mut state, &mut update, &mut growth, pod, &counters);
+        }
+        if growth.values().any(|calls| calls.unrouted > 0) {
+            for call in store.check_calls().await? {
+                if let Some(calls) = growth.get_mut(&call.release).filter(|calls| calls.unrouted > 0) {
+                    *calls = *calls - call.calls;
+                    update.left_out.push(call);
+                }
+            }
+        }
+        let mut events = Vec::new();
+        for (release, calls) in growth.into_iter().filter(|(_, calls)| calls.total > 0) {
+            let Some(callee) = self.callees.get(&release) else { continue };
+            events.extend(meter.add_calls(&mut update, callee, &release, calls));
         }
 
         // A router that has ended took its last calls with it, so the time since it was read was not watched.
@@ -194,6 +239,10 @@ impl Readings<'_> {
             }
             state.read_at = update.at;
         }
+        meter.publish_vitals(update.vitals);
+        for event in events {
+            meter.history.emit(&event.tenant.clone(), vec![event]).await;
+        }
         for Callee { tenant, function, .. } in
             update.calls.into_keys().filter(|callee| callee.target_id == TargetId::PRODUCTION)
         {
@@ -205,25 +254,31 @@ impl Readings<'_> {
         self.state = Some(state);
         Ok(Activity { read_at: gap.map_or(Read::Complete(began), Read::Unknown), ..activity })
     }
+}
 
-    /// Adds the growth of one router's counters to `update`, and stores them in `state`.
-    fn count(&self, state: &mut MeterState, update: &mut MeterUpdate, pod: String, counters: Counters) {
-        let mut earlier = state.routers.remove(&pod);
-        // What a router counted before metering began belongs to days that are not known.
-        let is_baseline = earlier.is_none() && counters.started < state.since;
-        if earlier.take_if(|earlier| !counters.continues(earlier)).is_some() {
-            update.ended.push(pod.clone());
-        }
-        let mut moved = Counters { started: counters.started, counts: HashMap::new() };
-        for (release, growth) in counters.since(earlier.as_ref()) {
-            moved.counts.insert(release.clone(), counters.counts[release]);
-            if let Some(callee) = self.callees.get(release).filter(|_| !is_baseline) {
-                *update.calls.entry(callee.clone()).or_default() += growth;
-            }
-        }
-        if earlier.is_none_or(|earlier| earlier != counters) {
-            update.moved.insert(pod.clone(), moved);
-        }
-        state.routers.insert(pod, counters);
+/// Adds what is new in one router's counters to `growth`, and stores them in `state` and `update`.
+fn count(
+    state: &mut MeterState,
+    update: &mut MeterUpdate,
+    growth: &mut HashMap<ReleaseId, Calls>,
+    pod: String,
+    counters: &Counters,
+) {
+    let mut earlier = state.routers.remove(&pod);
+    // What a router counted before metering began belongs to days that are not known.
+    let is_baseline = earlier.is_none() && counters.started < state.since;
+    if earlier.take_if(|earlier| !counters.continues(earlier)).is_some() {
+        update.ended.push(pod.clone());
     }
+    let mut moved = Counters { started: counters.started, counts: HashMap::new() };
+    for (release, calls) in counters.since(earlier.as_ref()) {
+        moved.counts.insert(release.clone(), counters.counts[release]);
+        if !is_baseline {
+            *growth.entry(release.clone()).or_default() += calls;
+        }
+    }
+    if earlier.is_none_or(|earlier| earlier != *counters) {
+        update.moved.insert(pod.clone(), moved);
+    }
+    state.routers.insert(pod, counters.clone());
 }

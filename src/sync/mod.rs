@@ -9,6 +9,7 @@ mod commit_reader;
 mod config;
 mod credentials;
 mod debouncer;
+mod error_collector;
 mod execute;
 mod fission_watcher;
 mod forecast;
@@ -19,6 +20,7 @@ mod leadership;
 mod ledger_writer;
 mod meter;
 mod mode;
+mod monitor;
 mod notify;
 mod offboard;
 mod operations;
@@ -40,9 +42,11 @@ mod state_dir;
 mod target;
 mod tenant;
 mod tenant_manager;
+mod trials;
 mod upkeep;
 mod verdicts;
 mod view;
+mod vitals_view;
 mod watch_files;
 
 pub use self::{
@@ -54,6 +58,7 @@ pub use self::{
     running::{Options, Running, StartError},
     state_dir::StateDir,
     view::{FunctionView, TargetView},
+    vitals_view::FunctionHealth,
 };
 pub(crate) use self::{
     config::{ConfigError, GitConfig},

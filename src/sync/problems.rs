@@ -20,10 +20,11 @@ pub enum ProblemKind {
     Ledger,
     LedgerRemote,
     DamagedLedger,
+    Notifications,
 }
 
 impl ProblemKind {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::PlatformFile,
         Self::Database,
         Self::History,
@@ -32,6 +33,7 @@ impl ProblemKind {
         Self::Ledger,
         Self::LedgerRemote,
         Self::DamagedLedger,
+        Self::Notifications,
     ];
 
     /// A sentence that names no tenant, host or path, so that anyone may see it.
@@ -45,6 +47,7 @@ impl ProblemKind {
             Self::Ledger => "the ledger cannot be written",
             Self::LedgerRemote => "the ledger cannot be pushed",
             Self::DamagedLedger => "the ledger was damaged, and has been made again",
+            Self::Notifications => "a notification channel cannot be reached, and its alerts wait",
         }
     }
 }
@@ -73,6 +76,10 @@ impl Problems {
     pub(super) fn track<T, E: std::error::Error>(&self, kind: ProblemKind, outcome: Result<T, E>) -> Result<T, E> {
         self.set(kind, outcome.as_ref().err().map(|error| causes(error)));
         outcome
+    }
+
+    pub(super) fn detail(&self, kind: ProblemKind) -> Option<String> {
+        self.details.lock().get(&kind).cloned()
     }
 
     pub fn has(&self, kind: ProblemKind) -> bool {

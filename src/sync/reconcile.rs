@@ -16,6 +16,7 @@ use super::{
     execute::Executor,
     history::History,
     jobs::JobRunner,
+    latest::Latest,
     leadership::Leadership,
     mode::Mode,
     pacing::with_permit_for,
@@ -30,6 +31,7 @@ use super::{
 use crate::{
     cluster::{RecordStoreError, Writer},
     supervisor::Supervisor,
+    vitals::AllVitals,
 };
 use model::{
     names::{TargetId, TenantName},
@@ -62,6 +64,7 @@ pub(super) struct Reconciler {
     pub jobs: Arc<JobRunner>,
     pub executor: Executor,
     pub rollouts: Rollouts,
+    pub vitals: Latest<AllVitals>,
     pub state: State,
 }
 
@@ -282,7 +285,15 @@ impl Reconciler {
         at: Timestamp,
     ) {
         let is_setting_up = !plan.is_ready && plan.blocked.is_none() && plan.states.is_empty() && !is_ending;
+        let vitals = self.vitals.get();
+        let degraded =
+            vitals.of_target(&target_spec.tenant, target_spec.id).into_iter().flatten().filter(|(name, it)| {
+                let serving =
+                    || Some(&target.record_store.records.functions.get(name)?.serving()?.revision.release.name);
+                it.degraded_release().is_some_and(|release| serving() == Some(release))
+            });
         let report = Arc::new(Report {
+            degraded: degraded.map(|(name, _)| name.clone()).collect(),
             target: target_spec.clone(),
             at,
             source_state,
@@ -293,7 +304,7 @@ impl Reconciler {
             suspension: target.record_store.records.head.suspension.clone(),
         });
         // A wait that has been reported as a failure must stay one, and not start its clock again.
-        let is_waiting = !report.is_settled() || plan.is_overdue;
+        let is_waiting = report.is_waiting() || plan.is_overdue;
         target.unsettled_since = is_waiting.then(|| target.unsettled_since.unwrap_or(at));
         self.reports.publish(report);
     }

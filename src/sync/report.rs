@@ -1,6 +1,6 @@
 //! How a target stood at the end of a reconcile. Commands, statuses and pages are all made from this.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -17,6 +17,8 @@ pub(crate) struct Report {
     pub source_state: SourceState,
     /// In order of name.
     pub states: Vec<(FunctionName, Status)>,
+    /// The functions whose serving release fails its calls.
+    pub degraded: BTreeSet<FunctionName>,
     /// What stands in the way of the whole target, and the approval that would clear it.
     pub blocked: Option<(Cause, Option<Digest>)>,
     pub suspension: Option<Suspension>,
@@ -71,6 +73,11 @@ impl Report {
     /// Whether nothing more will change by itself.
     pub fn is_settled(&self) -> bool {
         self.source_state.is_read() && !self.is_busy && self.states.iter().all(|(_, status)| status.state.is_settled())
+    }
+
+    /// Whether it waits for something with no set end.
+    pub(super) fn is_waiting(&self) -> bool {
+        !self.source_state.is_read() || self.is_busy || self.states.iter().any(|(_, status)| status.is_waiting())
     }
 
     pub(super) fn has_route_conflict(&self) -> bool {

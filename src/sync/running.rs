@@ -12,6 +12,7 @@ use super::{
     cache_watcher::CacheWatcher,
     commit_reader::Contexts,
     config::{ConfigSource, ConfigWatcher},
+    error_collector::ErrorCollector,
     execute::{ArchiveCleaner, Executor},
     fission_watcher::{FissionWatcher, uses_fission_tenants},
     forecast::Forecaster,
@@ -22,7 +23,8 @@ use super::{
     ledger_writer::LedgerWriter,
     meter::Meter,
     mode::Mode,
-    notify::{CommentWriter, Deliverer, StatusWriter},
+    monitor::Monitor,
+    notify::{AlertSender, AlertWriter, CommentWriter, Deliverer, StatusWriter},
     offboard::Offboarder,
     operations::Operations,
     problems::Problems,
@@ -38,6 +40,7 @@ use super::{
     target::Observer,
     tenant::Tenants,
     tenant_manager::{TenantLoops, TenantManager},
+    trials::Trials,
     upkeep::Upkeep,
     verdicts::VerdictRecorder,
     watch_files::FileWatcher,
@@ -48,6 +51,7 @@ use crate::{
     forge::Forges,
     store::Store,
     supervisor::Supervisor,
+    vitals::AllVitals,
 };
 use model::{names::Namespace, platform::Platform, text::causes};
 use planner::{Activity, render::Kind};
@@ -187,7 +191,10 @@ impl Running {
         });
         let (enroller, enroll_in_batches) = Enroller::new(writer.api.express());
         supervisor.essential("enroller", enroll_in_batches);
+        let monitor = Arc::new(Monitor::new(writer.api.clone(), capabilities.clone()));
+        supervisor.essential("router watcher", monitor.clone().run());
         let jobs = Arc::new(JobRunner {
+            trials: Trials { mode, monitor, store: store.clone(), platform: platform.clone() },
             writer: writer.clone(),
             leadership: leadership.clone(),
             contexts: Contexts {
@@ -221,6 +228,7 @@ impl Running {
                 archives: archives.clone(),
                 state_dir: state_dir.clone(),
             },
+            vitals: Latest::new(AllVitals::default()),
             problems,
             tenants,
             reports: Arc::new(Reports::new()),
@@ -300,6 +308,7 @@ impl Running {
             observer: self.observer.clone(),
             jobs: self.jobs.clone(),
             executor: Executor::new(services.writer.clone(), services.leadership.clone(), self.archives.clone()),
+            vitals: services.vitals.clone(),
             rollouts: Rollouts::new(services.platform.get().tenants.keys().cloned()),
             state: Default::default(),
         };
@@ -401,7 +410,15 @@ impl Running {
             platform: services.platform.clone(),
             capabilities: services.capabilities.clone(),
             activity: services.activity.clone(),
+            vitals: services.vitals.clone(),
+            monitor: self.jobs.trials.monitor.clone(),
+            history: services.history.clone(),
             queue: services.queue.clone(),
+            reports: services.reports.clone(),
+        };
+        let errors = ErrorCollector {
+            writer: services.writer.clone(),
+            store: services.store.clone(),
             reports: services.reports.clone(),
         };
         let statuses = StatusWriter {
@@ -415,7 +432,30 @@ impl Running {
         services.supervisor.essential("ledger check", services.ledger.clone().keep_verifying());
         services.supervisor.essential("upkeep", upkeep.run());
         services.supervisor.essential("verdicts", verdicts.run());
+        services.supervisor.essential("error collector", errors.run(meter.monitor.failures()));
         services.supervisor.essential("meter", meter.run(services.history.subscribe()));
+        self.start_alerts();
+    }
+
+    fn start_alerts(&self) {
+        let Services { supervisor, store, leadership, platform, problems, reports, history, .. } = &*self.services;
+        let sender = AlertSender {
+            store: store.clone(),
+            leadership: leadership.clone(),
+            platform: platform.clone(),
+            problems: problems.clone(),
+            has_alerts: Arc::default(),
+        };
+        let writer = AlertWriter {
+            store: store.clone(),
+            leadership: leadership.clone(),
+            platform: platform.clone(),
+            problems: problems.clone(),
+            reports: reports.clone(),
+            has_alerts: sender.has_alerts.clone(),
+        };
+        supervisor.essential("alert writer", writer.run(history.subscribe()));
+        supervisor.essential("alert sender", sender.run());
     }
 }
 

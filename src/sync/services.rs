@@ -6,7 +6,7 @@ use super::{
     forecast::Forecaster, history::History, latest::Latest, leadership::Leadership, ledger_writer::LedgerWriter,
     offboard::Offboarder, operations::Operations, problems::Problems, queue::Queue, reports::Reports, tenant::Tenants,
 };
-use crate::{cluster::Writer, forge::Forges, store::Store, supervisor::Supervisor};
+use crate::{cluster::Writer, forge::Forges, store::Store, supervisor::Supervisor, vitals::AllVitals};
 use model::platform::Platform;
 use planner::{Activity, capabilities::Capabilities};
 
@@ -21,6 +21,7 @@ pub(crate) struct Services {
     pub problems: Arc<Problems>,
     pub capabilities: Latest<Capabilities>,
     pub activity: Latest<Activity>,
+    pub vitals: Latest<AllVitals>,
     pub tenants: Arc<Tenants>,
     pub queue: Arc<Queue>,
     pub reports: Arc<Reports>,

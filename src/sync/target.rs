@@ -11,7 +11,7 @@ use model::{
     platform::{Platform, Tenant},
 };
 use planner::{
-    Activity, Inputs, Rejection, Rollout, Snapshot,
+    Activity, Inputs, JobKey, Rejection, Rollout, Snapshot,
     capabilities::Capabilities,
     render::{Key, Renderer, guardrails::Guardrails},
 };
@@ -57,7 +57,7 @@ impl TargetState {
 
     /// Frees the rendering, unless a job is about to cause another reconcile.
     pub fn drop_rendering(&mut self) {
-        self.rendering.take_if(|_| self.jobs.states.is_empty());
+        self.rendering.take_if(|_| self.jobs.states.keys().all(|job| matches!(job, JobKey::Trial(..))));
     }
 
     pub fn functions(&self) -> usize {

@@ -4,14 +4,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::report::{Outcome, Report};
+use super::{
+    report::{Outcome, Report},
+    vitals_view::{FunctionHealth, LastHour, ScheduleView},
+};
 use crate::cluster::PublicKeys;
 use model::{
     names::{CommitId, FunctionName, Namespace, ObjectName, TargetId, TenantName},
     platform::TargetSpec,
+    values::Percent,
     yaml::Diagnostic,
 };
-use planner::{Cause, Commit, Expiry, Hold, Manual, State, Status};
+use planner::{Cause, Commit, Expiry, Hold, Manual, State, Status, Watch};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -50,6 +54,24 @@ pub struct FunctionView {
     pub rollback: Option<Manual>,
     /// Set while it serves, if it can expire.
     pub expiry: Option<Expiry>,
+    /// The release that serves is taken back by itself if it fails its calls.
+    #[serde(default)]
+    pub watched: bool,
+    /// Set while it is rolling out.
+    pub canary: Option<CanaryView>,
+    /// Given by a server, while a release serves.
+    pub health: Option<FunctionHealth>,
+    /// Given by a server, if there were calls.
+    pub last_hour: Option<LastHour>,
+    /// Given by a server, if the release that serves has a schedule.
+    pub schedule: Option<ScheduleView>,
+}
+
+/// A new release, and its share of the HTTP calls.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CanaryView {
+    pub release: ObjectName,
+    pub share: Percent,
 }
 
 impl TargetView {
@@ -87,6 +109,11 @@ impl FunctionView {
             urls: routes.map(|route| target.prefix.url(&route.path, router)).collect(),
             cause: status.cause.as_deref().cloned(),
             expiry: status.expiry,
+            watched: status.record.as_ref().is_some_and(|record| record.watch == Watch::Open),
+            canary: status.canary().map(|it| CanaryView { release: it.revision.release.name.clone(), share: it.share }),
+            health: None,
+            last_hour: None,
+            schedule: None,
             waiting: status.wait.as_ref().map(ToString::to_string),
             rollback: status.record.as_ref().and_then(|record| Some(record.pin()?.manual.clone())),
         }

@@ -89,6 +89,8 @@ fn no_token_another_tenants_and_a_revoked_one_learn_nothing_not_even_a_name() {
         assert_eq!(ask(&foreign, &Method::GET, page, [&other, "payroll", &commit, ""]).status, 404);
         assert_eq!(ask(&admin, &Method::GET, page, real).status, 200);
     }
+    let by_tenant = |who| ask(who, &Method::GET, "/metrics/tenants", real).body.contains("payroll");
+    assert_eq!([&admin, &foreign, &revoked].map(by_tenant), [true, false, false]);
     for open in ["/metrics", "/healthz", "/readyz", "/sign-in"] {
         let body = send(client.get(format!("{}{open}", server.url))).body;
         assert!(!body.is_empty() && !real.iter().any(|name| body.contains(name)), "{open}");

@@ -38,6 +38,12 @@ impl Server {
         self.run(&["status", tenant, "-o", "json"]).json()["targets"][0]["holds"][0]["id"].as_str().unwrap().to_owned()
     }
 
+    /// Waits until `commit` has this `outcome` in `tenant`'s production, whatever it had before.
+    #[track_caller]
+    pub fn turns(&self, tenant: &str, commit: &str, outcome: &str) -> Value {
+        eventually(outcome, || Some(self.settled(tenant, commit)).filter(|target| target["outcome"] == outcome))
+    }
+
     /// Waits until `commit` has settled in `tenant`'s production, and returns how that stands.
     #[track_caller]
     pub fn settled(&self, tenant: &str, commit: &str) -> Value {

@@ -19,7 +19,7 @@ use model::platform::Platform;
 use planner::{capabilities::Capabilities, render::Kind};
 
 use crate::{
-    support::{block_on, cluster::Cluster, eventually, stand_in_fission::StandInFission},
+    support::{block_on, cluster::Cluster, eventually, postgres::Postgres, stand_in_fission::StandInFission},
     world::World,
 };
 
@@ -76,6 +76,13 @@ impl Lab {
     fn of(world: World<'static>) -> Self {
         let router = Cluster::with_real_fission().map_or_else(|| STAND_IN.router.clone(), real_router);
         Self { world, router }
+    }
+
+    /// With a database that several replicas can share.
+    pub fn on_postgres() -> Self {
+        let mut lab = Self::new();
+        lab.world.database_url = Some(Postgres::shared().new_database());
+        lab
     }
 
     /// For a test of what the stand-in leaves out.

@@ -28,6 +28,10 @@ pub const DATA_BYTES: usize = 32 << 20;
 pub const PLATFORM_BYTES: u64 = 8 * MIB;
 /// The size of one function's settings as they are kept in its record.
 pub const SETTINGS_BYTES: usize = 8 * 1024;
+/// The most checks of one function.
+pub const CHECKS: usize = 20;
+/// The part of a function's answer that a check searches, or that `invoke` shows.
+pub const ANSWER_BYTES: usize = 1 << 20;
 pub const YAML_DEPTH: usize = 32;
 /// The part of a build or start-up log that is kept.
 pub const LOG_BYTES: usize = 256 * 1024;

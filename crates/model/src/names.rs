@@ -30,6 +30,7 @@ dns_label!(Namespace, "a namespace name", 63);
 dns_label!(RuntimeName, "a runtime name", 24);
 dns_label!(PlanName, "a plan name", 63);
 dns_label!(ForgeName, "a forge name", 63);
+dns_label!(ChannelName, "a channel name", 63);
 dns_label!(
     /// A secret or config. Short enough to take a preview's prefix.
     DataName,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Fault, Observed};
+use super::{Fault, Observed, Trial};
 use crate::render::{DesiredObject, Key};
 use model::{
     digest::Digest,
@@ -103,6 +103,10 @@ pub enum Job {
     AwaitBuilder(Arc<Observed>),
     /// Start this Function without calling it.
     Start(Arc<Observed>, Arc<Revision>),
+    /// Call this Function with the revision's checks.
+    Check(Arc<Observed>, Arc<Revision>),
+    /// Follow the calls of this Function until its trial has an outcome.
+    Trial(Arc<Observed>, Trial),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -113,6 +117,10 @@ pub enum JobKey {
     Restore(DataRef),
     /// By UID, so that an object that is made again is checked again.
     DesiredObject(Arc<str>),
+    /// By the Function's UID and the revision's id.
+    Check(Arc<str>, Digest),
+    /// By the Function's UID and the trial's start.
+    Trial(Arc<str>, Timestamp),
 }
 
 impl Job {
@@ -123,6 +131,8 @@ impl Job {
             Self::Upload(object, _) => JobKey::Upload(object.key.clone()),
             Self::Restore(data) => JobKey::Restore(data.clone()),
             Self::AwaitBuilder(live) | Self::Start(live, _) => JobKey::DesiredObject(live.uid.clone()),
+            Self::Check(live, revision) => JobKey::Check(live.uid.clone(), revision.id),
+            Self::Trial(live, trial) => JobKey::Trial(live.uid.clone(), trial.since),
         }
     }
 }

@@ -166,6 +166,11 @@ impl FunctionReference {
         Self { kind: "name".to_owned(), name: function.to_owned(), functionweights: None }
     }
 
+    pub fn weighted(weights: [(&str, u8); 2]) -> Self {
+        let weights = weights.map(|(function, weight)| (function.to_owned(), weight.into()));
+        Self { kind: "function-weights".to_owned(), name: String::new(), functionweights: Some(weights.into()) }
+    }
+
     pub fn functions(&self) -> impl Iterator<Item = &str> {
         let weighted = self.functionweights.iter().flat_map(BTreeMap::keys);
         [&self.name].into_iter().chain(weighted).map(String::as_str).filter(|name| !name.is_empty())

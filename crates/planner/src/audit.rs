@@ -97,6 +97,7 @@ fn deployed(target: &TargetSpec, known: Option<&Deployment>, served: &Served) ->
         replaced: known.map(|known| known.release.clone()),
         checked: served.checked,
         rollback: false,
+        because: None,
         prefix: target.prefix.to_string(),
     }
 }

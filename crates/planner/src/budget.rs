@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use model::values::Span;
+use model::{release::Revision, values::Span};
 
 use crate::{
     Inputs, Observed, Wait,
@@ -45,7 +45,11 @@ impl Budget {
         let candidates: Vec<_> = intents.functions.values().filter_map(|it| it.active_candidate(now)).collect();
         let packages = candidates.iter().filter_map(|revision| revision.package());
         let making: HashSet<_> = packages.filter(|it| inputs.is_making(it)).map(|it| it.name.as_str()).collect();
-        let functions = candidates.iter().filter_map(|revision| inputs.function_of(revision));
+        let has_started = |revision: &Revision| {
+            let canary = inputs.records.functions.get(&revision.function).and_then(|record| record.canary.as_ref());
+            canary.is_some_and(|canary| canary.revision.id == revision.id)
+        };
+        let functions = candidates.iter().filter(|it| !has_started(it)).filter_map(|it| inputs.function_of(it));
         let starting = functions.filter(|function| steps.is_before(START_TURN.after(function.created))).count();
 
         let target = &inputs.renderer.target;

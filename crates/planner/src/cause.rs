@@ -31,6 +31,12 @@ pub enum CauseKind {
     Builder,
     Code,
     Entrypoint,
+    /// One of the function's `checks` did not get its answer.
+    Check,
+    /// The release did worse with real calls than the one before it, and was taken back.
+    Calls,
+    /// Someone ended its gradual rollout.
+    Aborted,
     MissingData,
     Image,
     Quota,

@@ -9,9 +9,10 @@ use model::{
 };
 
 use crate::{
-    Action, Build, Cause, CauseKind, Job, JobState, Observed, Purpose, Served, State, Wait,
+    Action, Build, Cause, CauseKind, Job, JobState, Observed, Purpose, Record, Served, State, Wait,
     budget::Budget,
     diagnose,
+    intent::{Reason, Run},
     render::{DesiredObject, Rendered, archive::LITERAL_BYTES},
     routes,
     status::{Stop, worst},
@@ -32,25 +33,42 @@ pub(crate) struct Deployer<'a, 'b> {
 }
 
 impl<'a> Deployer<'a, '_> {
-    /// Gets a candidate as far as running, with no trigger pointing at it.
-    pub fn start(&mut self, revision: &Arc<Revision>, serving: Option<&Served>) -> Result<(), Stop> {
-        let inputs = self.steps.inputs;
+    /// Gets a candidate as far as running and passing its checks, with no trigger pointing at it.
+    pub fn start(&mut self, run: &Run, record: &Record) -> Result<(), Stop> {
+        let (inputs, revision, serving) = (self.steps.inputs, &run.revision, record.serving());
         let rendered = inputs.renderer.revision(revision);
         routes::require_free(&mut self.steps, &rendered)?;
         let function = self.ensure_release(revision, &rendered, Purpose::Deploy)?;
 
         let is_serving = serving.is_some_and(|it| it.checked && it.revision.release.name == revision.release.name);
-        // Only a release that has started gets triggers, so one of them is as good as a record.
+        // Only a release that has passed gets triggers, so one of them is as good as a record.
         let has_trigger = rendered.triggers.iter().any(|trigger| inputs.has(trigger));
-        let has_started = is_serving || (has_trigger && serving.is_none_or(|served| served.checked));
-        if has_started || !inputs.is_running() {
+        let has_passed = record.canary.as_ref().is_some_and(|canary| canary.revision.id == revision.id)
+            || (has_trigger && !is_serving && serving.is_none_or(|served| served.checked));
+        if has_passed || !inputs.is_running() {
             return Ok(());
         }
-        self.steps.job(Job::Start(function.clone(), revision.clone()), Wait::Start)
+        // Going back must not wait for a pod, since the failing release may be using up the quota.
+        let is_draining = run.reason != Reason::Git && record.draining.contains_key(&revision.release.name);
+        if !is_serving && !is_draining {
+            self.steps.job(Job::Start(function.clone(), revision.clone()), Wait::Start)?;
+        }
+        // What served before is not checked again, or an outage elsewhere could block a rollback.
+        if run.reason == Reason::Git && !revision.triggers.checks.is_empty() {
+            self.steps.job(Job::Check(function.clone(), revision.clone()), Wait::Checks)?;
+        }
+        Ok(())
     }
 
     /// Repairs whatever has drifted from the revision that serves.
     pub fn maintain(&mut self, served: &Served) -> Result<State, Stop> {
+        let rendered = self.maintain_release(served)?;
+        routes::point(&mut self.steps, &rendered.guards, &rendered.triggers, &served.commit, Purpose::Repair)?;
+        Ok(if served.checked && self.steps.inputs.is_running() { State::Live } else { State::Applied })
+    }
+
+    /// Like [`Self::maintain`], but leaves the triggers to the caller.
+    pub fn maintain_release(&mut self, served: &Served) -> Result<Arc<Rendered>, Stop> {
         let inputs = self.steps.inputs;
         let rendered = inputs.renderer.revision(&served.revision);
         // Nothing is recreated outside its guardrails, but a wait for Fission need not hold up a repair.
@@ -63,8 +81,7 @@ impl<'a> Deployer<'a, '_> {
             }
         }
         self.ensure_release(&served.revision, &rendered, Purpose::Repair)?;
-        routes::point(&mut self.steps, &rendered, &served.commit, Purpose::Repair)?;
-        Ok(if served.checked && inputs.is_running() { State::Live } else { State::Applied })
+        Ok(rendered)
     }
 
     /// Ensures the Function and all that it runs on, and returns the Function.

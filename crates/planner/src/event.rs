@@ -16,6 +16,7 @@ use model::{
     names::{CommitId, FunctionName, ObjectName, TargetId, TenantName},
     platform::TargetSpec,
     release::{Revision, is_default},
+    values::Percent,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,6 +71,9 @@ pub enum Happening {
         /// It was seen to start.
         checked: bool,
         rollback: bool,
+        /// Set if the rollback was automatic: how the release that it replaced had failed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        because: Option<Box<Cause>>,
         /// The host and path that its routes are below.
         #[serde(default)]
         prefix: String,
@@ -80,6 +84,25 @@ pub enum Happening {
         /// Kept apart from the event, which is read far more often.
         #[serde(skip)]
         log: Arc<str>,
+    },
+    /// A gradual rollout has given a release this share of the HTTP calls.
+    Shifted {
+        release: ObjectName,
+        share: Percent,
+    },
+    /// The release that serves has begun to fail its calls.
+    Degraded {
+        release: ObjectName,
+        failures: u64,
+        calls: u64,
+    },
+    Recovered {
+        release: ObjectName,
+    },
+    /// Someone called the function with `invoke`.
+    Invoked {
+        by: String,
+        request: String,
     },
     Removed {
         /// The release that served until then. Older events lack it.
@@ -109,7 +132,7 @@ pub enum Happening {
         step: Operation,
         manual: Manual,
     },
-    /// The event's commit has settled. It can get another verdict, until one is a success.
+    /// The event's commit has settled. It can get another verdict, but after a success only if a release is taken back.
     Concluded(Box<Verdict>),
 }
 

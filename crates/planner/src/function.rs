@@ -64,6 +64,8 @@ pub(crate) fn plan_function(
         Intent::Keep(_) => before.serving().map(|served| transition.deployer.maintain(served)),
         Intent::Absent(why) => transition.plan_absence(*why).map(Ok),
     };
+    transition.end_rollout();
+    transition.plan_watch();
     let outcome = match (outcome, &function.blocked) {
         (Some(Err(stop)), _) if function.run().is_some() => Some(Err(stop)),
         (_, Some(blocked)) => Some(Err(Stop::Block(blocked.clone()))),
@@ -112,6 +114,8 @@ fn overdue(steps: &mut Steps<'_>, stop: &Stop) -> Option<Stop> {
 }
 
 fn status(function: Resolved, outcome: Result<State, Stop>) -> Status {
+    let canary = function.record.as_ref().and_then(|record| record.rolling_out());
+    let is_rolling_out = canary.zip(function.candidate()).is_some_and(|(canary, it)| canary.revision.id == it.id);
     let Resolved { intent, is_gone, outlook, declared, record, .. } = function;
     let status = Status {
         state: State::Starting,
@@ -131,6 +135,7 @@ fn status(function: Resolved, outcome: Result<State, Stop>) -> Status {
         Err(Stop::Wait(wait @ (Wait::Upload | Wait::Builder | Wait::Build))) => {
             Status { state: State::Building, wait: Some(wait), ..status }
         }
+        Err(Stop::Wait(wait)) if is_rolling_out => Status { state: State::RollingOut, wait: Some(wait), ..status },
         Err(Stop::Wait(wait)) => Status { wait: Some(wait), ..status },
         Err(Stop::Fail(fault)) => {
             Status { state: State::Failed, cause: Some(fault.cause), fails_commit: true, ..status }

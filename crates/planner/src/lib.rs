@@ -10,6 +10,8 @@ mod activity;
 pub mod api;
 pub mod audit;
 mod budget;
+mod calls;
+mod canary;
 pub mod capabilities;
 mod cause;
 mod commit;
@@ -49,10 +51,13 @@ mod steps;
 #[cfg(test)]
 mod tests;
 mod transition;
+mod trial;
 mod verdict;
+mod watch;
 
 pub use action::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step, Verb};
 pub use activity::Activity;
+pub use calls::{Calls, LATENCY_BOUNDS};
 pub use cause::{Cause, CauseKind, Fault};
 pub use commit::{Commit, Desired, Signature, Snapshot};
 pub use compact::Compact;
@@ -66,9 +71,11 @@ pub use observed::{Build, Claim, Condition, Detail, Observed, QuotaUse};
 pub use operation::Operation;
 pub use plan::{Plan, plan};
 pub use record::{
-    Candidate, Change, Changes, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension, Traffic,
+    Canary, Candidate, Change, Changes, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension,
+    Traffic, Watch,
 };
 pub use resolve::resolve;
 pub use share::Share;
 pub use status::{State, Status, Wait};
+pub use trial::{Evidence, Finding, Recent, Trial};
 pub use verdict::{Aspect, FunctionChange, Trouble, Verdict};

@@ -94,7 +94,11 @@ impl Needed {
     /// Adds the running objects of the releases that a rollback or the plan has replaced.
     pub fn add_withdrawn(&mut self, record: &Record, steps: &Steps<'_>) {
         let renderer = steps.inputs.renderer;
-        let is_withdrawn = |it: &&Served| record.pin().is_some() || !it.revision.has_runtime_class_of(&renderer.target);
+        let is_withdrawn = |it: &&Served| {
+            record.pin().is_some()
+                || record.taken_back().is_some_and(|failed| failed.id == it.revision.id)
+                || !it.revision.has_runtime_class_of(&renderer.target)
+        };
         for served in record.previous.iter().filter(is_withdrawn) {
             for object in renderer.revision(&served.revision).running_objects() {
                 self.add_key(&object.key, steps);

@@ -24,7 +24,9 @@ impl Event {
                     .filter(|_| serving.is_none());
                 tip.filter(|_| self.origin.manual.is_none())
             }
-            Happening::Failed { .. } => tip.filter(|tip| Some(&tip.id) == self.commit.as_ref()),
+            Happening::Failed { .. } | Happening::Shifted { .. } => {
+                tip.filter(|tip| Some(&tip.id) == self.commit.as_ref())
+            }
             Happening::Removed { .. } => tip,
             _ => None,
         };

@@ -19,6 +19,7 @@ use crate::{
     intent::{Absent, Intent, Intents, Keep, Reason, Resolved, Run},
     policy, removal,
     status::Blocked,
+    watch,
 };
 
 pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Intents {
@@ -54,6 +55,7 @@ pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Int
     policy::share_routes(&mut intents.functions);
     removal::await_heirs(&mut intents);
     intents.functions.values_mut().for_each(|function| policy::enforce(function, target, now));
+    watch::take_back(&mut intents.functions, target, now);
     intents
 }
 
@@ -102,6 +104,17 @@ impl<'a> Resolver<'a> {
         all.find(|suspension| suspension.holds_at(self.now) && !self.has_ended)
     }
 
+    /// A rollout goes on while git has not been read, as just after a restart.
+    fn rollout_in_progress(&self, record: Option<&Arc<Record>>) -> Option<Run> {
+        let canary = record?.rolling_out().filter(|_| self.snapshot.is_none())?;
+        let revision = policy::conform(&canary.revision, &self.inputs.renderer.target);
+        (revision.id == canary.revision.id).then(|| Run {
+            revision,
+            commit: canary.commit.clone(),
+            reason: Reason::Git,
+        })
+    }
+
     fn resolve_one(
         &self,
         name: &FunctionName,
@@ -132,7 +145,9 @@ impl<'a> Resolver<'a> {
             let holds_commit = is_changed || is_unfinished || error.is_some() || (is_gone && serving.is_some());
             let rollback = rollback.filter(|run| serving.is_some_and(|serving| serving.id != run.revision.id));
             let has_strayed = serving.is_some_and(|serving| policy::has_strayed(serving, self.inputs));
-            let keep = if has_strayed { Keep::Repaired } else { Keep::Untouched };
+            // No one would judge a canary, so its share goes back to the release that serves.
+            let has_canary = record.is_some_and(|record| record.canary.is_some());
+            let keep = if has_strayed || has_canary { Keep::Repaired } else { Keep::Untouched };
             function.intent = rollback.map_or(Intent::Keep(keep), Intent::Run);
             let held = Blocked::held(suspended(suspension, is_missing), None);
             function.blocked = Some(Blocked { fails_commit: holds_commit || is_missing, ..held });
@@ -149,7 +164,7 @@ impl<'a> Resolver<'a> {
                 commit: snapshot.commit.id.clone(),
                 reason: Reason::Git,
             }),
-            (_, None) => Intent::Keep(Keep::Repaired),
+            (_, None) => self.rollout_in_progress(record).map_or(Intent::Keep(Keep::Repaired), Intent::Run),
         };
         function.blocked = error.map(Blocked::invalid);
         function

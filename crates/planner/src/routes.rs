@@ -49,7 +49,7 @@ pub(crate) fn require_free(steps: &mut Steps<'_>, rendered: &Rendered) -> Result
 /// Moves the triggers to a candidate that has started. Ours are in place before one that they replace is deleted.
 pub(crate) fn switch(steps: &mut Steps<'_>, rendered: &Rendered, commit: &CommitId) -> Result<(), Stop> {
     let inputs = steps.inputs;
-    let pointed = point(steps, rendered, commit, Purpose::Deploy);
+    let pointed = point(steps, &rendered.guards, &rendered.triggers, commit, Purpose::Deploy);
     let replaced = rendered.triggers.iter().filter(|trigger| inputs.has(trigger)).flat_map(|it| rivals(inputs, it));
     worst(replaced.map(|rival| Err(steps.write(Action::Delete(rival.clone()), Purpose::Deploy))))?;
     match pointed {
@@ -62,14 +62,15 @@ pub(crate) fn switch(steps: &mut Steps<'_>, rendered: &Rendered, commit: &Commit
 /// Ensures the triggers, and that the router has admitted them.
 pub(crate) fn point(
     steps: &mut Steps<'_>,
-    rendered: &Rendered,
+    guards: &[DesiredObject],
+    triggers: &[DesiredObject],
     commit: &CommitId,
     purpose: Purpose,
 ) -> Result<(), Stop> {
     let annotated = |object: &DesiredObject| object.annotated(labels::COMMIT, commit.as_str());
     // A route must not exist before the trigger that guards it.
-    worst(rendered.guards.iter().map(|guard| steps.ensure_as(guard, purpose, annotated).map(drop)))?;
-    worst(rendered.guards.iter().chain(&rendered.triggers).map(|trigger| {
+    worst(guards.iter().map(|guard| steps.ensure_as(guard, purpose, annotated).map(drop)))?;
+    worst(guards.iter().chain(triggers).map(|trigger| {
         let live = steps.ensure_as(trigger, purpose, annotated)?;
         require_admitted(steps.inputs, live)
     }))

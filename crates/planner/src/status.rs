@@ -5,15 +5,17 @@ use std::{fmt, sync::Arc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Expiry, Record, Served};
-use model::{digest::Digest, source::Declared};
+use super::{Canary, Cause, Expiry, Record, Served};
+use model::{digest::Digest, source::Declared, values::Percent};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum State {
     Invalid,
     Building,
     Starting,
+    /// A new release has a share of its calls.
+    RollingOut,
     Live,
     /// Its objects are in a cluster where no Fission is running.
     Applied,
@@ -24,7 +26,7 @@ pub enum State {
 
 impl State {
     pub fn is_settled(self) -> bool {
-        !matches!(self, Self::Building | Self::Starting)
+        !matches!(self, Self::Building | Self::Starting | Self::RollingOut)
     }
 
     /// Someone has to act.
@@ -64,6 +66,16 @@ impl Status {
         self.record.as_ref()?.serving()
     }
 
+    /// The revision that has a share of the calls.
+    pub fn canary(&self) -> Option<&Canary> {
+        self.record.as_ref()?.rolling_out().filter(|_| self.state == State::RollingOut)
+    }
+
+    /// Whether it waits for something with no set end. A step of a rollout has one, and may be long.
+    pub fn is_waiting(&self) -> bool {
+        !self.state.is_settled() && !matches!(self.wait, Some(Wait::Step(_)))
+    }
+
     /// The cause, if the commit fails for it.
     pub fn trouble(&self) -> Option<&Cause> {
         self.cause.as_deref().filter(|_| self.fails_commit)
@@ -80,6 +92,9 @@ pub enum Wait {
     Builder,
     Build,
     Start,
+    Checks,
+    /// The new release has this share of the calls, and is being judged.
+    Step(Percent),
     Router,
     /// It is to be removed, once no other manifest could be the same function.
     Heir,
@@ -98,6 +113,8 @@ impl fmt::Display for Wait {
             Self::Builder => "starting the builder",
             Self::Build => "waiting for the build",
             Self::Start => "starting the new release",
+            Self::Checks => "running the checks",
+            Self::Step(share) => return write!(f, "the new release has {share} of the calls"),
             Self::Router => "waiting for the router",
             Self::Heir => "will be removed once every other function is valid and has started",
             Self::Retry(error) => return write!(f, "trying again after: {error}"),

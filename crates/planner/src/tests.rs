@@ -21,6 +21,7 @@ use model::{
 mod combined;
 mod plans;
 mod properties;
+mod rollouts;
 
 struct Bench {
     model: Model,

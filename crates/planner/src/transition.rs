@@ -11,7 +11,7 @@ use model::{
 
 use crate::{
     Candidate, Cause, CauseKind, Event, Fault, Follows, Happening, Phase, Record, Rollout, RolloutProgress, Served,
-    State, Traffic, Wait,
+    State, Traffic, Wait, Watch,
     deploy::Deployer,
     intent::{Absent, Reason, Resolved, Run},
     routes,
@@ -49,8 +49,8 @@ impl Transition<'_, '_> {
         if before.suspension.as_ref().and_then(|it| it.until).is_some_and(|until| !steps.is_before(until)) {
             self.next.to_mut().suspension = None;
         }
-        for candidate in before.candidate.iter().chain(&before.enforcement) {
-            if let Phase::RetryAt(at) = candidate.phase {
+        for attempt in [Reason::Git, Reason::Policy, Reason::Fallback].into_iter().filter_map(|it| before.attempt(it)) {
+            if let Phase::RetryAt(at) = attempt.phase {
                 steps.is_before(at);
             }
         }
@@ -80,7 +80,7 @@ impl Transition<'_, '_> {
 
     pub fn plan_run(&mut self, run: &Run) -> Result<State, Stop> {
         if self.before.attempt(run.reason).is_some_and(|failed| failed.id != run.revision.id) {
-            *self.next.to_mut().attempt_mut(run.reason) = None;
+            self.next.to_mut().set_attempt(run.reason, None);
         }
         // A release that was applied while no Fission was running has still to be seen to start.
         let is_running = self.deployer.steps.inputs.is_running();
@@ -107,10 +107,18 @@ impl Transition<'_, '_> {
         if self.before.enforcement.is_some() && self.function.blocked.is_none() {
             self.next.to_mut().enforcement = None;
         }
-        self.deployer.maintain(&Served { revision: run.revision.clone(), ..served.clone() })
+        let state = self.deployer.maintain(&Served { revision: run.revision.clone(), ..served.clone() })?;
+        match &self.before.watch {
+            // It goes on serving only because the release before it cannot.
+            Watch::Failed { cause, .. } => Err(Stop::Block(Blocked::failed(Cause {
+                message: format!("{}; but that release cannot serve again", cause.message),
+                ..Cause::clone(cause)
+            }))),
+            Watch::None | Watch::Open => Ok(state),
+        }
     }
 
-    /// Starts the candidate, and then moves the triggers. It returns a wait even on success, since the function is live
+    /// Starts the candidate, and then moves the traffic. It returns a wait even on success, since the function is live
     /// only once its new record is stored.
     fn plan_deploy(&mut self, run: &Run) -> Stop {
         let (revision, serving) = (&run.revision, self.before.serving());
@@ -128,16 +136,20 @@ impl Transition<'_, '_> {
 
         let started = match failed {
             Some(failed) => Err(reported(failed)),
-            None => self.await_turn(run, is_platform_change).and_then(|()| self.deployer.start(revision, serving)),
+            None => self.await_turn(run, is_platform_change).and_then(|()| self.deployer.start(run, self.before)),
         };
         if let (Err(_), Some(served)) = (&started, serving)
-            && !self.function.is_suspended()
+            && (!self.function.is_suspended() || self.before.canary.is_some())
         {
             // The candidate's state is the one to report, but the old release is repaired all the same.
             drop(self.deployer.maintain(served));
         }
         let rendered = inputs.renderer.revision(revision);
-        match started.and_then(|()| routes::switch(&mut self.deployer.steps, &rendered, &run.commit)) {
+        let moved = started.and_then(|()| match self.steps_ahead(run) {
+            Some((served, rules)) => Err(self.plan_step(run, &served, rules)),
+            None => routes::switch(&mut self.deployer.steps, &rendered, &run.commit),
+        });
+        match moved {
             Ok(()) => self.record_deploy(run),
             Err(Stop::Fail(fault)) => self.record_failure(run, fault, earlier.map_or(1, |it| it.attempts + 1)),
             Err(stop) => return stop,
@@ -164,7 +176,8 @@ impl Transition<'_, '_> {
         }
     }
 
-    fn record_deploy(&mut self, Run { revision, commit, reason }: &Run) {
+    fn record_deploy(&mut self, run: &Run) {
+        let Run { revision, commit, reason } = run;
         let Steps { inputs, now, .. } = self.deployer.steps;
         let checked = inputs.is_running();
         self.move_traffic(Traffic::Serving(Served {
@@ -173,14 +186,20 @@ impl Transition<'_, '_> {
             since: now,
             checked,
         }));
+        let watch = self.watch_after(run);
         let next = self.next.to_mut();
+        next.watch = watch;
         next.enforcement = None;
-        *next.attempt_mut(*reason) = None;
+        next.set_attempt(*reason, None);
         let deployed = Happening::Deployed {
             version: revision.clone(),
             replaced: self.before.serving().map(|served| served.revision.release.name.clone()),
             checked,
-            rollback: *reason == Reason::Rollback,
+            rollback: matches!(reason, Reason::Rollback | Reason::Fallback),
+            because: match &self.before.watch {
+                Watch::Failed { cause, .. } if *reason == Reason::Fallback => Some(cause.clone()),
+                _ => None,
+            },
             prefix: inputs.renderer.target.prefix.to_string(),
         };
         self.emit(commit, deployed);
@@ -193,7 +212,7 @@ impl Transition<'_, '_> {
         let release = revision.release.name.clone();
         let candidate =
             Candidate { id: revision.id, release: release.clone(), cause: Cause::clone(&cause), attempts, phase };
-        *self.next.to_mut().attempt_mut(*reason) = Some(Box::new(candidate));
+        self.next.to_mut().set_attempt(*reason, Some(candidate));
         self.emit(commit, Happening::Failed { release, cause: *cause, log });
     }
 
@@ -235,7 +254,7 @@ impl Transition<'_, '_> {
         }
     }
 
-    fn emit(&mut self, commit: &CommitId, what: Happening) {
+    pub fn emit(&mut self, commit: &CommitId, what: Happening) {
         let Steps { inputs, now, .. } = self.deployer.steps;
         // One commit can lead to several events at one time, as when the plan replaces a release that is then removed.
         let occasion = Digest::of(&(commit, &what));

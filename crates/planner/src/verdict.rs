@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Commit, Served, Status, Verb};
+use super::{Cause, CauseKind, Commit, Served, Status, Verb};
 use model::{
     names::{CommitId, FunctionName, ObjectName},
     release::{Revision, Settings, Workload},
@@ -56,6 +56,14 @@ pub enum Aspect {
 impl Verdict {
     pub fn is_success(&self) -> bool {
         self.troubles.is_empty()
+    }
+
+    /// Whether this is worth storing after `earlier`. A success stands, unless real calls have proved it wrong.
+    pub fn replaces(&self, earlier: &Self) -> bool {
+        match earlier.is_success() {
+            true => self.troubles.iter().any(|trouble| trouble.cause.kind == CauseKind::Calls),
+            false => earlier.troubles != self.troubles,
+        }
     }
 }
 

@@ -53,6 +53,10 @@ pub struct Description {
 pub enum EntryKind {
     Deployed,
     Failed,
+    Shifted,
+    Degraded,
+    Recovered,
+    Invoked,
     Removed,
     Expired,
     Repaired,
@@ -74,22 +78,37 @@ pub struct Filter {
 impl Description {
     pub fn of(what: &Happening) -> Self {
         let plain = |kind, message: String| Self { kind, message, release: None, cause: None, by: None, reason: None };
+        let of_release =
+            |kind, release: &ObjectName, message| Self { release: Some(release.clone()), ..plain(kind, message) };
         match what {
-            Happening::Deployed { version, replaced, rollback, .. } => {
+            Happening::Deployed { version, replaced, rollback, because, .. } => {
                 let release = &version.release.name;
                 let message = match replaced {
+                    Some(replaced) if because.is_some() => {
+                        format!("{release} serves again, as {replaced} failed its calls")
+                    }
                     _ if *rollback => format!("{release} serves again"),
                     Some(replaced) if replaced == release => format!("changed the triggers of {release}"),
                     Some(replaced) => format!("{release} replaced {replaced}"),
                     None => format!("deployed {release}"),
                 };
-                Self { release: Some(release.clone()), ..plain(EntryKind::Deployed, message) }
+                Self { cause: because.as_deref().cloned(), ..of_release(EntryKind::Deployed, release, message) }
             }
             Happening::Failed { release, cause, .. } => Self {
                 release: Some(release.clone()),
                 cause: Some(cause.clone()),
                 ..plain(EntryKind::Failed, format!("failed: {cause}"))
             },
+            Happening::Shifted { release, share } => {
+                of_release(EntryKind::Shifted, release, format!("{release} has {share} of the calls"))
+            }
+            Happening::Degraded { release, failures, calls } => {
+                of_release(EntryKind::Degraded, release, format!("degraded: {failures} of {calls} calls failed"))
+            }
+            Happening::Recovered { release } => of_release(EntryKind::Recovered, release, "recovered".to_owned()),
+            Happening::Invoked { by, request } => {
+                Self { by: Some(by.clone()), ..plain(EntryKind::Invoked, format!("invoked by {by}: {request}")) }
+            }
             Happening::Restored => plain(EntryKind::Restored, "records restored from a backup".to_owned()),
             Happening::Removed { .. } => plain(EntryKind::Removed, "removed".to_owned()),
             Happening::Expired { rule } => {

@@ -18,11 +18,13 @@ use crate::{
     },
     store::{EventFilter, Stored},
     sync::Report,
+    usage::Callee,
 };
 use model::{
     limits,
     names::{CommitId, FunctionName, ObjectName, TargetId},
     text::{printable, tail},
+    values::Span,
 };
 use planner::{
     Candidate, Cause, Happening, Status,
@@ -41,13 +43,32 @@ pub struct Selection {
     pub build: bool,
     /// The `next` of an earlier answer, for only the lines since.
     pub after: Option<LogCursor>,
+    /// Only the lines from this time on: a length of time such as `10m`, or a time such as `2027-06-30T08:00:00Z`.
+    pub since: Option<String>,
+    /// Only this release, which may be one that is rolling out or has been replaced.
+    pub release: Option<ObjectName>,
+    /// Only the lines that have this text, in any letter case.
+    pub grep: Option<String>,
+}
+
+impl Selection {
+    fn start(&self) -> Result<Option<Timestamp>, Refusal> {
+        let Some(text) = &self.since else { return Ok(None) };
+        let ago =
+            text.parse::<Span>().ok().map(|span| Timestamp::now().checked_sub(span.duration()).unwrap_or_default());
+        let start = ago.or_else(|| text.parse().ok()).map(|start| Some(start.max(Timestamp::UNIX_EPOCH)));
+        start.ok_or_else(|| {
+            Refusal::bad_request("`since` is not a time")
+                .hint("write a length such as 10m, or a time with its zone such as 2027-06-30T08:00:00Z")
+        })
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Logs {
     /// Of each function whose latest release did not build or start, and the builds that were asked for.
     pub releases: Vec<ReleaseLog>,
-    /// From the pods of the releases that serve, oldest first. A pod's first lines are its start-up.
+    /// From the pods of the releases that have traffic, oldest first. A pod's first lines are its start-up.
     pub lines: Vec<Line>,
     /// Pods and releases that were left out. Name a function to see them.
     pub omitted: usize,
@@ -85,6 +106,7 @@ pub(super) async fn show(
     let mut logs = Logs::default();
     for (name, status) in &functions {
         let failure = status.record.as_ref().and_then(|record| record.failure());
+        let failure = failure.filter(|it| selection.release.as_ref().is_none_or(|release| *release == it.release));
         if logs.releases.len() >= MAX_SOURCES {
             logs.omitted += usize::from(failure.is_some() || selection.build);
         } else if let Some(Candidate { release, cause, .. }) = failure {
@@ -97,7 +119,7 @@ pub(super) async fn show(
         }
     }
     if !selection.build {
-        read_pods(&access, &report, &functions, &selection.after.unwrap_or_default(), &mut logs).await?;
+        read_pods(&access, &report, &functions, &selection, &mut logs).await?;
     }
     if !logs.releases.is_empty() || !logs.lines.is_empty() {
         let redactor = access.redactor(report.target.id).await?;
@@ -105,6 +127,11 @@ pub(super) async fn show(
         let texts = of_releases.chain(logs.lines.iter_mut().map(|line| &mut line.text));
         let redact = |text: &mut String| *text = printable(tail(&redactor.redact(text), limits::LOG_BYTES));
         tokio::task::block_in_place(|| texts.for_each(redact));
+    }
+    // Searching comes after redaction, or a secret could be found out a letter at a time.
+    if let Some(wanted) = selection.grep.map(|text| text.to_lowercase()) {
+        logs.lines.retain(|line| line.text.to_lowercase().contains(&wanted));
+        logs.releases.retain(|release| release.log.to_lowercase().contains(&wanted));
     }
     Ok(Json(logs))
 }
@@ -153,23 +180,40 @@ async fn read_pods(
     access: &Access,
     report: &Report,
     functions: &[(&FunctionName, &Status)],
-    after: &LogCursor,
+    selection: &Selection,
     logs: &mut Logs,
 ) -> Result<(), Refusal> {
     let writer = &access.services().writer;
     let namespace = &report.target.namespace;
-    let uid = |status: &Status| {
-        let key = Key::new(Kind::Function, namespace, status.serving()?.revision.release.name.as_str());
-        Some(writer.cache.read().inventory.get(&key)?.uid.clone())
-    };
-    let by_uid: HashMap<Arc<str>, _> = functions.iter().filter_map(|(name, it)| Some((uid(it)?, *name))).collect();
+    let (after, start) = (&selection.after.clone().unwrap_or_default(), selection.start()?);
+    let inventory = writer.cache.inventory();
+    let mut by_uid = HashMap::<Arc<str>, _>::new();
+    for (name, status) in functions {
+        let with_traffic =
+            status.serving().map(|it| &it.revision).into_iter().chain(status.canary().map(|it| &it.revision));
+        let releases = match &selection.release {
+            Some(release) => vec![release],
+            None => with_traffic.map(|revision| &revision.release.name).collect(),
+        };
+        let found =
+            releases.into_iter().filter_map(|it| inventory.get(&Key::new(Kind::Function, namespace, it.as_str())));
+        // Previews share a namespace, so the Function must also be this target's.
+        let own = Callee { tenant: access.tenant.clone(), target_id: report.target.id, function: (*name).clone() };
+        by_uid.extend(found.filter(|live| Callee::of(live).as_ref() == Some(&own)).map(|it| (it.uid.clone(), *name)));
+    }
+    if let Some(release) = selection.release.as_ref().filter(|_| by_uid.is_empty() && logs.releases.is_empty()) {
+        let hint = "a release's logs go with its pods; `errors` keeps its tracebacks";
+        return Err(Refusal::not_found(format!("`{release}` is not running")).hint(hint));
+    }
     let pods = Pods { api: &writer.api.express(), namespace };
     let all = pods.list("functionUid").await?;
     let mut reads = Vec::new();
     for pod in &all {
         let Some(function) = pod.labels().get("functionUid").and_then(|uid| by_uid.get(uid.as_str())) else { continue };
         let name = pod.metadata.name.as_deref().unwrap_or_default();
-        reads.push(async move { pods.lines(pod, after.0.get(name).copied()).await.map(|it| (*function, name, it)) });
+        reads.push(async move {
+            pods.lines(pod, after.0.get(name).copied().or(start)).await.map(|it| (*function, name, it))
+        });
     }
     logs.omitted += reads.len().saturating_sub(MAX_SOURCES);
     reads.truncate(MAX_SOURCES);

@@ -1,11 +1,14 @@
 //! `/api/v1`. The types here are what goes over the wire, and the commands read them back.
 
+pub mod errors;
 mod extract;
 pub mod history;
+pub mod invoke;
 pub mod logs;
 pub mod offboard;
 mod openapi;
 pub mod operations;
+pub mod outcome;
 mod paging;
 pub mod past;
 pub mod problems;
@@ -39,6 +42,11 @@ fn routes() -> Routes {
         .get("/tenants/{tenant}", "Show a tenant's functions and previews", status::show)
         .get("/tenants/{tenant}/history", "List what happened, newest first", history::list)
         .get("/tenants/{tenant}/logs", "Read the logs of failures, builds and running functions", logs::show)
+        .get("/tenants/{tenant}/errors", "List the failures in calls, grouped, with their tracebacks", errors::list)
+        .get("/tenants/{tenant}/outcome", "Show how one commit has gone", outcome::show)
+        .post("/tenants/{tenant}/invoke", "Call a function once, with a developer's token", invoke::call)
+        .post("/tenants/{tenant}/promote", "Finish a gradual rollout now", operations::promote)
+        .post("/tenants/{tenant}/abort", "End a gradual rollout, and take its traffic back", operations::abort)
         .post("/tenants/{tenant}/rollback", "Go back to an earlier release", operations::rollback)
         .post("/tenants/{tenant}/suspend", "Stop deploying and repairing", operations::suspend)
         .post("/tenants/{tenant}/resume", "End a suspension", operations::resume)

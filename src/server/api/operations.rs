@@ -50,6 +50,8 @@ pub enum Control {
     Approve,
     Retry,
     Revive,
+    Promote,
+    Abort,
 }
 
 /// An operation that was recorded; `status` shows how it goes. There is none if what was asked for is already so.
@@ -87,6 +89,8 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
         (Control::Resume, None, false, None, None) => Operation::Resume,
         (Control::Retry, None, false, None, None) => Operation::Retry,
         (Control::Revive, None, false, None, None) => Operation::Revive,
+        (Control::Promote, None, false, None, None) => Operation::Promote,
+        (Control::Abort, None, false, None, None) => Operation::Abort,
         _ => {
             let rule = "`to` and `currentSecrets` are for a rollback, `until` for a suspension, `hold` for an approval";
             return Err(Refusal::bad_request(rule));
@@ -133,7 +137,10 @@ macro_rules! handlers {
     )*};
 }
 
-handlers! { rollback Rollback, suspend Suspend, resume Resume, approve Approve, retry Retry, revive Revive, }
+handlers! {
+    rollback Rollback, suspend Suspend, resume Resume, approve Approve, retry Retry, revive Revive,
+    promote Promote, abort Abort,
+}
 
 /// A request's future is dropped when its client hangs up, which must not leave a step taken but unrecorded.
 pub(in crate::server) async fn to_the_end<T: Send + 'static>(

@@ -66,8 +66,11 @@ impl TenantSummary {
             commit: main.and_then(Report::commit).cloned(),
             functions,
             previews: reports.iter().filter(|report| report.target.id != TargetId::PRODUCTION).count(),
-            trouble: main
-                .and_then(|it| it.source_state.error.as_ref().map(ToString::to_string).or_else(|| it.trouble())),
+            trouble: main.and_then(|report| {
+                let degraded = report.degraded.first().map(|name| format!("{name} fails its calls"));
+                let unreadable = || report.source_state.error.as_ref().map(ToString::to_string);
+                degraded.or_else(unreadable).or_else(|| report.trouble())
+            }),
         }
     }
 }
@@ -77,7 +80,7 @@ pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result
     let limit = paging.limit()?;
     let after = paging.after::<TenantName>()?;
     let names: Vec<_> = match &caller.principal.role {
-        Role::Operator(own) => {
+        Role::Operator(own) | Role::Developer(own) => {
             platform.tenants.get(own).map(|it| &it.name).filter(|own| Some(*own) > after.as_ref()).into_iter().collect()
         }
         Role::Admin => {
@@ -95,8 +98,7 @@ pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result
     let declared = filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?.map(|it| &it.declared);
     let is_whole = filter.function.is_none() && filter.preview.is_none();
     let reports = if is_whole { services.reports.of_tenant(&access.tenant) } else { vec![report.clone()] };
-    let platform = services.platform.get();
-    let mut targets: Vec<_> = reports.iter().map(|it| TargetView::of(it, platform.router_url.as_ref())).collect();
+    let mut targets: Vec<_> = reports.iter().map(|report| services.target_view(report)).collect();
     for target in &mut targets {
         let concerns = |hold: &Hold, name| hold.removes.contains(name) || hold.deploys.contains(name);
         target.holds.retain(|hold| filter.function.as_ref().is_none_or(|name| concerns(hold, name)));

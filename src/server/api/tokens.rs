@@ -27,8 +27,19 @@ pub struct NewToken {
     pub tenant: Option<TenantName>,
     #[serde(default)]
     pub admin: bool,
+    /// For a tenant's token. The default is `operator`.
+    pub role: Option<TenantRole>,
     /// Who or what will hold it. The default is the tenant's name, or `admin`.
     pub name: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum TenantRole {
+    /// Sees and operates the tenant
+    Operator,
+    /// Also calls its functions with `invoke`
+    Developer,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -41,9 +52,14 @@ pub struct CreatedToken {
 
 pub(super) async fn create(Admin(caller): Admin, Body(new): Body<NewToken>) -> Result<Json<CreatedToken>, Refusal> {
     let (role, default_name) = match (new.tenant, new.admin) {
+        (None, true) if new.role.is_some() => return Err(Refusal::bad_request("`role` is for a tenant's token")),
         (None, true) => (Role::Admin, "admin".to_owned()),
         (Some(tenant), false) if caller.services().platform.get().tenants.contains_key(&tenant) => {
-            (Role::Operator(tenant.clone()), tenant.to_string())
+            let role = match new.role {
+                None | Some(TenantRole::Operator) => Role::Operator,
+                Some(TenantRole::Developer) => Role::Developer,
+            };
+            (role(tenant.clone()), tenant.to_string())
         }
         (Some(_), false) => return Err(Refusal::not_found("the platform file has no such tenant")),
         (None, false) | (Some(_), true) => return Err(Refusal::bad_request("give either `tenant` or `admin`")),

@@ -60,7 +60,7 @@ async fn read(caller: &Caller, tenant: Option<&TenantName>, filter: &Filter) -> 
 pub(super) async fn of_all(caller: Caller, Query(filter): Query<Filter>) -> Result<Json<Usage>, Refusal> {
     match &caller.principal.role {
         Role::Admin => read(&caller, None, &filter).await.map(Json),
-        Role::Operator(own) => read(&caller, Some(own), &filter).await.map(Json),
+        Role::Operator(own) | Role::Developer(own) => read(&caller, Some(own), &filter).await.map(Json),
     }
 }
 

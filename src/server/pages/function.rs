@@ -18,6 +18,7 @@ use crate::{
         api::{Query, status::Filter},
         auth::Access,
     },
+    store::ErrorGroup,
     sync::FunctionView,
 };
 use model::{
@@ -26,6 +27,9 @@ use model::{
     values::Span,
 };
 use planner::{CauseKind, Hold, Record, Suspension, Trouble};
+
+/// How many groups of errors the page shows.
+const ERRORS: usize = 5;
 
 #[derive(Template)]
 #[template(path = "function.html")]
@@ -41,6 +45,7 @@ struct FunctionPage<'a> {
     hold: Option<Hold>,
     explanations: Vec<Explanation>,
     facts: Vec<(&'static str, String)>,
+    errors: Vec<ErrorGroup>,
     timeline: Timeline,
     plot: Plot,
 }
@@ -63,6 +68,7 @@ fn facts(revision: &Revision) -> Vec<(&'static str, String)> {
         ("Timeout", Span::seconds(settings.timeout_seconds).to_string()),
         ("Schedules", list(triggers.schedules.iter().map(ToString::to_string).collect())),
         ("Queues", list(triggers.queues.iter().map(|queue| queue.topic.clone()).collect())),
+        ("Checks", list(triggers.checks.iter().map(|check| check.request.to_string()).collect())),
         ("Secrets", list(revision.data_names(DataKind::Secret).iter().map(ToString::to_string).collect())),
         ("Configs", list(revision.data_names(DataKind::Config).iter().map(ToString::to_string).collect())),
     ];
@@ -78,7 +84,6 @@ pub async fn show(
     let Query(filter) = filter?;
     let timeline = Timeline::recent(&access, Some(&name)).await?;
     let report = access.services().reports.get(&access.tenant, filter.target_id());
-    let platform = access.services().platform.get();
     let found = report.as_deref().and_then(|report| Some((report, report.status(&name)?)));
     let record = found.and_then(|(_, status)| status.record.clone()).unwrap_or_default();
     let mut page = FunctionPage {
@@ -91,11 +96,13 @@ pub async fn show(
         hold: None,
         explanations: Vec::new(),
         facts: record.serving().map(|served| facts(&served.revision)).unwrap_or_default(),
+        // The page is still shown when the secrets, which redaction needs, cannot be read.
+        errors: access.errors(&Filter { function: Some(name.clone()), ..filter }, ERRORS).await.unwrap_or_default(),
         timeline,
         plot: Plot::recent(&access, filter.target_id(), Some(&name)).await?,
     };
     if let Some((report, status)) = found {
-        page.view = Some(FunctionView::of(&name, status, &report.target, platform.router_url.as_ref()));
+        page.view = Some(access.services().function_view(report, &name, status));
         // Its own suspension has a notice, with the button that ends it.
         let cause = status.cause.as_deref().filter(|it| it.kind != CauseKind::Suspended || page.suspension.is_none());
         if let Some(cause) = cause {

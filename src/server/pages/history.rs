@@ -63,8 +63,8 @@ impl Timeline {
 
 fn tone(kind: &EntryKind) -> &'static str {
     match kind {
-        EntryKind::Deployed | EntryKind::CommitSucceeded => "good",
-        EntryKind::Failed | EntryKind::CommitFailed => "bad",
+        EntryKind::Deployed | EntryKind::CommitSucceeded | EntryKind::Recovered => "good",
+        EntryKind::Failed | EntryKind::CommitFailed | EntryKind::Degraded => "bad",
         EntryKind::Repaired | EntryKind::Manual => "warn",
         _ => "plain",
     }

@@ -17,7 +17,7 @@ const PACE: Duration = Duration::from_millis(500);
 pub async fn of_all(Visitor(caller): Visitor) -> impl IntoResponse {
     match &caller.principal.role {
         Role::Admin => changes(&caller, None),
-        Role::Operator(own) => changes(&caller, Some(own.clone())),
+        Role::Operator(own) | Role::Developer(own) => changes(&caller, Some(own.clone())),
     }
 }
 

@@ -43,7 +43,7 @@ struct Overview<'a> {
 }
 
 pub async fn show(Visitor(caller): Visitor, search: Result<Query<Search>, Refusal>) -> Result<Response, Failure> {
-    if let Role::Operator(own) = &caller.principal.role {
+    if let Role::Operator(own) | Role::Developer(own) = &caller.principal.role {
         return Ok(Redirect::to(&format!("/tenants/{own}")).into_response());
     }
     let Query(search) = search?;

@@ -53,6 +53,6 @@ impl Plot {
     }
 }
 
-fn describe(Count { calls, errors }: &Count) -> String {
-    format!("{}, {}", count(*calls as usize, "call"), count(*errors as usize, "error"))
+fn describe(Count { calls, errors, server_errors }: &Count) -> String {
+    format!("{}, {} ({server_errors} 5xx)", count(*calls as usize, "call"), count(*errors as usize, "error"))
 }

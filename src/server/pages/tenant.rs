@@ -103,17 +103,16 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
     let tenant = access.listed()?;
     let report = access.report(TargetId::PRODUCTION)?;
     let Query(Position { skip }) = position?;
-    let platform = access.services().platform.get();
     let reports = access.services().reports.of_tenant(&access.tenant);
     // Functions that need attention come first.
     let functions = |report: &Report, skip, take| {
         let mut states: Vec<_> = report.states.iter().collect();
-        states.sort_by_key(|(_, status)| {
-            (!status.state.is_trouble(), status.state.is_settled(), !status.expiry.is_some_and(|it| it.is_near))
+        states.sort_by_key(|(name, status)| {
+            let is_fine = !status.state.is_trouble() && !report.degraded.contains(name);
+            (is_fine, status.state.is_settled(), !status.expiry.is_some_and(|it| it.is_near))
         });
         let page = states.into_iter().skip(skip).take(take);
-        page.map(|(name, status)| FunctionView::of(name, status, &report.target, platform.router_url.as_ref()))
-            .collect()
+        page.map(|(name, status)| access.services().function_view(report, name, status)).collect()
     };
     let previews: Vec<_> = reports
         .iter()

@@ -132,7 +132,13 @@ fn verdict(report: &Report) -> (State, String) {
     });
     let warning = report.differs_from_git().into_iter().chain(warning).reduce(|first, next| format!("{first}; {next}"));
     let (state, description) = match report.trouble_of_commit() {
-        _ if !report.is_settled() => (State::Pending, "Deploying".to_owned()),
+        _ if !report.is_settled() => {
+            let canary = report.states.iter().find_map(|(name, status)| Some((name, status.canary()?.share)));
+            (
+                State::Pending,
+                canary.map_or("Deploying".to_owned(), |(name, share)| format!("Rolling out: {name} at {share}")),
+            )
+        }
         Some(trouble) => (State::Failure, trouble),
         None if report.states.iter().any(|(_, status)| status.state == planner::State::Applied) => {
             (State::Success, format!("{}; no Fission is running to start them", report.tally()))

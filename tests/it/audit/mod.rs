@@ -21,7 +21,7 @@ use crate::{
     world::{Server, World},
 };
 
-fn ledger(world: &World<'_>) -> Repo {
+pub fn ledger(world: &World<'_>) -> Repo {
     Repo { path: world.file("state/ledger") }
 }
 

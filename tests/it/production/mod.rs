@@ -8,7 +8,7 @@ mod fuzz;
 mod install;
 mod rate;
 mod recovery;
-mod replicas;
+pub mod replicas;
 
 use std::process::Command;
 

@@ -22,14 +22,14 @@ fn on_postgres() -> World<'static> {
     world
 }
 
-fn replica(world: &World<'_>, name: &str, proxy: Option<&Proxy>) -> Server {
+pub fn replica(world: &World<'_>, name: &str, proxy: Option<&Proxy>) -> Server {
     world.serve_with(|command| {
         command.env("HOSTNAME", name).env("FISSION_GITOPS_STATE_DIR", world.file(name));
         command.env("FISSION_GITOPS_ADMIN_TOKEN", ADMIN_TOKEN).envs(proxy.map(|it| ("KUBECONFIG", &it.kubeconfig)));
     })
 }
 
-fn is_led_by(world: &World<'_>, name: &str) -> bool {
+pub fn is_led_by(world: &World<'_>, name: &str) -> bool {
     world.lease()["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(name))
 }
 

@@ -45,6 +45,12 @@ impl Repo {
         self.write(&format!("{name}/main.py"), format!("def main():\n    return {answer:?}\n"))
     }
 
+    /// A Python function whose handler is `body`, which starts on line 3.
+    pub fn handler(&self, name: &str, body: &str, settings: &str) -> &Self {
+        let code = format!("import os, random, time, flask\ndef main():\n    {}\n", body.replace('\n', "\n    "));
+        self.python(name, "", settings).write(&format!("{name}/main.py"), code)
+    }
+
     pub fn remove(&self, path: &str) -> &Self {
         let path = self.path.join(path);
         if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }.unwrap();

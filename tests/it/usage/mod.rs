@@ -27,7 +27,7 @@ impl Server {
     }
 
     /// A function's calls and errors.
-    fn count(&self, world: &World<'_>, name: &str) -> [u64; 2] {
+    pub fn count(&self, world: &World<'_>, name: &str) -> [u64; 2] {
         let usage = self.run(&["usage", &format!("{}/{name}", world.tenant), "-o", "json"]).exits(0).json();
         ["calls", "errors"].map(|key| usage["rows"][0][key].as_u64().unwrap_or(0))
     }

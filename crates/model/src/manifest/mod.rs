@@ -1,17 +1,19 @@
 //! `function.yaml`: what a tenant may ask for. Doc comments here become the JSON Schema's descriptions.
 
 mod queue;
+mod rollout;
 
 use std::collections::BTreeMap;
 
 pub use queue::Reach;
+pub use rollout::{Gradual, Strategy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     checked::checked_text,
     names::{DataName, FunctionName},
-    values::{Cpu, Cron, Day, Memory, Method, RoutePath, Span},
+    values::{Cpu, Cron, Day, HeaderName, HeaderValue, Memory, Method, RequestPath, RoutePath, Span},
     yaml::{Switch, TextOr},
 };
 
@@ -56,6 +58,10 @@ pub struct Manifest {
     pub secrets: Vec<DataName>,
     /// Each is `configs/<name>.yaml` in the repo.
     pub configs: Vec<DataName>,
+    /// Calls that a new release must answer before it gets any traffic.
+    pub checks: Vec<CheckSpec>,
+    /// How traffic moves to a new release. Default: the plan's, or else `watched`.
+    pub rollout: Option<Strategy>,
     /// Expire after this long with no change and no call.
     pub ttl: Option<Span>,
     /// Expire on this day, used or not.
@@ -85,6 +91,24 @@ pub struct RouteSpec {
     /// Default: GET.
     pub methods: Option<Vec<Method>>,
     pub cors: Option<Cors>,
+}
+
+/// One call of a new release, and the answer that it must give.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CheckSpec {
+    /// A path that one of the function's routes matches, with any query. Default: its first route.
+    pub path: Option<RequestPath>,
+    /// Default: the route's first method, or POST for a function with no route.
+    pub method: Option<Method>,
+    pub headers: BTreeMap<HeaderName, HeaderValue>,
+    pub body: Option<String>,
+    /// Default: any below 400.
+    pub status: Option<u16>,
+    /// Text that the answer's body must have.
+    pub contains: Option<String>,
+    /// How long the answer may take. Default: the function's `timeout`.
+    pub within: Option<Span>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

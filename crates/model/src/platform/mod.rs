@@ -1,5 +1,6 @@
 //! `platform.yaml`: the admin's one file, checked and with its defaults filled in.
 
+mod channels;
 mod overlap;
 mod queue_access;
 mod repo_url;
@@ -21,7 +22,7 @@ use url::Url;
 use crate::{
     digest::Digest,
     limits,
-    names::{ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
+    names::{ChannelName, ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
     text::suggest,
     values::Span,
     yaml::{self, Diagnostic, Document},
@@ -42,6 +43,9 @@ pub struct Platform {
     pub fission: FissionSettings,
     pub ssh: Option<Ssh>,
     pub forges: BTreeMap<ForgeName, Forge>,
+    pub notifications: BTreeMap<ChannelName, Channel>,
+    /// The admins' channels.
+    pub notify: Vec<ChannelName>,
     pub runtimes: Arc<Catalogue>,
     pub tenants: BTreeMap<TenantName, Arc<Tenant>>,
 }
@@ -62,6 +66,7 @@ pub struct Tenant {
     pub pull_secret: Option<ObjectName>,
     pub signing_keys: Vec<SigningKey>,
     pub statuses: bool,
+    pub notify: Vec<ChannelName>,
     /// The other tenants whose names start with this one's.
     pub namesakes: Arc<[Namesake]>,
 }
@@ -80,6 +85,8 @@ impl Default for Platform {
             fission: FissionSettings::default(),
             ssh: None,
             forges: BTreeMap::new(),
+            notifications: BTreeMap::new(),
+            notify: Vec::new(),
             runtimes: Arc::new(runtimes::built_in()),
             tenants: BTreeMap::new(),
         }
@@ -119,6 +126,7 @@ impl Platform {
 
     fn resolve(mut spec: PlatformSpec, document: &Document, folder: &Path, problems: &mut Vec<Diagnostic>) -> Self {
         let defaults = Self::default();
+        problems.extend(channels::problems(&spec, document));
         let runtimes = Arc::new(catalogue(spec.runtimes, document, problems));
         let plans: BTreeMap<_, _> =
             spec.plans.into_iter().map(|(name, plan)| (name.to_string(), Arc::new(plan))).collect();
@@ -153,9 +161,10 @@ impl Platform {
             let app_key = forge.app.as_mut().map(|app| &mut app.private_key_file);
             [forge.token_file.as_mut(), forge.webhook_secret_file.as_mut(), app_key].into_iter().flatten()
         });
-        for file in
-            forge_files.chain(spec.ssh.iter_mut().flat_map(|ssh| [&mut ssh.key_file, &mut ssh.known_hosts_file]))
-        {
+        let ssh_files = spec.ssh.iter_mut().flat_map(|ssh| [&mut ssh.key_file, &mut ssh.known_hosts_file]);
+        let channel_files =
+            spec.notifications.values_mut().flat_map(|it| it.secret_file.iter_mut().chain([&mut it.url_file]));
+        for file in forge_files.chain(ssh_files).chain(channel_files) {
             *file = folder.join(&file);
         }
         Self {
@@ -168,6 +177,8 @@ impl Platform {
             fission: spec.fission,
             ssh: spec.ssh,
             forges: spec.forges,
+            notifications: spec.notifications,
+            notify: spec.notify,
             runtimes,
             tenants,
             ..defaults
@@ -191,6 +202,7 @@ impl Tenant {
             pull_secret: None,
             signing_keys: Vec::new(),
             statuses: true,
+            notify: Vec::new(),
             namesakes: Arc::default(),
             name,
         }
@@ -237,6 +249,7 @@ impl Tenant {
             pull_secret: spec.pull_secret,
             signing_keys: spec.signing_keys,
             statuses: spec.statuses.unwrap_or(defaults.statuses),
+            notify: spec.notify,
             ..defaults
         }
     }
@@ -302,6 +315,15 @@ mod tests {
     fn a_truncated_file_is_not_a_platform_with_no_tenants() {
         assert_eq!(problems(""), ["platform.yaml: the file is empty"]);
         assert_eq!(problems("tenants:\n"), ["platform.yaml:1 `tenants` is missing"]);
+    }
+
+    #[test]
+    fn a_channel_must_exist_and_a_webhook_must_be_signed() {
+        let channels = "notifications: {chat: {kind: slack, urlFile: u}, hook: {kind: webhook, urlFile: u}}";
+        assert_eq!(
+            problems(&format!("{channels}\nnotify: chat\ntenants: {{a: {{repo: a, notify: [chta]}}}}")),
+            ["platform.yaml:1 a webhook needs a key to sign with", "platform.yaml:3 unknown channel `chta`"]
+        );
     }
 
     #[test]

@@ -37,6 +37,8 @@ pub struct Conventions {
     pub entrypoint: Entrypoint,
     /// The runtime loads the archive itself, as with a jar.
     pub keep_archive: bool,
+    /// The runtime loads the code at the first call, so a start says nothing about it.
+    pub loads_late: bool,
 }
 
 /// The entrypoint of a function that names none.
@@ -59,8 +61,13 @@ impl Conventions {
     }
 
     /// For an image of which nothing is known.
-    pub const NONE: Self =
-        Self { extensions: &[], markers: &[], entrypoint: Entrypoint::Fixed(""), keep_archive: false };
+    pub const NONE: Self = Self {
+        extensions: &[],
+        markers: &[],
+        entrypoint: Entrypoint::Fixed(""),
+        keep_archive: false,
+        loads_late: false,
+    };
 }
 
 pub fn built_in() -> BTreeMap<RuntimeName, Runtime> {
@@ -97,7 +104,13 @@ pub fn built_in() -> BTreeMap<RuntimeName, Runtime> {
             image: format!("ghcr.io/fission/{image}-env:{tag}"),
             builder: Some(format!("ghcr.io/fission/{image}-builder:{tag}")),
             pull_secret: None,
-            conventions: Conventions { extensions, markers, entrypoint, keep_archive: name == "jvm" },
+            conventions: Conventions {
+                extensions,
+                markers,
+                entrypoint,
+                keep_archive: name == "jvm",
+                loads_late: matches!(name, "php" | "dotnet8" | "binary"),
+            },
         };
         Some((name.parse().ok()?, runtime))
     };

@@ -9,8 +9,8 @@ use url::Url;
 use super::RuntimeSpec;
 use crate::{
     checked::checked_text,
-    manifest::QueueKind,
-    names::{ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
+    manifest::{QueueKind, Strategy},
+    names::{ChannelName, ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
     values::{Cpu, Cron, Host, Memory, RoutePath, Span},
 };
 
@@ -39,6 +39,12 @@ pub struct PlatformSpec {
     /// A repo under a forge's URL uses that forge and its token.
     #[serde(default)]
     pub forges: BTreeMap<ForgeName, Forge>,
+    /// The channels that notifications can go to.
+    #[serde(default)]
+    pub notifications: BTreeMap<ChannelName, Channel>,
+    /// The admins' channels, which hear of every tenant and of a broken platform file.
+    #[serde(default)]
+    pub notify: Vec<ChannelName>,
     /// Adds to or overrides the built-in catalogue.
     #[serde(default)]
     pub runtimes: BTreeMap<RuntimeName, RuntimeSpec>,
@@ -143,6 +149,26 @@ pub struct GithubApp {
     pub private_key_file: PathBuf,
 }
 
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Channel {
+    pub kind: ChannelKind,
+    /// A file with the address to post to, which is a secret.
+    pub url_file: PathBuf,
+    /// For the kind `webhook`, which needs it: a file with the key that signs each message.
+    pub secret_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ChannelKind {
+    Slack,
+    Teams,
+    Discord,
+    /// Signed CloudEvents.
+    Webhook,
+}
+
 /// What a tenant may use.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -164,6 +190,9 @@ pub struct Plan {
     pub previews: Previews,
     /// The queues that functions may listen to. Default: none.
     pub queues: Vec<QueueRule>,
+    /// The `rollout` of functions that set none. Default: watched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Strategy>,
 }
 
 impl Default for Plan {
@@ -180,6 +209,7 @@ impl Default for Plan {
             max_ttl: None,
             previews: Previews::default(),
             queues: Vec::new(),
+            rollout: None,
         }
     }
 }
@@ -248,6 +278,9 @@ pub struct TenantSpec {
     pub signing_keys: Vec<super::SigningKey>,
     /// Whether its commits get statuses on its forge. Default: true.
     pub statuses: Option<bool>,
+    /// The channels, from `notifications`, that hear of its troubles.
+    #[serde(default)]
+    pub notify: Vec<ChannelName>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ use url::Url;
 
 use super::{Namesake, Plan, Tenant};
 use crate::{
+    manifest::Strategy,
     names::{Namespace, ObjectName, RepoPath, TargetId, TenantName},
     values::{Host, RoutePath},
 };
@@ -47,6 +48,16 @@ pub struct Prefix {
     pub host: Option<Host>,
     /// With no final slash; empty only beside a host.
     pub path: String,
+}
+
+impl TargetSpec {
+    /// How a function that has `asked` for this is rolled out here. A preview always shows its latest commit.
+    pub fn strategy(&self, asked: Option<&Strategy>) -> Strategy {
+        if self.is_temporary {
+            return Strategy::Immediate;
+        }
+        asked.or(self.plan.rollout.as_ref()).cloned().unwrap_or_default()
+    }
 }
 
 impl Prefix {

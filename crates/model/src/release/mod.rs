@@ -6,6 +6,7 @@
 mod artifact;
 mod data;
 mod naming;
+mod request;
 mod triggers;
 mod variants;
 
@@ -18,6 +19,7 @@ pub use artifact::{Artifact, Build, Package, Recipe};
 pub use data::{DataKind, DataRef, DataVersions, Mounts};
 use internment::ArcIntern;
 pub(crate) use naming::{Draft, object_name};
+pub use request::{Check, Delivery, Request, Unroutable};
 use serde::{Deserialize, Serialize};
 pub use triggers::{Matching, Route, Triggers};
 

@@ -1,8 +1,8 @@
-//! What calls a release: its routes, schedules and queues.
+//! What calls a release: its routes, schedules, queues and checks.
 
 use serde::{Deserialize, Serialize};
 
-use super::DataVersions;
+use super::{Check, DataVersions};
 use crate::{
     manifest::{Cors, Queue},
     values::{Cron, Method, RoutePath},
@@ -17,6 +17,9 @@ pub struct Triggers {
     pub schedules: Vec<Cron>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<Queue>,
+    /// Each is called once, before any of the others points at the release.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<Check>,
     /// The exact secrets that the queues log in with.
     #[serde(skip_serializing_if = "DataVersions::is_empty")]
     pub versions: DataVersions,

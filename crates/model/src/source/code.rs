@@ -96,7 +96,28 @@ pub fn resolve(
         package
     });
     let entrypoint = manifest.entrypoint.clone().unwrap_or_else(|| entrypoint(job, runtime.conventions, &walked.files));
-    Ok(Some(Code { base, package, entrypoint, content: walked.content }))
+    let code = Code { base, package, entrypoint, content: walked.content };
+    if runtime.conventions.loads_late {
+        inspect_unloaded(job, manifest, runtime.conventions, &code, &walked.files);
+    }
+    Ok(Some(code))
+}
+
+/// Does what can be done without a call for code that its runtime does not load at the start.
+fn inspect_unloaded(job: &mut Job<'_>, manifest: &Manifest, conventions: Conventions, code: &Code, files: &Files) {
+    let (file, _) = code.entrypoint.split_once("::").unwrap_or((&code.entrypoint, ""));
+    // A build may make the file.
+    let is_in_source =
+        matches!(conventions.entrypoint, Entrypoint::File { .. }) && code.package.artifact.build.is_none();
+    if is_in_source && manifest.entrypoint.is_some() && !files.contains_key(file.trim_start_matches("./")) {
+        let hint = suggest(file, top_level(files).take(20));
+        job.refuse("entrypoint", format!("the function has no file `{}`", one_line(file, 80)), hint);
+    }
+    if manifest.checks.is_empty() {
+        let untested = job.document.error("runtime", "this runtime loads no code until it is called");
+        job.problems
+            .push(untested.hint("add `checks: [{status: 200}]`, so that broken code gets no traffic").warning());
+    }
 }
 
 fn walk(job: &mut Job<'_>, manifest: &Manifest, packs: &mut Packs) -> Result<Option<Rc<Walked>>, Unreadable> {

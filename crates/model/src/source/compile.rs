@@ -172,13 +172,14 @@ impl Job<'_> {
         let revision = draft.finish();
         if text::json(&revision).len() > limits::SETTINGS_BYTES {
             let message = format!("the function's settings take more than {} KiB", limits::SETTINGS_BYTES / 1024);
-            self.refuse("env", message, "move long values from `env` to a config, or split the routes among functions");
+            self.refuse("env", message, "move long values from `env` to a config, or shorten the routes and checks");
         }
         let data = self.data.values().cloned().collect();
         Ok(Some(Definition {
             revision: Arc::new(revision),
             own_files,
             data,
+            rollout: self.context.target.strategy(manifest.rollout.as_ref()),
             ttl: manifest.ttl,
             expires: manifest.expires,
         }))

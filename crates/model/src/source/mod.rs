@@ -27,6 +27,7 @@ pub use tree::{Blobs, Dir, Entry, Unreadable};
 use crate::{
     digest::Digest,
     limits,
+    manifest::Strategy,
     names::{FunctionName, Namespace, ObjectId, RepoPath},
     platform::{Catalogue, SigningKey, TargetSpec},
     release::Revision,
@@ -75,6 +76,7 @@ pub struct Definition {
     pub own_files: Digest,
     /// The secrets and configs that it uses from the repo.
     pub data: Vec<Arc<Data>>,
+    pub rollout: Strategy,
     pub ttl: Option<Span>,
     pub expires: Option<Day>,
 }

@@ -198,3 +198,30 @@ fn a_misspelt_name_key_does_not_rename_the_function() {
     assert!(source.functions.is_empty());
     assert_eq!(source.unreadable.len(), 1);
 }
+
+#[test]
+fn a_check_or_a_rollout_that_cannot_work_is_refused_at_its_line() {
+    for (settings, expected) in [
+        ("checks:\n  - path: /b", "a/function.yaml:3 no route of the function matches POST /b"),
+        ("checks:\n  - {path: /a, method: put}", "a/function.yaml:3 no route of the function matches PUT /a"),
+        ("checks:\n  - path: /a/../b", "a/function.yaml:3 `/a/../b` is not a path to call"),
+        ("checks: {status: 20}", "a/function.yaml:2 this is not the status of an HTTP answer"),
+        ("rollout: canary", "a/function.yaml:2 `canary` is not a way to roll out"),
+        ("rollout:\n  steps: [5, 25]", "a/function.yaml:3 `5` is not a percentage"),
+        ("rollout: {steps: [25%, 5%]}", "a/function.yaml:2 `[25%, 5%]` is not a list of steps"),
+    ] {
+        let source = fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/main.py", "")]);
+        assert_eq!(source.problems()[0].to_string(), expected);
+    }
+}
+
+#[test]
+fn code_that_is_not_loaded_at_the_start_gets_a_warning_and_must_have_its_entrypoint() {
+    let problems = |settings: &str| {
+        let source = fixture::scan(&[("a/function.yaml", &*format!("runtime: php\n{settings}")), ("a/index.php", "")]);
+        source.problems().iter().map(|problem| (problem.is_error(), problem.message.to_string())).collect::<Vec<_>>()
+    };
+    assert_eq!(problems(""), [(false, "this runtime loads no code until it is called".to_owned())]);
+    assert_eq!(problems("checks: [{}]"), []);
+    assert_eq!(problems("checks: [{}]\nentrypoint: a.php::f"), [(true, "the function has no file `a.php`".to_owned())]);
+}

@@ -1,4 +1,4 @@
-//! A function's routes, schedules and queues, with their defaults and within its plan.
+//! A function's routes, schedules, queues and checks, with their defaults and within its plan.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -6,9 +6,10 @@ use secrecy::ExposeSecret;
 
 use super::{Data, compile::Job};
 use crate::{
-    manifest::{Manifest, Queue, QueueKind, Reach, RouteSpec},
+    limits,
+    manifest::{CheckSpec, Manifest, Queue, QueueKind, Reach, RouteSpec},
     names::FunctionName,
-    release::{Matching, Route, Triggers},
+    release::{Check, Matching, Request, Route, Triggers},
     text::one_line,
     values::{Method, RoutePath},
     yaml::Switch,
@@ -46,10 +47,35 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> T
     for (index, queue) in manifest.queues.iter().enumerate() {
         check_queue(job, &format!("queues.{index}"), queue);
     }
-    if !job.context.target.has_background_triggers {
-        return Triggers { routes, ..Triggers::default() };
+    if manifest.checks.len() > limits::CHECKS {
+        job.refuse("checks", format!("a function may have {} checks", limits::CHECKS), "keep those that say most");
     }
-    Triggers { routes, schedules: manifest.schedule.clone(), queues: manifest.queues.clone(), ..Triggers::default() }
+    let checks = manifest.checks.iter().take(limits::CHECKS).enumerate();
+    let checks = checks.filter_map(|(index, spec)| check(job, &format!("checks.{index}"), spec, &routes)).collect();
+    let triggers = Triggers { routes, checks, ..Triggers::default() };
+    if !job.context.target.has_background_triggers {
+        return triggers;
+    }
+    Triggers { schedules: manifest.schedule.clone(), queues: manifest.queues.clone(), ..triggers }
+}
+
+fn check(job: &mut Job<'_>, key: &str, spec: &CheckSpec, routes: &[Route]) -> Option<Check> {
+    if spec.status.is_some_and(|status| !(200..600).contains(&status)) {
+        job.refuse(&format!("{key}.status"), "this is not the status of an HTTP answer", "use 200 to 599");
+    }
+    let request = Request::to(routes, spec.method, spec.path.clone());
+    match request.and_then(|request| request.deliver(routes, &job.context.target.prefix).map(|_| request)) {
+        Ok(request) => Some(Check {
+            request: Request { headers: spec.headers.clone(), body: spec.body.clone().unwrap_or_default(), ..request },
+            status: spec.status,
+            contains: spec.contains.clone(),
+            within: spec.within,
+        }),
+        Err(error) => {
+            job.refuse(&format!("{key}.path"), error.to_string(), Route::hint(routes));
+            None
+        }
+    }
 }
 
 fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName) -> Route {

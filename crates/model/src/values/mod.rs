@@ -1,11 +1,15 @@
-//! Value types of `function.yaml` and `platform.yaml`: quantities, durations, days, cron lines and routes.
+//! Value types of `function.yaml` and `platform.yaml`: quantities, times, cron lines, routes and requests.
 
 mod cron;
+mod percent;
 mod quantity;
+mod request;
 mod route;
 mod time;
 
 pub use cron::Cron;
+pub use percent::Percent;
 pub use quantity::{Cpu, Memory};
+pub use request::{HeaderName, HeaderValue, RequestPath};
 pub use route::{Host, Method, RoutePath};
 pub use time::{Day, Span};

@@ -65,6 +65,14 @@ impl RoutePath {
             .join("/")
     }
 
+    /// The name and value of each variable, if `path` matches this route exactly.
+    pub fn captures<'a>(&'a self, path: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
+        let pairs = || self.0.split('/').zip(path.split('/'));
+        let fits = |(own, given): (&str, &str)| own == given || (variable(own).is_some() && !given.is_empty());
+        let matches = self.0.split('/').count() == path.split('/').count() && pairs().all(fits);
+        matches.then(|| pairs().filter_map(|(own, given)| Some((variable(own)?, given))).collect())
+    }
+
     /// A function's default route, `/<name>`.
     pub fn of_function(name: &crate::names::FunctionName) -> Self {
         Self(format!("/{name}").into())

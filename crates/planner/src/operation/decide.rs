@@ -5,7 +5,8 @@ use model::{digest::Digest, names::FunctionName, platform::TargetSpec, text::one
 
 use super::Operation;
 use crate::{
-    Cause, Changes, Hold, Manual, Phase, Record, Records, Status, Suspension, Traffic, capabilities::Capabilities,
+    Cause, Changes, Hold, Manual, Phase, Record, Records, Status, Suspension, Traffic, Watch,
+    capabilities::Capabilities,
 };
 
 /// How much of a hold's summary the history keeps.
@@ -64,6 +65,8 @@ impl Request<'_> {
             Operation::Resume => self.resume(records),
             Operation::Approve { ids, .. } => self.approve(records, ids),
             Operation::Retry => self.retry(records),
+            Operation::Promote => self.promote(records),
+            Operation::Abort => self.abort(records),
             Operation::Revive => self.revive(records),
             Operation::Offboard => Err(inapplicable("offboarding is not a change to the records", "use `offboard`")),
         }
@@ -188,7 +191,7 @@ impl Request<'_> {
             records.functions.iter().filter(|(name, record)| self.concerns(name) && record.failure().is_some());
         let failed: Vec<_> = failed.collect();
         if failed.is_empty() {
-            return Err(inapplicable("no build or start has failed", "a function that is invalid needs a new commit"));
+            return Err(inapplicable("no release has failed", "a function that is invalid needs a new commit"));
         }
         let mut decision = Decision::default();
         for (name, before) in failed {
@@ -197,6 +200,12 @@ impl Request<'_> {
                 if !matches!(candidate.phase, Phase::RetryAt(at) if at <= self.manual.at) {
                     candidate.phase = Phase::RetryAt(self.manual.at);
                 }
+            }
+            // A release that has failed its watch and still serves is left to serve.
+            if record.candidate.as_ref().zip(record.serving()).is_some_and(|(it, served)| it.id == served.revision.id)
+                && matches!(record.watch, Watch::Failed { .. })
+            {
+                (record.watch, record.candidate) = (Watch::None, None);
             }
             if record != **before {
                 decision.edit(name, record, Operation::Retry);

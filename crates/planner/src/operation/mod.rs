@@ -2,6 +2,7 @@
 
 mod decide;
 mod rollback;
+mod rollout;
 
 use std::fmt;
 
@@ -37,6 +38,10 @@ pub enum Operation {
         hold: String,
     },
     Retry,
+    /// Finish a gradual rollout now.
+    Promote,
+    /// End a gradual rollout, with all traffic back at the release that serves.
+    Abort,
     Revive,
     Offboard,
 }
@@ -63,6 +68,8 @@ impl fmt::Display for Operation {
             Self::Resume => f.write_str("resumed"),
             Self::Approve { hold, .. } => write!(f, "approved ({hold})"),
             Self::Retry => f.write_str("retried"),
+            Self::Promote => f.write_str("promoted"),
+            Self::Abort => f.write_str("aborted"),
             Self::Revive => f.write_str("revived"),
             Self::Offboard => f.write_str("offboarded"),
         }

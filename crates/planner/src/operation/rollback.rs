@@ -5,15 +5,16 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use model::{
-    names::{DataName, FunctionName, ObjectId},
+    names::{CommitId, DataName, FunctionName, ObjectId},
     platform::TargetSpec,
     release::{DataKind, Revision},
 };
 
 use super::{Decision, Declined, Operation, Request, decide::inapplicable};
 use crate::{
-    Follows, Pin, Record, Records, Served,
+    Follows, Pin, Record, Records, Served, Watch,
     intent::{Intent, Reason, Resolved, Run},
     policy,
 };
@@ -41,15 +42,15 @@ impl Request<'_> {
             return Ok(Decision::default());
         }
         let serving: Vec<_> =
-            concerned().filter_map(|(name, record)| Some((name, record, record.serving()?))).collect();
-        let Some(latest) = serving.iter().map(|(_, _, served)| served).max_by_key(|served| served.since) else {
+            concerned().filter_map(|(name, record)| Some((name, record, last_move(record)?))).collect();
+        let Some((_, latest)) = serving.iter().map(|(_, _, moved)| *moved).max_by_key(|(since, _)| *since) else {
             return Err(inapplicable("nothing serves, so there is nothing to roll back", "push a commit"));
         };
 
         let mut decision = Decision::default();
         let mut has_found_one = false;
         // For a whole target, these are the functions that the last deploy changed.
-        for (name, record, _) in serving.iter().filter(|(_, _, served)| served.commit == latest.commit) {
+        for (name, record, _) in serving.iter().filter(|(_, _, (_, commit))| *commit == latest) {
             self.respect(&record.suspension)?;
             if let Some(earlier) = choose(name, record, to, self.target)? {
                 has_found_one = true;
@@ -154,6 +155,12 @@ impl Request<'_> {
     }
 }
 
+/// When traffic last moved to another release, if only a share of it, and for which commit.
+fn last_move(record: &Record) -> Option<(Timestamp, &CommitId)> {
+    let served = record.serving()?;
+    Some(record.rolling_out().map_or((served.since, &served.commit), |canary| (canary.since, &canary.commit)))
+}
+
 /// The release that `to` names, or the one before. `None` if nothing served before.
 fn choose<'a>(
     name: &FunctionName,
@@ -174,6 +181,12 @@ fn choose<'a>(
             Some(_) => Err(inapplicable(
                 format!("`{name}` is rolled back already"),
                 format!("end that with `--to git`, or {}", choices()),
+            )),
+            None if record.rolling_out().is_some() => Ok(record.serving()),
+            // Someone who has seen the failures may not know that they have ended.
+            None if record.taken_back().is_some() && record.watch == Watch::None => Err(inapplicable(
+                format!("the latest release of `{name}` has been taken back already"),
+                format!("to go further back, {}", choices()),
             )),
             // Within today's plan, an earlier release may be the very one that serves.
             None => {

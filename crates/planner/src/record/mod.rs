@@ -10,14 +10,16 @@ use std::{
 use jiff::Timestamp;
 use model::{
     digest::Digest,
+    manifest::Gradual,
     names::{CommitId, FunctionName, ObjectName},
     release::{Revision, is_default},
     source::{Definition, Source},
+    values::Percent,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Cause;
+use crate::{Cause, CauseKind};
 
 /// How many Packages stay for rollback, the serving one included.
 const KEPT_PACKAGES: usize = 3;
@@ -46,6 +48,10 @@ pub struct Head {
 #[serde(from = "stored::Record", into = "stored::Record")]
 pub struct Record {
     pub traffic: Traffic,
+    /// Whether what serves can still be taken back.
+    pub watch: Watch,
+    /// The revision that has a share of the calls, beside the one that serves.
+    pub canary: Option<Box<Canary>>,
     pub follows: Follows,
     pub suspension: Option<Suspension>,
     /// The revision that git or a rollback asks for, once an attempt to start it has failed.
@@ -72,6 +78,33 @@ pub enum Traffic {
     Expired(Timestamp),
     /// Git no longer has it, and its objects are being deleted.
     Removed,
+}
+
+/// How far the revision that serves has got in proving itself.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Watch {
+    /// It has proved itself, or was never watched.
+    #[default]
+    None,
+    Open,
+    /// It is to make way for the release before it.
+    Failed {
+        cause: Box<Cause>,
+        /// The failed attempt to bring that release back, if there was one.
+        fallback: Option<Box<Candidate>>,
+    },
+}
+
+/// A revision in the middle of a gradual rollout. It is stored as it is, so every later release must read it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Canary {
+    pub revision: Arc<Revision>,
+    pub commit: CommitId,
+    pub rules: Arc<Gradual>,
+    /// Its share of the HTTP calls. At 100%, all triggers are being moved to it.
+    pub share: Percent,
+    /// When it was given this share.
+    pub since: Timestamp,
 }
 
 /// What decides which revision is to serve.
@@ -109,9 +142,11 @@ pub(crate) enum Reason {
     Rollback,
     /// What serves breaks the tenant's plan, and this is the same code within it.
     Policy,
+    /// What serves has failed its watch, and this served before it.
+    Fallback,
 }
 
-/// A revision that was to serve, and did not start.
+/// A revision that was to serve, and failed.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Candidate {
     /// The revision's id.
@@ -219,6 +254,11 @@ impl Suspension {
 }
 
 impl Candidate {
+    /// A failure of `revision` that is not tried again by itself.
+    pub(crate) fn failed(revision: &Revision, cause: Cause) -> Self {
+        Self { id: revision.id, release: revision.release.name.clone(), cause, attempts: 1, phase: Phase::Failed }
+    }
+
     /// Whether this is a failure of `revision` that is not due to be tried again.
     pub(crate) fn blocks(&self, revision: &Revision, now: Timestamp) -> bool {
         self.id == revision.id && !matches!(self.phase, Phase::RetryAt(at) if at <= now)
@@ -247,13 +287,37 @@ impl Record {
         self.candidate.as_deref().or(self.enforcement.as_deref())
     }
 
-    /// The failed attempt to start a revision for this reason.
-    pub(crate) fn attempt(&self, reason: Reason) -> Option<&Candidate> {
-        if reason == Reason::Policy { &self.enforcement } else { &self.candidate }.as_deref()
+    /// The failure of the revision that git asks for, if that was taken back for its calls.
+    pub fn taken_back(&self) -> Option<&Candidate> {
+        self.candidate.as_deref().filter(|failed| failed.cause.kind == CauseKind::Calls)
     }
 
-    pub(crate) fn attempt_mut(&mut self, reason: Reason) -> &mut Option<Box<Candidate>> {
-        if reason == Reason::Policy { &mut self.enforcement } else { &mut self.candidate }
+    /// The canary, unless it has failed or been aborted and only waits to lose its share.
+    pub fn rolling_out(&self) -> Option<&Canary> {
+        let has_failed = |canary: &Canary| {
+            self.candidate.as_ref().is_some_and(|it| it.id == canary.revision.id && it.phase == Phase::Failed)
+        };
+        self.canary.as_deref().filter(|canary| !has_failed(canary))
+    }
+
+    /// The failed attempt to start a revision for this reason.
+    pub(crate) fn attempt(&self, reason: Reason) -> Option<&Candidate> {
+        match (reason, &self.watch) {
+            (Reason::Git | Reason::Rollback, _) => self.candidate.as_deref(),
+            (Reason::Policy, _) => self.enforcement.as_deref(),
+            (Reason::Fallback, Watch::Failed { fallback, .. }) => fallback.as_deref(),
+            (Reason::Fallback, _) => None,
+        }
+    }
+
+    pub(crate) fn set_attempt(&mut self, reason: Reason, attempt: Option<Candidate>) {
+        let attempt = attempt.map(Box::new);
+        match (reason, &mut self.watch) {
+            (Reason::Git | Reason::Rollback, _) => self.candidate = attempt,
+            (Reason::Policy, _) => self.enforcement = attempt,
+            (Reason::Fallback, Watch::Failed { fallback, .. }) => *fallback = attempt,
+            (Reason::Fallback, _) => {}
+        }
     }
 
     /// What serves and what served, newest first.
@@ -289,12 +353,16 @@ impl Record {
                 if self.serving().is_none() {
                     self.traffic = Traffic::None;
                 }
+                // A change of `rollout` keeps the revision, and must still give it another try.
+                self.candidate.take_if(|failed| matches!(failed.cause.kind, CauseKind::Calls | CauseKind::Aborted));
             }
         }
     }
 
     /// Moves the traffic. What served drains until `drained`, and stays for rollback.
     pub(crate) fn move_traffic(&mut self, next: Traffic, drained: Timestamp) {
+        self.watch = Watch::None;
+        self.canary = None;
         if let Traffic::Serving(replaced) = std::mem::replace(&mut self.traffic, next) {
             self.draining.insert(replaced.revision.release.name.clone(), drained);
             self.previous.insert(0, replaced);

@@ -11,7 +11,7 @@ use model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Candidate, Follows, Manual, Phase, Served, Suspension, Traffic};
+use super::{Canary, Candidate, Follows, Manual, Phase, Served, Suspension, Traffic};
 use crate::Cause;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -41,6 +41,17 @@ pub(super) struct Record {
     suspension: Option<Suspension>,
     #[serde(skip_serializing_if = "is_default")]
     removed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    watch: Option<Watch>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    canary: Option<Box<Canary>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Watch {
+    Open,
+    Failed { cause: Box<Cause>, fallback: Option<Box<Failure>> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +126,14 @@ impl From<Record> for super::Record {
                 (None, Some(at)) => Traffic::Expired(at),
                 (None, None) => Traffic::None,
             },
+            watch: match stored.watch {
+                None => super::Watch::None,
+                Some(Watch::Open) => super::Watch::Open,
+                Some(Watch::Failed { cause, fallback }) => {
+                    super::Watch::Failed { cause, fallback: fallback.map(|failure| (*failure).into()) }
+                }
+            },
+            canary: stored.canary,
             follows: pin.map_or(Follows::Git, |pin| Follows::Rollback(Box::new(pin))),
             suspension: stored.suspension,
             candidate: stored.failure.map(Into::into),
@@ -140,6 +159,14 @@ impl From<super::Record> for Record {
             failure: record.candidate.map(Into::into),
             enforcement: record.enforcement.map(Into::into),
             suspension: record.suspension,
+            watch: match record.watch {
+                super::Watch::None => None,
+                super::Watch::Open => Some(Watch::Open),
+                super::Watch::Failed { cause, fallback } => {
+                    Some(Watch::Failed { cause, fallback: fallback.map(|attempt| Box::new(attempt.into())) })
+                }
+            },
+            canary: record.canary,
             ..Self::default()
         };
         match record.traffic {

@@ -20,6 +20,7 @@ use foldhash::HashMap;
 pub use kind::Kind;
 pub use object::{DesiredObject, Key};
 use parking_lot::Mutex;
+pub(crate) use triggers::can_share;
 
 use self::labels::{Owner, Part};
 use crate::capabilities::Precedence;
@@ -92,7 +93,7 @@ impl Renderer {
                 environment: revision.environment().map(&mut environment),
                 function: self.function(revision),
                 guards: self.guards(revision),
-                triggers: self.triggers(revision),
+                triggers: self.triggers(revision, None),
             })
         };
         revisions.entry(revision.id).or_insert_with(render).clone()

@@ -8,7 +8,7 @@ use model::{
     names::ObjectName,
     release::{DataKind, Matching, Revision, Route},
     text,
-    values::Method,
+    values::{Method, Percent},
 };
 use serde::Serialize;
 
@@ -22,8 +22,14 @@ fn reference(revision: &Revision) -> FunctionReference {
     FunctionReference::named(revision.release.name.as_str())
 }
 
+/// Whether one trigger can serve `route`, which `serving` has, for both revisions.
+pub(crate) fn can_share(serving: &Revision, canary: &Revision, route: &Route) -> bool {
+    canary.triggers.routes.contains(route) && loader::is_exposed(serving, route) == loader::is_exposed(canary, route)
+}
+
 impl Renderer {
-    pub(super) fn triggers(&self, revision: &Revision) -> Vec<DesiredObject> {
+    /// The triggers of `revision`. A `canary` gets its share of the routes that the two have in common.
+    pub(crate) fn triggers(&self, revision: &Revision, canary: Option<(&Revision, Percent)>) -> Vec<DesiredObject> {
         // Triggers of one kind and identity are numbered, so that each has a name of its own.
         let mut seen = HashMap::new();
         let mut key = |kind: Kind, identity: Digest| {
@@ -33,9 +39,18 @@ impl Renderer {
         };
         let function = Some(&revision.function);
         let mut triggers = Vec::new();
-        for route in revision.triggers.routes.iter().flat_map(|route| self.safe_parts(revision, route)) {
-            let key = key(Kind::HTTPTrigger, Digest::of(&route.identity()));
-            triggers.push(self.object(key, function, Resource::new(self.route(revision, &route))));
+        for route in &revision.triggers.routes {
+            let functionref = match canary.filter(|(canary, _)| can_share(revision, canary, route)) {
+                Some((canary, share)) => FunctionReference::weighted([
+                    (revision.release.name.as_str(), 100 - share.floor()),
+                    (canary.release.name.as_str(), share.floor()),
+                ]),
+                None => reference(revision),
+            };
+            for part in self.safe_parts(revision, route) {
+                let key = key(Kind::HTTPTrigger, Digest::of(&part.identity()));
+                triggers.push(self.object(key, function, Resource::new(self.route(functionref.clone(), &part))));
+            }
         }
         for cron in &revision.triggers.schedules {
             let spec = TimeTriggerSpec {
@@ -94,7 +109,7 @@ impl Renderer {
         ObjectName::digested(revision.function.as_str(), digest, 16)
     }
 
-    fn route(&self, revision: &Revision, route: &Route) -> HttpTriggerSpec {
+    fn route(&self, functionref: FunctionReference, route: &Route) -> HttpTriggerSpec {
         let path = self.target.prefix.join(&route.path);
         let (relativeurl, prefix) = match route.matching {
             Matching::Exact => (path, None),
@@ -110,7 +125,7 @@ impl Renderer {
             allow_credentials: cors.credentials,
         });
         HttpTriggerSpec {
-            functionref: reference(revision),
+            functionref,
             host: self.target.prefix.host.as_ref().map(ToString::to_string),
             relativeurl,
             prefix,

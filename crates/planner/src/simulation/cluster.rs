@@ -150,12 +150,13 @@ impl Cluster {
                 *build = match facts.code[&live.key.name] {
                     Code::BuildsForEver => Build::Pending,
                     Code::FailsToBuild => Build::Failed { log: "ERROR: no such package".into() },
-                    Code::Good(_) | Code::FailsToStart => Build::Ready,
+                    Code::Good(_) | Code::FailsToStart | Code::Throws => Build::Ready,
                 }
             }
             Detail::Trigger { claim: Some(claim), admitted, .. } if !self.router_is_down => {
                 let refused = |reason: &str| Condition::False { reason: reason.into(), message: reason.into() };
-                *admitted = if part_of(&self.model.inventory, live, Kind::Function).is_none() {
+                *admitted = if live.callees().any(|key| self.model.inventory.get(&key).is_none_or(|it| it.terminating))
+                {
                     refused("FunctionNotFound")
                 } else if self.model.inventory.claimants(claim).any(|rival| rival.uid < live.uid) {
                     refused("RouteConflict")
@@ -170,7 +171,18 @@ impl Cluster {
 
     /// With `luck`, a job may fail for no fault of its own.
     pub fn finish(&self, job: &Job, facts: &Facts, luck: Option<&mut Rng>) -> JobState {
-        let flaw = if let Job::Start(function, _) = job { flaw(&self.model.inventory, function, facts) } else { None };
+        let throws = |function, kind| {
+            (facts.code[named(function, Kind::Package)] == Code::Throws).then(|| Cause::new(kind, "throws", ""))
+        };
+        let flaw = match job {
+            Job::Start(function, _) => flaw(&self.model.inventory, function, facts),
+            Job::Check(function, _) => throws(function, CauseKind::Check),
+            // A trial has no fault but the release's own, since unreadable counters are not a failure.
+            Job::Trial(function, _) => {
+                return throws(function, CauseKind::Calls).map_or(JobState::Done, |it| JobState::Failed(it.into()));
+            }
+            _ => None,
+        };
         match flaw {
             _ if luck.is_some_and(|rng| rng.u8(..8) == 0) => {
                 JobState::Failed(Cause::infrastructure("no answer").into())

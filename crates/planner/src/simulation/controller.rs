@@ -118,7 +118,7 @@ impl Controller {
         if plan.is_empty() {
             (memory.states, memory.wake_at) = (std::mem::take(&mut plan.states), plan.wake_at);
             memory.blocked = plan.blocked.take();
-            let is_waiting = plan.is_overdue || memory.states.iter().any(|(_, status)| !status.state.is_settled());
+            let is_waiting = plan.is_overdue || memory.states.iter().any(|(_, status)| status.is_waiting());
             memory.unsettled_since = is_waiting.then(|| memory.unsettled_since.unwrap_or(cluster.now));
         }
         plan

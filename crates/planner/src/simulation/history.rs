@@ -47,13 +47,15 @@ impl<'a> History<'a> {
         self.mend()
     }
 
-    /// Deploys two good commits, so that the storm finds releases that serve and releases to go back to.
+    /// Deploys two good commits, so that the storm finds releases that serve and releases to go back to. Half of the
+    /// time it also begins with a third, whose releases are still on trial.
     fn warm_up(&mut self) -> Checked {
-        for version in 0..2 {
+        for version in 0..self.rng.u8(2..=3) {
+            self.is_stormy = version == 2;
             let repo = self.controllers[0].repo.release(version, &mut self.rng);
             self.emit(0, format!("push {repo}"));
             self.commit(0);
-            for _ in 0..MAX_ROUNDS {
+            for _ in 0..if self.is_stormy { 4 } else { MAX_ROUNDS } {
                 if !(self.pass(0)? | self.let_fission_work()) {
                     break;
                 }
@@ -98,6 +100,7 @@ impl<'a> History<'a> {
             settled::obeys_the_plan(controller, &self.cluster, &self.stage.facts)?;
             settled::ledger_matches_live_functions(controller, &self.cluster)?;
             if !self.cluster.router_is_down {
+                settled::has_no_open_rollout(controller, &self.cluster)?;
                 settled::bears_no_grudge(controller, &self.stage.facts)?;
             }
         }
@@ -219,6 +222,9 @@ impl<'a> History<'a> {
         controller.records.apply(records);
         for event in &events {
             controller.ledger.append(event);
+            self.stage.tally.steps += u64::from(matches!(event.what, Happening::Shifted { .. }));
+            self.stage.tally.take_backs +=
+                u64::from(matches!(event.what, Happening::Deployed { because: Some(_), .. }));
             self.stage.tally.expiries += u64::from(matches!(event.what, Happening::Expired { .. }));
         }
         settled::ledger_matches_the_records(controller)?;
@@ -260,7 +266,8 @@ impl<'a> History<'a> {
         let mut has_finished = false;
         for Controller { memory, setup, .. } in &mut self.controllers {
             for (key, job) in std::mem::take(&mut memory.running) {
-                if self.is_stormy && self.rng.u8(..4) == 0 {
+                // A trial lasts long enough for other things to happen in the middle of it.
+                if self.is_stormy && self.rng.u8(..4) < if matches!(job, Job::Trial(..)) { 3 } else { 1 } {
                     continue;
                 }
                 let state = self.cluster.finish(&job, &self.stage.facts, self.is_stormy.then_some(&mut self.rng));

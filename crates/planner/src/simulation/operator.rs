@@ -36,6 +36,8 @@ fn wish(controller: &Controller, rng: &mut Rng, now: Timestamp) -> Wish {
     let is_suspended = controller.records.head.suspension.is_some() || any(|record| record.suspension.is_some());
     match rng.u8(..10) {
         0..=5 if any(Record::is_expired) => ("revive", Operation::Revive, pick(controller, rng, Record::is_expired)),
+        0 | 1 if any(|record| record.canary.is_some()) => ("promote", Operation::Promote, None),
+        2 | 3 if any(|record| record.canary.is_some()) => ("abort", Operation::Abort, None),
         0..=5 if !holds.is_empty() => {
             let ids = holds.into_values().map(|hold| hold.id).collect();
             ("approve", Operation::Approve { ids, hold: String::new() }, None)

@@ -19,6 +19,8 @@ const SETTINGS: [&str; 8] = [
     TTL,
     UNKNOWN_KEY,
 ];
+const ROLLOUTS: [&str; 6] =
+    ["", "", "rollout: gradual", "rollout: gradual", "rollout: immediate", "rollout: gradual\nchecks: [{}]"];
 
 #[derive(Debug, Clone, Default)]
 pub struct Repo {
@@ -37,6 +39,7 @@ pub struct Function {
     builds: bool,
     triggers: Triggers,
     settings: &'static str,
+    rollout: &'static str,
     /// Its `function.yaml` is not YAML.
     garbled: bool,
 }
@@ -47,6 +50,8 @@ pub enum Code {
     FailsToBuild,
     BuildsForEver,
     FailsToStart,
+    /// It starts, and then fails its checks and its calls.
+    Throws,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -73,7 +78,7 @@ impl Function {
         let (code, builds) = (Code::random(rng), rng.u8(..3) == 0);
         let settings = pick(rng, &SETTINGS[..SETTINGS.len() - 1]);
         let triggers = if rng.u8(..4) == 0 { Triggers::queue(rng) } else { Triggers::OwnRoute };
-        Self { code, name: None, builds, triggers, settings, garbled: false }
+        Self { code, name: None, builds, triggers, settings, rollout: pick(rng, &ROLLOUTS), garbled: false }
     }
 
     fn manifest(&self, name: &str) -> String {
@@ -88,7 +93,8 @@ impl Function {
             Triggers::Escaping => "http: [{path: /../acme/a}]".to_owned(),
         };
         let name = self.name.map(|name| format!("name: {name}")).unwrap_or_default();
-        format!("runtime: python\n{name}\n{triggers}\n{}\n{}", self.settings, if self.garbled { "[" } else { "" })
+        let (Self { settings, rollout, .. }, garble) = (self, if self.garbled { "[" } else { "" });
+        format!("runtime: python\n{name}\n{triggers}\n{settings}\n{rollout}\n{garble}")
     }
 }
 
@@ -111,18 +117,20 @@ impl Code {
         match rng.u8(..10) {
             0 => Self::FailsToBuild,
             1 => Self::BuildsForEver,
-            2 | 3 => Self::FailsToStart,
+            2 => Self::FailsToStart,
+            3 | 4 => Self::Throws,
             _ => Self::Good(rng.u8(..4)),
         }
     }
 }
 
 impl Repo {
-    /// Gives two functions good code and new values of the secret and the config, and says how they are.
+    /// Gives two functions new code, which is good in the first two versions, and new values of the secret and config.
     pub fn release(&mut self, version: u8, rng: &mut Rng) -> String {
         (self.config, self.secret) = (version, version);
         for name in &NAMES[..2] {
-            self.functions.entry(name).or_insert_with(|| Function::random(rng)).code = Code::Good(version);
+            let code = if version > 1 && rng.bool() { Code::Throws } else { Code::Good(version) };
+            self.functions.entry(name).or_insert_with(|| Function::random(rng)).code = code;
         }
         format!("{self:?}")
     }
@@ -151,6 +159,7 @@ impl Repo {
                 function.triggers = pick(rng, &choices);
             }
             (12..=14, Some(function)) => function.settings = pick(rng, &SETTINGS),
+            (15, Some(function)) => function.rollout = pick(rng, &ROLLOUTS),
             (23 | 24, Some(function)) => {
                 function.name = pick(rng, &[None, Some(other), Some("g")]);
                 if rng.bool() {

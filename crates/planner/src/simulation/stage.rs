@@ -54,6 +54,9 @@ pub struct Tally {
     pub stale_plans: u64,
     pub restores: u64,
     pub expiries: u64,
+    /// Of gradual rollouts.
+    pub steps: u64,
+    pub take_backs: u64,
     /// Those that changed something, by name.
     pub operations: std::collections::BTreeMap<&'static str, u64>,
 }

@@ -1,7 +1,7 @@
 //! Features together: holds, suspensions, rollbacks, plans and routes that change hands.
 
 use super::*;
-use crate::operation::Request;
+use crate::operation::{Declined, Request};
 
 /// One commit with these functions, each a name and its settings.
 fn commit(functions: &[(&str, &str)]) -> Snapshot {
@@ -13,13 +13,13 @@ fn commit(functions: &[(&str, &str)]) -> Snapshot {
 }
 
 impl Bench {
-    fn deployed(tenancy: Option<Tenancy>, snapshot: Snapshot) -> Self {
+    pub(super) fn deployed(tenancy: Option<Tenancy>, snapshot: Snapshot) -> Self {
         let mut bench = Self::new(tenancy, snapshot);
         bench.deploy();
         bench
     }
 
-    fn push(&mut self, snapshot: Snapshot) -> Plan {
+    pub(super) fn push(&mut self, snapshot: Snapshot) -> Plan {
         self.snapshot = snapshot;
         self.deploy()
     }
@@ -33,6 +33,11 @@ impl Bench {
     }
 
     fn operate(&mut self, operation: &Operation, function: &str) -> Plan {
+        self.ask(operation, function).unwrap();
+        self.deploy()
+    }
+
+    pub(super) fn ask(&mut self, operation: &Operation, function: &str) -> Result<(), Declined> {
         let request = Request {
             operation,
             function: Some(&function.parse().unwrap()),
@@ -44,9 +49,9 @@ impl Bench {
             blocked: None,
             production_suspension: &None,
         };
-        let decision = request.decide(&self.model.records).unwrap();
+        let decision = request.decide(&self.model.records)?;
         self.model.records.apply(decision.changes);
-        self.deploy()
+        Ok(())
     }
 
     /// Each route's path and the function that answers it.

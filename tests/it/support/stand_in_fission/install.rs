@@ -12,7 +12,7 @@ use super::{
     images::BUNDLE,
     json::Json,
     kubernetes::{Kind, Pod, Workload},
-    leases, poll, signature, storage,
+    leases, poll, router, signature, storage,
 };
 
 const COMPONENTS: [&str; 5] = ["buildermgr", "executor", "router", "storagesvc", "timer"];
@@ -129,6 +129,9 @@ pub fn service(fission: &Arc<Fission>, pod: &Arc<Pod>, port: u16) -> Option<Rout
     match (pod.object.label("svc"), port) {
         ("executor", 8888) => Some(signature::require(leases::service(fission.clone()), &fission.key, "executor")),
         ("storagesvc", 8000) => Some(signature::require(storage::service(fission.clone()), &fission.key, "storagesvc")),
+        ("router", 8889) => {
+            Some(signature::require(router::internal_service(fission.clone()), &fission.key, "router-internal"))
+        }
         ("router", 8080) => Some(Router::new().route("/metrics", get(async move || pod.counters.page()))),
         _ => None,
     }

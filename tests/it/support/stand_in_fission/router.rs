@@ -1,6 +1,9 @@
-//! The router's public port, and the call of a Function that it and the timer make.
+//! The router's public and internal ports, and the call of a Function that they and the timer make.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Router,
@@ -13,7 +16,12 @@ use http::{HeaderName, HeaderValue, Request, StatusCode, header, request::Parts}
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::{Fission, complain, cors, json::Json, kubernetes::Pod, leases, poll};
+use super::{
+    Fission, complain, cors,
+    json::Json,
+    kubernetes::{Kind, Pod},
+    leases, poll,
+};
 
 /// What Go escapes in a path.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -37,6 +45,22 @@ pub fn service(fission: Arc<Fission>) -> Router {
         .fallback(route)
         .layer(DefaultBodyLimit::disable())
         .with_state(fission)
+}
+
+/// Calls any Function by its name, with no trigger.
+pub fn internal_service(fission: Arc<Fission>) -> Router {
+    let by_name = async |State(fission): State<Arc<Fission>>, mut head: Parts, body: Bytes| {
+        let named = head.uri.path().strip_prefix("/fission-function/").unwrap_or_default().to_owned();
+        let mut parts = named.splitn(3, '/');
+        let [namespace, name, rest] = std::array::from_fn(|_| parts.next().unwrap_or_default());
+        let Some(function) = fission.cache.get(Kind::FUNCTION, namespace, name) else {
+            return (StatusCode::NOT_FOUND, "404 page not found\n").into_response();
+        };
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        head.uri = format!("/{rest}{query}").parse().unwrap();
+        call(&fission, &function, "", Request::from_parts(head, body)).await
+    };
+    Router::new().fallback(by_name).with_state(fission)
 }
 
 async fn route(State(fission): State<Arc<Fission>>, mut head: Parts, body: Bytes) -> Result<Response, StatusCode> {
@@ -74,7 +98,7 @@ pub async fn call(fission: &Arc<Fission>, function: &Arc<Value>, label: &str, re
     let Some(router) = poll(timeout, || fission.node.find(is_router)).await else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
-    let method = request.method().clone();
+    let (method, began) = (request.method().clone(), Instant::now());
     let calling = async {
         // The caller is not told why, so a test that counts failed calls has only this to go by.
         let lease = leases::lease(fission, function).await.inspect_err(|cause| complain(cause));
@@ -91,7 +115,7 @@ pub async fn call(fission: &Arc<Fission>, function: &Arc<Value>, label: &str, re
         Ok(Err((component, reason))) => failure(StatusCode::INTERNAL_SERVER_ERROR, component, reason),
         Err(_) => failure(StatusCode::GATEWAY_TIMEOUT, "timeout", "function_timeout"),
     };
-    router.counters.count(function, label, &method, response.status());
+    router.counters.count(function, label, &method, response.status(), began.elapsed());
     response
 }
 

@@ -3,7 +3,7 @@
 use model::names::FunctionName;
 
 use super::{Checked, Invariant};
-use crate::{Action, Plan, Record, Served, Step, simulation::controller::Controller};
+use crate::{Action, Job, Plan, Record, Served, Step, simulation::controller::Controller};
 
 /// Of Fission's five build workers, which all tenants share.
 const FAIR_BUILDS: usize = 2;
@@ -39,7 +39,8 @@ fn may_end(name: &FunctionName, served: &Served, expires: bool, controller: &Con
 
 /// For a plan made by a program that has just started, after all had settled.
 pub fn is_idle(plan: &Plan) -> Checked {
-    if plan.is_empty() && plan.jobs.is_empty() {
+    // A step of a rollout cannot end while the router is down.
+    if plan.is_empty() && plan.jobs.iter().all(|job| matches!(job, Job::Trial(..))) {
         return Ok(());
     }
     let jobs: Vec<_> = plan.jobs.iter().map(|job| job.key()).collect();

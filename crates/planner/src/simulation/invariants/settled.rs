@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Checked, Invariant};
 use crate::{
-    CauseKind, Claim, Detail, Observed, State,
+    CauseKind, Claim, Detail, Observed, Record, State, Watch,
     render::Kind,
     simulation::{
         cluster::{Cluster, Facts, named, part_of},
@@ -17,6 +17,22 @@ use crate::{
 fn triggers_of(controller: &Controller, cluster: &Cluster) -> Vec<Arc<Observed>> {
     let owner = Some(controller.setup.renderer.owner());
     cluster.objects(|live| live.key.kind.is_trigger() && live.owner == owner)
+}
+
+/// No route is left split between two releases, and no release on trial.
+pub fn has_no_open_rollout(controller: &Controller, cluster: &Cluster) -> Checked {
+    let broken = |how: String| Invariant::Settles.broken(format!("{}: {how}", controller.name()));
+    let is_recorded = |trigger: &Observed| trigger.function.as_ref().is_some_and(|it| controller.serving(it).is_some());
+    if let Some(split) = triggers_of(controller, cluster).iter().find(|it| is_recorded(it) && it.callees().count() > 1)
+    {
+        return broken(format!("{split:?} is left with weights"));
+    }
+    let is_open = |record: &Record| record.canary.is_some() || record.watch == Watch::Open;
+    let mut states = controller.memory.states.iter().filter(|(_, status)| status.state == State::Live);
+    match states.find(|(_, status)| status.record.as_deref().is_some_and(is_open)) {
+        Some((name, _)) => broken(format!("{name} is left on trial")),
+        None => Ok(()),
+    }
 }
 
 pub fn is_final(controller: &Controller) -> Checked {
@@ -36,7 +52,8 @@ pub fn bears_no_grudge(controller: &Controller, facts: &Facts) -> Checked {
         // The model's Fission can sit on a build for longer than its deadline, which is rightly final.
         let failure = status.record.as_ref().and_then(|record| record.failure());
         let was_too_slow = failure.is_some_and(|failure| failure.cause.kind == CauseKind::Deadline);
-        let is_excused = was_too_slow || controller.setup.terms.is_broken();
+        let was_aborted = failure.is_some_and(|failure| failure.cause.kind == CauseKind::Aborted);
+        let is_excused = was_too_slow || was_aborted || controller.setup.terms.is_broken();
         if status.state == State::Failed && !is_excused && matches!(code, Some(Code::Good(_))) {
             return Invariant::Converges.broken(format!(
                 "{}/{name} stays failed: {:?}",

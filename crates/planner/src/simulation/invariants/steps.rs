@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Checked, Invariant};
 use crate::{
     Inventory, Observed, Purpose, Step, Traffic,
+    api::TriggerSpec,
     json::string,
     render::{DesiredObject, Key, Kind},
     simulation::{
@@ -65,7 +66,7 @@ impl Scene<'_> {
         self.controller.records.functions.values().any(|record| {
             record.previous.iter().any(|served| {
                 let is_outside = served.revision.pod().runtime_class != renderer.target.plan.runtime_class;
-                (record.pin().is_some() || is_outside)
+                (record.pin().is_some() || is_outside || record.taken_back().is_some())
                     && renderer.revision(&served.revision).running_objects().any(|object| object.key == *key)
             })
         })
@@ -85,16 +86,17 @@ impl Scene<'_> {
         if self.controller.setup.terms.forbids(key.kind, || body.clone()) {
             return Invariant::ObeysThePlan.broken(format!("{key} is written, though the plan forbids its queue"));
         }
-        let Some(name) = spec["functionref"]["name"].as_str() else { return Ok(()) };
-        // No planner can know that someone has deleted an object until the watch shows it.
-        let function = self.view.get(&Key { kind: Kind::Function, name: name.into(), ..key.clone() });
-        match function
-            .filter(|it| !it.terminating)
-            .map_or(Some("is missing".into()), |it| Some(flaw(self.view, it, self.facts)?.message))
-        {
-            Some(flaw) => Invariant::TriggersAreSound.broken(format!("{key} is pointed at {name}, which {flaw}")),
-            None => Ok(()),
+        for name in object.spec::<TriggerSpec>().functionref.functions() {
+            // No planner can know that someone has deleted an object until the watch shows it.
+            let function = self.view.get(&Key { kind: Kind::Function, name: name.into(), ..key.clone() });
+            let function = function.filter(|it| !it.terminating);
+            if let Some(flaw) =
+                function.map_or(Some("is missing".into()), |it| Some(flaw(self.view, it, self.facts)?.message))
+            {
+                return Invariant::TriggersAreSound.broken(format!("{key} is pointed at {name}, which {flaw}"));
+            }
         }
+        Ok(())
     }
 
     fn may_delete(&self, doomed: &Observed) -> Checked {

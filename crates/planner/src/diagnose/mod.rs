@@ -1,5 +1,9 @@
 //! Reads the one line that matters out of a log or a message from Kubernetes.
 
+mod tracebacks;
+
+pub use tracebacks::{Traceback, tracebacks};
+
 use super::{Cause, CauseKind, Fault};
 use model::{
     limits,
@@ -100,17 +104,22 @@ fn exception(line: &str) -> Option<&str> {
     (is_name && (name.ends_with("Error") || name.ends_with("Exception")) && line.contains(':')).then_some(line)
 }
 
+/// The packed file and the line of a frame in a Python traceback, if it is in the function's own code.
+fn python_frame(line: &&str) -> Option<(String, usize)> {
+    let (file, rest) = line.trim().strip_prefix("File \"")?.strip_prefix(CODE_DIR)?.split_once("\", line ")?;
+    Some((file.to_owned(), rest.split(',').next()?.parse().ok()?))
+}
+
+/// The same for the runtimes that write a place as `file:line`.
+fn node_frame(line: &&str) -> Option<(String, usize)> {
+    position(line.split_once(CODE_DIR)?.1).map(|(file, line, _)| (file.to_owned(), line))
+}
+
 /// Why a function did not start, from its runtime's `log` and from what Fission said.
 pub fn start(log: &str, reply: &str, recipe: Option<&Recipe>, entrypoint: &str) -> Fault {
     let lines: Vec<_> = log.lines().collect();
     // A traceback that the code printed and got over comes before the one that stopped it.
     let raised = lines.iter().enumerate().rev().find_map(|(index, line)| Some((index, exception(line)?)));
-    let python_frame = |line: &&str| {
-        let (file, rest) = line.trim().strip_prefix("File \"")?.strip_prefix(CODE_DIR)?.split_once("\", line ")?;
-        Some((file.to_owned(), rest.split(',').next()?.parse().ok()?))
-    };
-    let node_frame =
-        |line: &&str| position(line.split_once(CODE_DIR)?.1).map(|(file, line, _)| (file.to_owned(), line));
     let cause = raised.map(|(index, message)| {
         let frame = lines[..index].iter().rev().find_map(python_frame).or_else(|| lines.iter().find_map(node_frame));
         let cause = Cause::new(

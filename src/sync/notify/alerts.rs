@@ -1,0 +1,106 @@
+//! Derives alerts from reports and events. Pure.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    forge,
+    store::{Alert, AlertKind},
+    sync::report::{Outcome, Report},
+};
+use model::{
+    digest::Digest,
+    names::{FunctionName, TargetId, TenantName},
+    platform::Platform,
+    text::one_line,
+};
+use planner::{CauseKind, Change, Event, Happening, Rule};
+
+const MAX_CHARS: usize = 400;
+
+/// Makes the alerts of one tenant.
+struct Subject<'a> {
+    platform: &'a Platform,
+    tenant: &'a TenantName,
+    at: Timestamp,
+}
+
+impl Subject<'_> {
+    /// `occasion` tells this alert from the tenant's others of its kind.
+    fn alert(&self, kind: AlertKind, function: Option<&FunctionName>, occasion: &impl Serialize, text: &str) -> Alert {
+        let mut page = vec!["tenants", self.tenant.as_str()];
+        page.extend(function.into_iter().flat_map(|name| ["functions", name.as_str()]));
+        Alert {
+            id: Digest::of(&(kind, self.tenant, function, occasion)),
+            kind,
+            at: self.at,
+            tenant: Some(self.tenant.clone()),
+            function: function.cloned(),
+            text: one_line(text, MAX_CHARS),
+            link: self.platform.public_url.clone().map(|url| forge::join(url, &page)),
+        }
+    }
+}
+
+/// What is wrong in a tenant's production now.
+pub(super) fn of_report(report: &Report, platform: &Platform) -> Vec<Alert> {
+    let subject = Subject { platform, tenant: &report.target.tenant, at: report.at };
+    let holds = report.holds();
+    let mut alerts = Vec::new();
+    for (id, hold) in &holds {
+        let text = format!("hold {} waits for an approval: {}", hold.id, hold.summary());
+        alerts.push(subject.alert(AlertKind::Hold, None, id, &text));
+    }
+    for (name, status) in &report.states {
+        if let Some(expiry) = status.expiry.filter(|expiry| expiry.is_near) {
+            // The time of the expiry moves while the idle clock stands still, so it cannot tell one warning from another.
+            let change = status.record.as_ref().and_then(|record| record.change.as_ref());
+            let change = change.filter(|change| change.warned.is_some() || matches!(expiry.rule, Rule::Day(_)));
+            let alert =
+                |it: &Change| subject.alert(AlertKind::Expiry, Some(name), &(it.at, it.warned), &expiry.to_string());
+            alerts.extend(change.map(alert));
+        }
+    }
+    if let Some(verdict) = (report.outcome() == Outcome::Failure).then(|| report.verdict()).flatten() {
+        // The others have an alert of their own, or are someone's own doing.
+        let mut troubles = verdict.troubles.iter().filter(|trouble| {
+            !matches!(trouble.cause.kind, CauseKind::Calls | CauseKind::Aborted | CauseKind::Suspended)
+                && holds.values().all(|hold| hold.cause != trouble.cause)
+        });
+        alerts.extend(troubles.next().map(|trouble| {
+            let text = format!("commit {} failed: {}", verdict.commit.id.short(), trouble.cause);
+            subject.alert(AlertKind::CommitFailed, trouble.function.as_ref(), &verdict.commit.id, &text)
+        }));
+    }
+    alerts
+}
+
+/// These come from events, since the next report may no longer show them.
+pub(super) fn of_event(event: &Event, platform: &Platform) -> Option<Alert> {
+    let (kind, text) = match &event.what {
+        _ if event.target_id != TargetId::PRODUCTION => return None,
+        Happening::Failed { cause, .. } if cause.kind == CauseKind::Calls => {
+            (AlertKind::Rollback, format!("rolled back: {cause}"))
+        }
+        Happening::Degraded { failures, calls, .. } => {
+            (AlertKind::Degraded, format!("degraded: {failures} of its last {calls} calls failed"))
+        }
+        Happening::Recovered { .. } => (AlertKind::Recovered, "recovered".to_owned()),
+        _ => return None,
+    };
+    let subject = Subject { platform, tenant: &event.tenant, at: event.at };
+    Some(subject.alert(kind, event.function.as_ref(), &event.id, &text))
+}
+
+/// `platform` is the last good one, which is still in force.
+pub(super) fn of_broken_platform(error: &str, platform: &Platform, at: Timestamp) -> Alert {
+    Alert {
+        id: Digest::of(&(&platform.revision, error)),
+        kind: AlertKind::PlatformFile,
+        at,
+        tenant: None,
+        function: None,
+        text: one_line(&format!("the platform file is broken, so the last good one is in force: {error}"), MAX_CHARS),
+        link: platform.public_url.clone(),
+    }
+}
