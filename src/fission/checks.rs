@@ -12,6 +12,10 @@ use planner::{Cause, CauseKind, Fault, diagnose};
 
 /// The router ends a call at the function's `timeout`. It gets this long to say so.
 const GRACE: Duration = Duration::from_secs(5);
+/// The router learns of a Function a moment after the executor does, and gives this answer until then. A handler in
+/// Go may give it too, so only a check that it would fail is sent again, and only a few times.
+const NO_ROUTE: &[u8] = b"404 page not found\n";
+const PAUSES_FOR_ROUTE_MS: [u64; 4] = [50, 250, 1000, 3000];
 /// A traceback reaches the log a moment after the answer.
 const LOG_READS: u32 = 4;
 const LOG_PAUSE: Duration = Duration::from_millis(150);
@@ -23,8 +27,18 @@ pub async fn check(services: &Services, release: &Release<'_>, prefix: &Prefix, 
     let timeout = Span::seconds(release.revision.release.spec.timeout_seconds);
     let within = check.within.map_or(timeout.duration() + GRACE, Span::duration);
     let delivery = check.request.deliver(&release.revision.triggers.routes, prefix).map_err(Fault::infrastructure)?;
-    let answer = invoke(services, &release.function.key, &check.request, &delivery, within).await;
-    let Some(answer) = answer.map_err(Fault::infrastructure)? else {
+    let send = async || {
+        invoke(services, &release.function.key, &check.request, &delivery, within).await.map_err(Fault::infrastructure)
+    };
+    let mut answer = send().await?;
+    for pause in PAUSES_FOR_ROUTE_MS {
+        if check.status == Some(404) || answer.as_ref().is_none_or(|it| it.status != 404 || it.body != NO_ROUTE) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+        answer = send().await?;
+    }
+    let Some(answer) = answer else {
         let message = format!("the check {} got no answer within {}", check.request, check.within.unwrap_or(timeout));
         return Err(Cause::new(CauseKind::Check, message, HINT).into());
     };

@@ -75,7 +75,7 @@ impl Release<'_> {
     ) -> Result<Vec<Failure>, Error> {
         let mut pods = self.pods.list(&format!("functionUid={}", self.function.uid)).await?;
         cursor.0.retain(|read, _| pods.iter().any(|pod| name(pod) == read));
-        let out_of_memory = pods.iter().filter(|pod| has_run_out_of_memory(pod)).count() as u64;
+        let out_of_memory = pods.iter().filter(|pod| has_run_out_of_memory(pod, since)).count() as u64;
         pods.truncate(MAX_PODS);
         let reads = pods.iter().map(|pod| self.pods.lines(pod, cursor.0.get(name(pod)).copied().max(since)));
         let logs = futures::future::try_join_all(reads).await?;
@@ -98,6 +98,11 @@ impl Release<'_> {
     }
 }
 
-fn has_run_out_of_memory(pod: &Pod) -> bool {
+/// A pod's status goes on showing a kill for as long as the pod lives. Its time is cut to whole seconds.
+fn has_run_out_of_memory(pod: &Pod, since: Option<Timestamp>) -> bool {
+    let statuses = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let states = statuses.flat_map(|status| status.state.iter().chain(&status.last_state));
+    let ended = states.filter_map(|state| Some(state.terminated.as_ref()?.finished_at.as_ref()?.0)).max();
     container_failure(pod).is_some_and(|cause| cause.kind == CauseKind::OutOfMemory)
+        && ended.zip(since).is_none_or(|(ended, since)| ended.as_second() >= since.as_second())
 }

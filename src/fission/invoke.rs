@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::{
     Error,
@@ -19,13 +19,9 @@ use model::{
 use planner::render::Key;
 
 const INTERNAL_ROUTER: Service = Service { name: "router-internal", port: 8889, component: "router", pod_port: 8889 };
-/// Before 1.23, the public port serves these calls.
+/// Before Fission 1.23, the public port serves these calls.
 const PUBLIC_ROUTER: Service = Service::of("router", 8888);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
-/// The router learns of a Function a moment after the executor does, and gives this answer until then.
-const NO_ROUTE: &[u8] = b"404 page not found\n";
-const WAIT_FOR_ROUTE: Duration = Duration::from_secs(5);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Answer {
     pub status: StatusCode,
@@ -64,15 +60,7 @@ pub async fn invoke(
         };
         timeout(within, exchange).await.ok().transpose()
     };
-    let began = Instant::now();
-    loop {
-        let answer = attempt().await.map_err(|error| router.unreachable(&error))?;
-        let is_unknown = answer.as_ref().is_some_and(|it| it.status == StatusCode::NOT_FOUND && it.body == NO_ROUTE);
-        if !is_unknown || began.elapsed() > WAIT_FOR_ROUTE {
-            return Ok(answer);
-        }
-        sleep(POLL_INTERVAL).await;
-    }
+    attempt().await.map_err(|error| router.unreachable(&error))
 }
 
 /// The start of a body, and whether there was more.

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{core::DynamicObject, runtime::watcher};
 use serde::Deserialize;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
@@ -33,6 +33,8 @@ use model::{names::Namespace, read::Read, text::causes};
 const SELECTOR: &str = "svc=router";
 const DEFAULT_METRICS_PORT: u16 = 8080;
 const DEADLINE: Duration = Duration::from_secs(20);
+/// A pod on a lost node counts as running for minutes, and must not hold up the reading of the others.
+const DEADLINE_WHEN_NOT_READY: Duration = Duration::from_secs(1);
 const MAX_PAGE_BYTES: usize = 512 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;
 const REWATCH: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(10)).without_max_times();
@@ -151,6 +153,8 @@ pub struct Scrape {
     pub counters: BTreeMap<String, Arc<Counters>>,
     /// Why some calls may be missing from the counters.
     pub gap: Option<String>,
+    /// How long the slowest answer took.
+    pub took: Duration,
 }
 
 impl Scraper {
@@ -161,14 +165,21 @@ impl Scraper {
     pub async fn scrape(&mut self, pods: &RouterPods) -> Scrape {
         let api = &self.api;
         let mut connections = std::mem::take(&mut self.connections);
-        let readings =
-            pods.iter().map(|(uid, pod)| tokio::time::timeout(DEADLINE, read(api, pod, connections.remove(uid))));
+        let began = Instant::now();
+        let readings = pods.iter().map(|(uid, pod)| {
+            let deadline = if pod.is_ready { DEADLINE } else { DEADLINE_WHEN_NOT_READY };
+            let reading = tokio::time::timeout(deadline, read(api, pod, connections.remove(uid)));
+            async move {
+                (reading.await.unwrap_or_else(|_| Err(format!("no answer in {deadline:?}").into())), began.elapsed())
+            }
+        });
         let readings = futures::future::join_all(readings).await;
         let mut scrape =
             Scrape { gap: pods.is_empty().then(|| "no router is running".to_owned()), ..Scrape::default() };
-        for ((uid, pod), reading) in pods.iter().zip(readings) {
-            match reading.unwrap_or_else(|_| Err(format!("no answer in {DEADLINE:?}").into())) {
+        for ((uid, pod), (reading, took)) in pods.iter().zip(readings) {
+            match reading {
                 Ok((open, counters)) => {
+                    scrape.took = scrape.took.max(took);
                     self.connections.insert(uid.clone(), open);
                     scrape.counters.insert(uid.clone(), Arc::new(counters));
                 }

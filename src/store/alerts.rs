@@ -58,6 +58,16 @@ impl Store {
         Ok(())
     }
 
+    /// The `seq` of the last event whose alerts have been queued.
+    pub async fn alerted(&self) -> Result<i64, Error> {
+        Ok(sqlx::query_scalar("SELECT seq FROM alerted").fetch_one(self.pool()?).await?)
+    }
+
+    pub async fn set_alerted(&self, seq: i64) -> Result<(), Error> {
+        sqlx::query("UPDATE alerted SET seq = $1").bind(seq).execute(self.pool()?).await?;
+        Ok(())
+    }
+
     pub async fn channels_with_alerts(&self) -> Result<Vec<ChannelName>, Error> {
         let query = sqlx::query_scalar(
             "SELECT DISTINCT SUBSTR(tenant, 2) FROM notices WHERE tenant LIKE '#%' AND due_at IS NOT NULL",

@@ -6,6 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
+use sqlx::{Any, any::AnyArguments, query::Query};
 
 use super::{Error, Store, parsed, time};
 use crate::{
@@ -47,6 +48,13 @@ pub struct MeterUpdate {
     pub left_out: Vec<CheckCall>,
     pub vitals: HashMap<Callee, Vitals>,
     pub watched: Option<Range<Timestamp>>,
+}
+
+impl CheckCall {
+    fn removal(&self) -> Query<'static, Any, AnyArguments> {
+        let query = sqlx::query("DELETE FROM check_calls WHERE namespace = $1 AND name = $2 AND at = $3");
+        query.bind(&self.release.namespace).bind(&self.release.name).bind(self.at.as_microsecond())
+    }
 }
 
 impl Store {
@@ -91,6 +99,11 @@ impl Store {
         let query = sqlx::query("INSERT INTO check_calls (namespace, name, at, body) VALUES ($1, $2, $3, $4)");
         let query = query.bind(&call.release.namespace).bind(&call.release.name).bind(call.at.as_microsecond());
         query.bind(text::json(&call.calls)).execute(self.pool()?).await?;
+        Ok(())
+    }
+
+    pub async fn remove_check_call(&self, call: &CheckCall) -> Result<(), Error> {
+        call.removal().execute(self.pool()?).await?;
         Ok(())
     }
 
@@ -194,14 +207,8 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         }
-        for CheckCall { release, at, .. } in &update.left_out {
-            let query = sqlx::query("DELETE FROM check_calls WHERE namespace = $1 AND name = $2 AND at = $3");
-            query
-                .bind(&release.namespace)
-                .bind(&release.name)
-                .bind(at.as_microsecond())
-                .execute(&mut *transaction)
-                .await?;
+        for call in &update.left_out {
+            call.removal().execute(&mut *transaction).await?;
         }
         if let Some(stretch) = &update.watched {
             sqlx::query(

@@ -186,7 +186,7 @@ impl Readings<'_> {
         let meter = self.meter;
         let store = &meter.store;
         // The trials and the error collector need this reading even while the database is away.
-        let Reading { began, pods, scrape: Scrape { counters, gap } } = meter.monitor.read().await;
+        let Reading { began, pods, scrape: Scrape { counters, gap, .. } } = meter.monitor.read().await;
         let present = self.meter.callees();
         self.callees.extend(present.clone());
         let (mut state, mut activity) = match self.state.take() {

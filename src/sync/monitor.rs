@@ -59,7 +59,7 @@ pub(super) struct NewFailures {
 
 struct Reader {
     scraper: Scraper,
-    /// When the last reading began, and how long it took.
+    /// When the last reading began, and how long its slowest answer took.
     last: Option<(Instant, Duration)>,
 }
 
@@ -118,11 +118,11 @@ impl Monitor {
         self.tallies.lock().releases.get(release).copied().unwrap_or_default()
     }
 
-    /// The calls of `release` that are known to have been made before `time`.
-    pub fn calls_before(&self, release: &ReleaseId, time: Timestamp) -> Calls {
+    /// Whether the tally of `release` has its calls from before `time`: the routers have been read since then, or it
+    /// had none at the last reading.
+    pub fn knows_the_past(&self, release: &ReleaseId, time: Timestamp) -> bool {
         let tallies = self.tallies.lock();
-        let tally = tallies.releases.get(release).filter(|_| tallies.read_at.is_some_and(|at| at <= time));
-        tally.map(|tally| tally.total).unwrap_or_default()
+        tallies.read_at.is_some_and(|at| at >= time || !tallies.releases.contains_key(release))
     }
 
     /// Brings the tallies up to date, unless the last reading is younger than `max_age`.
@@ -146,8 +146,8 @@ impl Monitor {
             Some(pods) => reader.scraper.scrape(pods).await,
             None => Scrape::default(),
         };
+        reader.last = Some((clock, scrape.took));
         let reading = Reading { began, pods, scrape };
-        reader.last = Some((clock, clock.elapsed()));
         let failures = self.tallies.lock().add(&reading);
         if !failures.is_empty() {
             drop(self.failures.send(failures.into()));

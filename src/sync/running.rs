@@ -448,13 +448,14 @@ impl Running {
         };
         let writer = AlertWriter {
             store: store.clone(),
+            history: history.clone(),
             leadership: leadership.clone(),
             platform: platform.clone(),
             problems: problems.clone(),
             reports: reports.clone(),
             has_alerts: sender.has_alerts.clone(),
         };
-        supervisor.essential("alert writer", writer.run(history.subscribe()));
+        supervisor.essential("alert writer", writer.run());
         supervisor.essential("alert sender", sender.run());
     }
 }

@@ -15,7 +15,7 @@ use model::{
     text::causes,
     values::Span,
 };
-use planner::{Calls, Evidence, Fault, Finding, Trial, diagnose};
+use planner::{Calls, CauseKind, Counts, Evidence, Fault, Finding, Trial, diagnose};
 
 /// How often the counters are read at the start of a trial, when most failures show.
 const QUICK: Duration = Duration::from_millis(250);
@@ -42,7 +42,12 @@ impl Trials {
             let calls = Calls::answered(1, check.status.unwrap_or(200), false);
             let call = CheckCall { release: ReleaseId::of(&release.function.key), at: Timestamp::now(), calls };
             drop(tokio::time::timeout(STORE_DEADLINE, self.store.add_check_call(&call)).await);
-            fission::check(services, release, prefix, check).await?;
+            let checked = fission::check(services, release, prefix, check).await;
+            // The call was probably never made, and its row would cancel a real one.
+            if checked.as_ref().is_err_and(|fault| fault.cause.kind == CauseKind::Infrastructure) {
+                drop(tokio::time::timeout(STORE_DEADLINE, self.store.remove_check_call(&call)).await);
+            }
+            checked?;
         }
         Ok(())
     }
@@ -54,18 +59,28 @@ impl Trials {
             return std::future::pending().await;
         }
         let own = ReleaseId::of(&release.function.key);
-        let baseline = ReleaseId { name: trial.baseline.to_string(), ..own.clone() };
-        let before = self.monitor.calls_before(&own, trial.since);
-        let (end, mut max_age) = (trial.earliest_end(), QUICK);
+        let baseline = || {
+            let releases = trial.baseline.iter().map(|name| ReleaseId { name: name.to_string(), ..own.clone() });
+            releases.map(|release| self.monitor.tally(&release))
+        };
+        let totals = || (self.monitor.tally(&own).total, baseline().fold(Calls::default(), |sum, it| sum + it.total));
+        // The routers still count what a release did in an earlier trial, which must not be held against it again.
+        let (since, mut at_start, mut max_age) = (Timestamp::now(), None, QUICK);
+        let starting_point = || self.monitor.knows_the_past(&own, since).then(totals);
         loop {
+            at_start = at_start.or_else(starting_point);
             self.monitor.refresh(max_age).await;
-            let (calls, now) = (self.monitor.tally(&own).total - before, Timestamp::now());
-            match trial.judge(&calls, &self.monitor.tally(&baseline).recent, now) {
+            at_start = at_start.or_else(starting_point);
+            let (totals, now) = (totals(), Timestamp::now());
+            let before = at_start.unwrap_or(totals);
+            let baseline = baseline().map(|tally| tally.recent).sum();
+            let counts = Counts { since, own: totals.0 - before.0, beside: totals.1 - before.1, baseline };
+            match trial.judge(&counts, now) {
                 Finding::Undecided => {}
                 Finding::Passed => return Ok(()),
-                Finding::Failed(evidence) => return Err(explain(release, &calls, &evidence).await),
+                Finding::Failed(evidence) => return Err(explain(release, &counts.own, &evidence).await),
             }
-            let is_early = now < end.min(QUICK_FOR_AT_MOST.after(trial.since));
+            let is_early = now < trial.earliest_end(&counts).min(QUICK_FOR_AT_MOST.after(since));
             max_age = if is_early { QUICK } else { self.platform.get().scrape.duration() };
             tokio::time::sleep(max_age.min(SLOW)).await;
         }

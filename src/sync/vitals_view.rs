@@ -126,7 +126,9 @@ impl fmt::Display for LastHour {
 impl fmt::Display for ScheduleView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.last_run {
-            Some(at) => write!(f, "last run {} {at:.0}", if self.last_run_failed { "failed by" } else { "ended by" })?,
+            Some(at) => {
+                write!(f, "last run {} (seen at {at:.0})", if self.last_run_failed { "failed" } else { "succeeded" })?
+            }
             None => f.write_str("no run seen")?,
         }
         self.next_run.map_or(Ok(()), |at| write!(f, ", next at {at:.0}"))

@@ -60,19 +60,17 @@ fn hello(world: &World, server: &Server) -> Value {
     serde_json::from_str::<Value>(&status).unwrap_or_default()["targets"][0]["functions"][0].clone()
 }
 
-fn wait_for_hold(world: &World, server: &Server, hold: &str) {
-    wait_until(hold, || {
-        let hello = hello(world, server);
-        hello["state"] == "held" && hello["cause"]["message"].as_str().unwrap().contains(hold)
-    });
-}
-
 /// Approves the two holds of a move.
 fn approve_each(world: &World, server: &Server) {
-    for hold in ["guardrails would land on", "belongs to the trigger `by-hand`"] {
-        wait_for_hold(world, server, hold);
-        assert_eq!(world.cluster.names(Kind::HTTPTrigger, &world.namespace), ["by-hand"]);
-        server.run(&["approve", &world.tenant, "--hold", &server.hold(&world.tenant), "-r", "moving in"]).exits(0);
+    for cause in ["guardrails would land on", "belongs to the trigger `by-hand`"] {
+        // A hold is not listed while Fission restarts for a new tenant, so one try may miss it.
+        wait_until(cause, || {
+            assert_eq!(world.cluster.names(Kind::HTTPTrigger, &world.namespace), ["by-hand"]);
+            let status = server.run(&["status", &world.tenant, "-o", "json"]).stdout;
+            let hold = serde_json::from_str::<Value>(&status).unwrap_or_default()["targets"][0]["holds"][0].clone();
+            let id = hold["id"].as_str().filter(|_| hold.to_string().contains(cause));
+            id.is_some_and(|id| server.run(&["approve", &world.tenant, "--hold", id, "-r", "moving in"]).code == 0)
+        });
     }
     wait_until("the release serves", || hello(world, server)["release"].is_string());
     let routes = world.list(Kind::HTTPTrigger);

@@ -134,7 +134,7 @@ fn each_failure_has_its_own_cause_and_the_old_release_answers() {
         ),
         (&source(fine, "entrypoint: main.handler"), "entrypoint", "`main.handler`"),
         (&source(fine, "secrets: [absent]"), "missing-data", "secret"),
-        (&source("HOG = b'x' * (300 << 20)\n", "resources: {memory: 96Mi}"), "out-of-memory", "memory"),
+        (&source("HOG = b'x' * (300 << 20)\nmain = str\n", "resources: {memory: 96Mi}"), "out-of-memory", "memory"),
         (&|lab| built(lab, "a", "echo 'the tests did not pass' >&2; exit 1"), "build", "the tests did not pass"),
         (
             &|lab| _ = lab.repo.write("a/requirements.txt", "--no-index\nno-such-thing\n"),

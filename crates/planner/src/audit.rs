@@ -119,7 +119,7 @@ mod tests {
         let source = fixture::scan(&[("a/function.yaml", "runtime: python"), ("a/a.py", code)]);
         let (name, declared) = source.functions.iter().next().unwrap();
         let revision = declared.definition.as_ref().unwrap().revision.clone();
-        let served = Served { revision, commit: "a".repeat(40).parse().unwrap(), since: second(since), checked: true };
+        let served = Served::new(revision, "a".repeat(40).parse().unwrap(), second(since), true);
         let record = Record { traffic: Traffic::Serving(served), ..Record::default() };
         Records { functions: [(name.clone(), Arc::new(record))].into(), ..Records::default() }
     }

@@ -43,7 +43,7 @@ impl Transition<'_, '_> {
         is_gradual.then(|| (served.clone(), rules))
     }
 
-    fn canary_of(&self, run: &Run) -> Option<&Canary> {
+    pub fn canary_of(&self, run: &Run) -> Option<&Canary> {
         self.before.canary.as_deref().filter(|canary| canary.revision.id == run.revision.id)
     }
 
@@ -64,9 +64,9 @@ impl Transition<'_, '_> {
                     pointed => pointed,
                 };
                 let Some(function) = steps.inputs.function_of(&run.revision) else { return Stop::Wait(Wait::Cluster) };
-                let baseline = served.revision.release.name.clone();
+                let baseline = [served.revision.release.name.clone()].into();
                 let trial = Trial { revision: run.revision.clone(), baseline, since, gradual: Some(rules.clone()) };
-                // It is judged from the start, since calls can reach it before the router has said so.
+                // It is judged from the start, since calls can reach it before the router reports the trigger as admitted.
                 let judged = steps.job(Job::Trial(function.clone(), trial), Wait::Step(share));
                 if let Err(stop) = worst([judged, pointed]) {
                     return stop;

@@ -41,7 +41,7 @@ impl<'a> Deployer<'a, '_> {
         let function = self.ensure_release(revision, &rendered, Purpose::Deploy)?;
 
         let is_serving = serving.is_some_and(|it| it.checked && it.revision.release.name == revision.release.name);
-        // Only a release that has passed gets triggers, so one of them is as good as a record.
+        // Only a release that has passed gets triggers, so a trigger that points at it proves that.
         let has_trigger = rendered.triggers.iter().any(|trigger| inputs.has(trigger));
         let has_passed = record.canary.as_ref().is_some_and(|canary| canary.revision.id == revision.id)
             || (has_trigger && !is_serving && serving.is_none_or(|served| served.checked));

@@ -71,11 +71,11 @@ pub use observed::{Build, Claim, Condition, Detail, Observed, QuotaUse};
 pub use operation::Operation;
 pub use plan::{Plan, plan};
 pub use record::{
-    Canary, Candidate, Change, Changes, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension,
+    Canary, Candidate, Change, Changes, Ending, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension,
     Traffic, Watch,
 };
 pub use resolve::resolve;
 pub use share::Share;
 pub use status::{State, Status, Wait};
-pub use trial::{Evidence, Finding, Recent, Trial};
+pub use trial::{Counts, Evidence, Finding, Recent, Trial};
 pub use verdict::{Aspect, FunctionChange, Trouble, Verdict};

@@ -79,8 +79,17 @@ impl Transition<'_, '_> {
     }
 
     pub fn plan_run(&mut self, run: &Run) -> Result<State, Stop> {
-        if self.before.attempt(run.reason).is_some_and(|failed| failed.id != run.revision.id) {
-            self.next.to_mut().set_attempt(run.reason, None);
+        if let Some(failed) = self.next.attempt(run.reason).filter(|failed| failed.id != run.revision.id) {
+            // The tenant's change lost its traffic, and only the platform has changed since.
+            let still_holds = run.reason == Reason::Git
+                && failed.lost_its_traffic()
+                && self.next.is_latest(&run.revision)
+                && self.before.serving().is_some_and(|served| served.revision.authored != run.revision.authored);
+            let attempt = still_holds.then(|| Candidate::failed(&run.revision, failed.cause.clone()));
+            self.next.to_mut().set_attempt(run.reason, attempt);
+            if still_holds {
+                return Err(Stop::Wait(Wait::Cluster));
+            }
         }
         // A release that was applied while no Fission was running has still to be seen to start.
         let is_running = self.deployer.steps.inputs.is_running();
@@ -109,9 +118,8 @@ impl Transition<'_, '_> {
         }
         let state = self.deployer.maintain(&Served { revision: run.revision.clone(), ..served.clone() })?;
         match &self.before.watch {
-            // It goes on serving only because the release before it cannot.
             Watch::Failed { cause, .. } => Err(Stop::Block(Blocked::failed(Cause {
-                message: format!("{}; but that release cannot serve again", cause.message),
+                message: format!("{}; it serves all the same, because the release before it cannot", cause.message),
                 ..Cause::clone(cause)
             }))),
             Watch::None | Watch::Open => Ok(state),
@@ -131,7 +139,9 @@ impl Transition<'_, '_> {
                 .is_some_and(|it| it.revision.authored == revision.authored && it.revision.release != revision.release);
         // A tenant that cannot deploy at all must not keep a turn from the others.
         if is_platform_change && !matches!(self.deployer.gate, Err(Stop::Block(_))) {
-            self.rollout = RolloutProgress { pending: failed.is_none().into(), failed: failed.is_some().into() };
+            // Neither must one whose steps take days.
+            let is_pending = failed.is_none() && self.canary_of(run).is_none();
+            self.rollout = RolloutProgress { pending: is_pending.into(), failed: failed.is_some().into() };
         }
 
         let started = match failed {
@@ -149,9 +159,14 @@ impl Transition<'_, '_> {
             Some((served, rules)) => Err(self.plan_step(run, &served, rules)),
             None => routes::switch(&mut self.deployer.steps, &rendered, &run.commit),
         });
+        let attempts = earlier.map_or(1, |it| it.attempts + 1);
         match moved {
             Ok(()) => self.record_deploy(run),
-            Err(Stop::Fail(fault)) => self.record_failure(run, fault, earlier.map_or(1, |it| it.attempts + 1)),
+            Err(Stop::Fail(fault)) => self.record_failure(run, fault, attempts),
+            // No newer commit is deployed until the way back has been taken or has failed.
+            Err(Stop::Block(blocked)) if run.reason == Reason::Fallback && self.deployer.gate.is_ok() => {
+                self.record_failure(run, (*blocked.cause).into(), attempts);
+            }
             Err(stop) => return stop,
         }
         Stop::Wait(Wait::Cluster)
@@ -180,12 +195,10 @@ impl Transition<'_, '_> {
         let Run { revision, commit, reason } = run;
         let Steps { inputs, now, .. } = self.deployer.steps;
         let checked = inputs.is_running();
-        self.move_traffic(Traffic::Serving(Served {
-            revision: revision.clone(),
-            commit: commit.clone(),
-            since: now,
-            checked,
-        }));
+        let failed = self.before.serving().filter(|_| *reason == Reason::Fallback);
+        let instead_of = failed.map(|failed| failed.instead_of.as_ref().unwrap_or(&failed.commit).clone());
+        let served = Served { instead_of, ..Served::new(revision.clone(), commit.clone(), now, checked) };
+        self.move_traffic(Traffic::Serving(served));
         let watch = self.watch_after(run);
         let next = self.next.to_mut();
         next.watch = watch;

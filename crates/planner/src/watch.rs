@@ -1,28 +1,47 @@
 //! Watches a release that has just got all of its function's traffic, and goes back to the one before if it fails.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
-use model::{manifest::Strategy, names::FunctionName, platform::TargetSpec, release::Revision};
+use model::{
+    manifest::Strategy,
+    names::{FunctionName, ObjectName},
+    platform::TargetSpec,
+    release::Revision,
+};
 
 use crate::{
-    Candidate, Cause, CauseKind, Fault, Happening, Job, Record, Trial, Wait, Watch,
+    Candidate, Cause, CauseKind, Ending, Fault, Happening, Job, Record, Served, Trial, Wait, Watch,
     intent::{Intent, Reason, Resolved, Run},
     policy,
     status::Stop,
     transition::Transition,
 };
 
+/// The other releases that served before the one that serves and did not fail, newest first.
+fn predecessors(record: &Record) -> impl Iterator<Item = &Served> {
+    let serving = record.serving().map(|served| &served.revision.release.name);
+    record.ways_back().filter(move |earlier| serving.is_some_and(|name| earlier.revision.release.name != *name))
+}
+
 /// What to go back to if the release that serves fails: the last other release, as the plan allows it today.
 fn fallback(record: &Record, target: &TargetSpec) -> Option<Run> {
-    let serving = &record.serving()?.revision.release.name;
-    let earlier = record.previous.iter().find(|earlier| earlier.revision.release.name != *serving)?;
+    let earlier = predecessors(record).next()?;
     let revision = policy::conform(&earlier.revision, target);
-    (revision.release.name != *serving).then(|| Run {
+    (revision.release.name != record.serving()?.revision.release.name).then(|| Run {
         revision,
         commit: earlier.commit.clone(),
         reason: Reason::Fallback,
     })
+}
+
+/// The releases to compare with, back to the last trusted one. An unproved one alone could excuse any failure.
+fn baseline(record: &Record) -> BTreeSet<ObjectName> {
+    let unproved = predecessors(record).take_while(|earlier| earlier.ending != Ending::Trusted).count();
+    predecessors(record).take(unproved + 1).map(|earlier| earlier.revision.release.name.clone()).collect()
 }
 
 /// Sends each function whose release has failed its watch back, ahead of any newer commit, which may take long to build.
@@ -52,9 +71,13 @@ impl Transition<'_, '_> {
     /// The state of the watch once `run`'s revision has replaced the one that serves, which `self.next` must show.
     pub fn watch_after(&self, run: &Run) -> Watch {
         let target = &self.deployer.steps.inputs.renderer.target;
+        let is_watched = match run.reason {
+            Reason::Fallback => self.before.ending_of(&run.revision) == Ending::Unproved,
+            _ => self.strategy(run) != Strategy::Immediate,
+        };
         match self.before.serving() {
-            _ if self.strategy(run) == Strategy::Immediate => Watch::None,
-            // Other triggers or checks make no new release, so it is as far as it was.
+            _ if !is_watched => Watch::None,
+            // Other triggers or checks make no new release, so its watch continues unchanged.
             Some(served) if served.revision.release.name == run.revision.release.name => self.before.watch.clone(),
             Some(_) if fallback(&self.next, target).is_some() => Watch::Open,
             _ => Watch::None,
@@ -69,21 +92,25 @@ impl Transition<'_, '_> {
         if self.event.is_some() || !steps.inputs.is_running() {
             return;
         }
-        let Some(fallback) =
-            fallback(self.before, &steps.inputs.renderer.target).filter(|_| !self.function.is_suspended())
-        else {
+        let is_waived = self
+            .function
+            .definition()
+            .is_some_and(|it| it.revision.id == served.revision.id && it.rollout == Strategy::Immediate);
+        if is_waived || self.function.is_suspended() || fallback(self.before, &steps.inputs.renderer.target).is_none() {
             self.next.to_mut().watch = Watch::None;
             return;
-        };
+        }
         let Some(function) = steps.inputs.function_of(&served.revision) else { return };
-        let baseline = fallback.revision.release.name.clone();
+        let baseline = baseline(self.before);
         let trial = Trial { revision: served.revision.clone(), baseline, since: served.since, gradual: None };
         match steps.job(Job::Trial(function.clone(), trial), Wait::Cluster) {
             Ok(()) => self.next.to_mut().watch = Watch::None,
             Err(Stop::Fail(Fault { cause, log })) if cause.kind == CauseKind::Calls => {
                 let next = self.next.to_mut();
-                // The failure of a newer commit is the one to report, and must not be forgotten.
-                next.candidate.get_or_insert_with(|| Candidate::failed(&served.revision, Cause::clone(&cause)).into());
+                // If git has moved on, the newer commit has an outcome of its own.
+                if next.candidate.is_none() && next.is_latest(&served.revision) {
+                    next.candidate = Some(Candidate::failed(&served.revision, Cause::clone(&cause)).into());
+                }
                 next.watch = Watch::Failed { cause: cause.clone(), fallback: None };
                 let release = served.revision.release.name.clone();
                 self.emit(&served.commit, Happening::Failed { release, cause: *cause, log });

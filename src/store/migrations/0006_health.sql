@@ -43,3 +43,7 @@ CREATE TABLE errors (
     traceback     TEXT NOT NULL,
     PRIMARY KEY (tenant, slot, function_name, release_name, digest)
 );
+
+-- The last event whose alerts have been queued.
+CREATE TABLE alerted (seq BIGINT NOT NULL);
+INSERT INTO alerted (seq) SELECT COALESCE(MAX(seq), 0) FROM events;

@@ -14,7 +14,7 @@ use model::{
     platform::Platform,
     text::one_line,
 };
-use planner::{CauseKind, Change, Event, Happening, Rule};
+use planner::{CauseKind, Change, Event, Happening, Rule, Watch};
 
 const MAX_CHARS: usize = 400;
 
@@ -62,10 +62,19 @@ pub(super) fn of_report(report: &Report, platform: &Platform) -> Vec<Alert> {
         }
     }
     if let Some(verdict) = (report.outcome() == Outcome::Failure).then(|| report.verdict()).flatten() {
-        // The others have an alert of their own, or are someone's own doing.
+        let still_serves = |name: &FunctionName| {
+            let record = report.states.iter().find(|(it, _)| it == name).and_then(|(_, status)| status.record.as_ref());
+            record.is_some_and(|record| matches!(record.watch, Watch::Failed { .. }))
+        };
         let mut troubles = verdict.troubles.iter().filter(|trouble| {
-            !matches!(trouble.cause.kind, CauseKind::Calls | CauseKind::Aborted | CauseKind::Suspended)
-                && holds.values().all(|hold| hold.cause != trouble.cause)
+            let is_news = match trouble.cause.kind {
+                // A rollback has an alert of its own, unless it could not be made.
+                CauseKind::Calls => trouble.function.as_ref().is_some_and(still_serves),
+                // Someone has asked for these.
+                CauseKind::Aborted | CauseKind::Suspended => false,
+                _ => true,
+            };
+            is_news && holds.values().all(|hold| hold.cause != trouble.cause)
         });
         alerts.extend(troubles.next().map(|trouble| {
             let text = format!("commit {} failed: {}", verdict.commit.id.short(), trouble.cause);
@@ -80,7 +89,7 @@ pub(super) fn of_event(event: &Event, platform: &Platform) -> Option<Alert> {
     let (kind, text) = match &event.what {
         _ if event.target_id != TargetId::PRODUCTION => return None,
         Happening::Failed { cause, .. } if cause.kind == CauseKind::Calls => {
-            (AlertKind::Rollback, format!("rolled back: {cause}"))
+            (AlertKind::Rollback, format!("automatic rollback: {cause}"))
         }
         Happening::Degraded { failures, calls, .. } => {
             (AlertKind::Degraded, format!("degraded: {failures} of its last {calls} calls failed"))

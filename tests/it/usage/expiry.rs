@@ -104,7 +104,10 @@ fn the_forge_shows_the_warning_and_how_often_a_function_that_would_be_removed_wa
     router.call(&world.routed("orders").unwrap(), 200, 1234);
     router.await_reading();
     let page = dashboard(&server, &format!("/tenants/{}", world.tenant));
-    assert!(page.contains(": 1234 calls, 0 errors</title>") && page.contains(&format!("expires {soon}")), "{page}");
+    assert!(
+        page.contains(": 1234 calls, 0 errors (0 5xx)</title>") && page.contains(&format!("expires {soon}")),
+        "{page}"
+    );
     world.repo.remove("orders");
     hosted.push("topic");
     hosted.comment_says(hosted.open_pull(MAINTAINER, "topic"), "**at least 1200 calls** counted in the last 30 days");

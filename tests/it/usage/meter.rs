@@ -45,7 +45,9 @@ fn each_call_counts_once_through_redeploys_resets_and_our_own_death() {
     let (tenant, today) = (&world.tenant, Timestamp::now().strftime("%Y-%m-%d").to_string());
     let csv = server.run(&["usage", "--by", "tenant", "-o", "csv"]).exits(0).stdout;
     assert!(
-        csv.starts_with(&format!("tenant,function,slot,day,calls,errors,last_call\n{tenant},,,,146,26,{today}T")),
+        csv.starts_with(&format!(
+            "tenant,function,slot,day,calls,errors,last_call,server_errors\n{tenant},,,,146,26,{today}T"
+        )),
         "{csv}"
     );
     server.run(&["usage", tenant, "--by", "day", "-o", "csv"]).says(&format!("{tenant},b,main,{today},7,0,"));

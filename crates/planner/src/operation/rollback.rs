@@ -14,7 +14,7 @@ use model::{
 
 use super::{Decision, Declined, Operation, Request, decide::inapplicable};
 use crate::{
-    Follows, Pin, Record, Records, Served, Watch,
+    Follows, Pin, Record, Records, Served,
     intent::{Intent, Reason, Resolved, Run},
     policy,
 };
@@ -50,7 +50,9 @@ impl Request<'_> {
         let mut decision = Decision::default();
         let mut has_found_one = false;
         // For a whole target, these are the functions that the last deploy changed.
-        for (name, record, _) in serving.iter().filter(|(_, _, (_, commit))| *commit == latest) {
+        let changed = serving.iter().filter(|(_, _, (_, commit))| *commit == latest);
+        let is_all_taken_back = changed.clone().all(|(_, record, _)| record.is_taken_back());
+        for (name, record, _) in changed.filter(|(_, record, _)| is_all_taken_back || !record.is_taken_back()) {
             self.respect(&record.suspension)?;
             if let Some(earlier) = choose(name, record, to, self.target)? {
                 has_found_one = true;
@@ -158,7 +160,8 @@ impl Request<'_> {
 /// When traffic last moved to another release, if only a share of it, and for which commit.
 fn last_move(record: &Record) -> Option<(Timestamp, &CommitId)> {
     let served = record.serving()?;
-    Some(record.rolling_out().map_or((served.since, &served.commit), |canary| (canary.since, &canary.commit)))
+    let commit = served.instead_of.as_ref().unwrap_or(&served.commit);
+    Some(record.rolling_out().map_or((served.since, commit), |canary| (canary.since, &canary.commit)))
 }
 
 /// The release that `to` names, or the one before. `None` if nothing served before.
@@ -184,14 +187,12 @@ fn choose<'a>(
             )),
             None if record.rolling_out().is_some() => Ok(record.serving()),
             // Someone who has seen the failures may not know that they have ended.
-            None if record.taken_back().is_some() && record.watch == Watch::None => Err(inapplicable(
+            None if record.is_taken_back() => Err(inapplicable(
                 format!("the latest release of `{name}` has been taken back already"),
                 format!("to go further back, {}", choices()),
             )),
             // Within today's plan, an earlier release may be the very one that serves.
-            None => {
-                Ok(record.previous.iter().find(|earlier| !record.serves(&policy::conform(&earlier.revision, target))))
-            }
+            None => Ok(record.ways_back().find(|earlier| !record.serves(&policy::conform(&earlier.revision, target)))),
         };
     };
     let is_meant = |served: &&Served| {

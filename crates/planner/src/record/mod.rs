@@ -125,6 +125,28 @@ pub struct Served {
     pub since: Timestamp,
     /// It was seen to start. False if it was applied while no Fission was running.
     pub checked: bool,
+    /// How far its watch had got when it stopped serving.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ending: Ending,
+    /// The commit whose release failed its watch, if this one came back in its place.
+    #[serde(default, rename = "insteadOf", skip_serializing_if = "Option::is_none")]
+    pub instead_of: Option<CommitId>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ending {
+    /// It had proved itself, or was never watched.
+    #[default]
+    Trusted,
+    Unproved,
+    Failed,
+}
+
+impl Served {
+    pub(crate) fn new(revision: Arc<Revision>, commit: CommitId, since: Timestamp, checked: bool) -> Self {
+        Self { revision, commit, since, checked, ending: Ending::Trusted, instead_of: None }
+    }
 }
 
 /// The revision that someone rolled back to.
@@ -259,6 +281,11 @@ impl Candidate {
         Self { id: revision.id, release: revision.release.name.clone(), cause, attempts: 1, phase: Phase::Failed }
     }
 
+    /// Whether it started, and was then taken back or aborted.
+    pub(crate) fn lost_its_traffic(&self) -> bool {
+        matches!(self.cause.kind, CauseKind::Calls | CauseKind::Aborted)
+    }
+
     /// Whether this is a failure of `revision` that is not due to be tried again.
     pub(crate) fn blocks(&self, revision: &Revision, now: Timestamp) -> bool {
         self.id == revision.id && !matches!(self.phase, Phase::RetryAt(at) if at <= now)
@@ -290,6 +317,12 @@ impl Record {
     /// The failure of the revision that git asks for, if that was taken back for its calls.
     pub fn taken_back(&self) -> Option<&Candidate> {
         self.candidate.as_deref().filter(|failed| failed.cause.kind == CauseKind::Calls)
+    }
+
+    /// Whether the last release to get traffic has lost it again for its calls.
+    pub(crate) fn is_taken_back(&self) -> bool {
+        let has_come_back = self.serving().is_some_and(|served| served.instead_of.is_some());
+        self.rolling_out().is_none() && (has_come_back || (self.taken_back().is_some() && self.watch == Watch::None))
     }
 
     /// The canary, unless it has failed or been aborted and only waits to lose its share.
@@ -325,6 +358,22 @@ impl Record {
         self.serving().into_iter().chain(&self.previous)
     }
 
+    /// The earlier revisions that are fit to go back to, newest first: those whose release did not end in failure.
+    pub(crate) fn ways_back(&self) -> impl Iterator<Item = &Served> {
+        self.previous.iter().filter(|earlier| self.ending_of(&earlier.revision) != Ending::Failed)
+    }
+
+    /// How the last time ended that this revision's release served.
+    pub(crate) fn ending_of(&self, revision: &Revision) -> Ending {
+        let last = self.previous.iter().find(|earlier| earlier.revision.release.name == revision.release.name);
+        last.map(|earlier| earlier.ending).unwrap_or_default()
+    }
+
+    /// Whether git still has the files that `revision` was made from.
+    pub(crate) fn is_latest(&self, revision: &Revision) -> bool {
+        self.change.as_ref().is_none_or(|change| change.authored == revision.authored)
+    }
+
     /// Whether git has anything new for the function, if only a secret or config.
     pub(crate) fn is_changed_by(&self, definition: &Definition) -> bool {
         self.change.as_ref().is_none_or(|change| change.authored != definition.revision.authored)
@@ -354,18 +403,25 @@ impl Record {
                     self.traffic = Traffic::None;
                 }
                 // A change of `rollout` keeps the revision, and must still give it another try.
-                self.candidate.take_if(|failed| matches!(failed.cause.kind, CauseKind::Calls | CauseKind::Aborted));
+                self.candidate.take_if(|failed| failed.lost_its_traffic());
+                if matches!(self.watch, Watch::Failed { .. }) && self.serves(&definition.revision) {
+                    self.watch = Watch::Open;
+                }
             }
         }
     }
 
     /// Moves the traffic. What served drains until `drained`, and stays for rollback.
     pub(crate) fn move_traffic(&mut self, next: Traffic, drained: Timestamp) {
-        self.watch = Watch::None;
+        let ending = match std::mem::take(&mut self.watch) {
+            Watch::None => Ending::Trusted,
+            Watch::Open => Ending::Unproved,
+            Watch::Failed { .. } => Ending::Failed,
+        };
         self.canary = None;
         if let Traffic::Serving(replaced) = std::mem::replace(&mut self.traffic, next) {
             self.draining.insert(replaced.revision.release.name.clone(), drained);
-            self.previous.insert(0, replaced);
+            self.previous.insert(0, Served { ending, ..replaced });
         }
         if let Traffic::Serving(serving) = &self.traffic {
             self.draining.remove(&serving.revision.release.name);
@@ -374,19 +430,22 @@ impl Record {
         self.trim_previous();
     }
 
-    /// Revisions that differ only in their settings are dropped before one with a Package of its own is.
+    /// Revisions that differ only in their settings are dropped before one with a Package of its own is. The last
+    /// trusted one always stays, since all that are newer may still fail their watch.
     fn trim_previous(&mut self) {
         let code = |served: &Served| {
             served.revision.package().map_or(&served.revision.release.name, |package| &package.name).clone()
         };
         let mut packages: BTreeSet<_> = self.serving().into_iter().map(code).collect();
         let mut repeats = 0;
-        self.previous.retain(|earlier| {
+        let mut has_room = |earlier: &Served| {
             if packages.contains(&code(earlier)) {
                 repeats += 1;
                 return repeats <= KEPT_REPEATS;
             }
             packages.len() < KEPT_PACKAGES && packages.insert(code(earlier))
-        });
+        };
+        let trusted = self.previous.iter().find(|it| it.ending == Ending::Trusted).map(|it| it.revision.id);
+        self.previous.retain(|earlier| has_room(earlier) || Some(earlier.revision.id) == trusted);
     }
 }

@@ -37,10 +37,12 @@ impl Bench {
         self.deploy()
     }
 
+    /// An empty name stands for the whole target.
     pub(super) fn ask(&mut self, operation: &Operation, function: &str) -> Result<(), Declined> {
+        let function = function.parse().ok();
         let request = Request {
             operation,
-            function: Some(&function.parse().unwrap()),
+            function: function.as_ref(),
             manual: &Manual { by: "admin".into(), reason: "a test".into(), at: self.now },
             is_admin: true,
             target: &self.renderer.target,

@@ -34,6 +34,12 @@ impl Bench {
         self.until_trial()
     }
 
+    fn push_on_trial(&mut self, snapshot: Snapshot) -> Plan {
+        self.now += 1.second();
+        self.snapshot = snapshot;
+        self.until_trial()
+    }
+
     fn ask_for(&mut self, operation: &Operation) -> Plan {
         self.ask(operation, "a").unwrap();
         self.until_trial()
@@ -188,4 +194,92 @@ fn a_plan_sets_the_default_and_a_new_runtime_class_does_not_wait_for_steps() {
     bench.scan(&files);
     let plan = bench.until_trial();
     assert!(plan.states[0].1.serving().unwrap().revision.has_runtime_class_of(&bench.renderer.target));
+}
+
+#[test]
+fn a_release_that_had_not_proved_itself_is_watched_again_when_it_comes_back() {
+    let mut bench = Bench::on_trial("");
+    for code in ["third", "fourth", "fifth"] {
+        bench.push_on_trial(python(code, ""));
+    }
+    for expected in ["fourth", "third", "first"] {
+        bench.end_trial(&fault(CauseKind::Calls));
+        assert_eq!(bench.share_of(expected), 100, "{expected}");
+    }
+    let plan = bench.until_trial();
+    assert_eq!((state(&plan), plan.jobs.len()), (State::Failed, 0));
+}
+
+#[test]
+fn a_rollback_goes_to_a_release_that_was_taken_back_only_if_it_is_named() {
+    let mut bench = Bench::on_trial("");
+    bench.end_trial(&fault(CauseKind::Calls));
+    bench.push_on_trial(python("first", ""));
+    assert!(bench.ask(&ROLLBACK, "a").is_err());
+    bench.push_on_trial(python("third", ""));
+    bench.ask_for(&ROLLBACK);
+    assert_eq!(bench.share_of("first"), 100);
+}
+
+#[test]
+fn a_rollback_of_a_tenant_undoes_the_rest_of_a_commit_that_was_partly_taken_back() {
+    let commit = |number: &str, manifest| {
+        let mut snapshot = several(&["a", "b"], manifest);
+        snapshot.commit.id = number.repeat(40).parse().unwrap();
+        snapshot
+    };
+    let mut bench = Bench::deployed(Some(Tenancy::Static), commit("1", "runtime: python"));
+    let mut plan = bench.push_on_trial(commit("2", "runtime: python\ntimeout: 9s"));
+    plan.jobs.truncate(1);
+    bench.now += 1.second();
+    bench.finish(&plan, &fault(CauseKind::Calls));
+    bench.until_trial();
+    bench.ask(&ROLLBACK, "").unwrap();
+    let plan = bench.until_trial();
+    assert!(plan.states.iter().all(|(_, status)| status.serving().unwrap().commit.as_str().starts_with('1')));
+}
+
+#[test]
+fn a_way_back_that_is_blocked_keeps_no_later_commit_out() {
+    let mut bench = Bench::deployed(Some(Tenancy::Static), python("first", "http: [{path: /old}]"));
+    let mut rival = Observed { owner: None, function: None, ..Observed::clone(bench.all(Kind::HTTPTrigger)[0]) };
+    rival.key.namespace = Some("other".parse().unwrap());
+    bench.push_on_trial(python("second", ""));
+    bench.model.inventory.insert(Arc::new(rival));
+    assert_eq!(state(&bench.end_trial(&fault(CauseKind::Calls))), State::Failed);
+    assert_eq!(state(&bench.push_on_trial(python("third", ""))), State::Live);
+}
+
+#[test]
+fn a_release_that_cannot_be_taken_back_is_left_to_serve_by_a_retry_or_by_rollout_immediate() {
+    let overrides: [fn(&mut Bench) -> Plan; 2] =
+        [|bench| bench.ask_for(&Operation::Retry), |bench| bench.push_on_trial(python("second", "rollout: immediate"))];
+    for overrule in overrides {
+        let mut bench = Bench::on_trial("");
+        bench.now += 1.hour();
+        let watching = bench.until_trial();
+        bench.finish(&watching, &fault(CauseKind::Calls));
+        let starting = bench.settle(succeeds);
+        bench.finish(&starting, &fault(CauseKind::Code));
+        assert_eq!((state(&bench.until_trial()), bench.share_of("second")), (State::Failed, 100));
+        let plan = overrule(&mut bench);
+        assert_eq!((state(&plan), plan.jobs.len()), (State::Live, 0));
+    }
+}
+
+#[test]
+fn a_change_to_the_platform_brings_back_no_code_that_was_taken_back_or_aborted() {
+    for settings in ["", GRADUAL] {
+        let mut bench = Bench::on_trial(settings);
+        let plan = match settings {
+            GRADUAL => bench.ask_for(&Operation::Abort),
+            _ => bench.end_trial(&fault(CauseKind::Calls)),
+        };
+        let authored = |plan: &Plan| plan.states[0].1.serving().unwrap().revision.authored;
+        bench.change_plan(|plan| plan.runtime_class = Some("sandbox".parse().unwrap()));
+        bench.scan(&[("a/function.yaml", &format!("runtime: python\n{settings}")), ("a/main.py", "second")]);
+        let after = bench.until_trial();
+        assert_eq!((state(&after), authored(&after)), (State::Failed, authored(&plan)));
+        assert!(after.states[0].1.serving().unwrap().revision.has_runtime_class_of(&bench.renderer.target));
+    }
 }

@@ -4,7 +4,7 @@ mod sequential;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, iter::Sum, sync::Arc};
 
 use jiff::Timestamp;
 use model::{
@@ -21,6 +21,10 @@ use crate::{Calls, Cause, CauseKind, LATENCY_BOUNDS};
 const TOLERATED_FAILURES: Percent = Percent::whole(1);
 /// A watch lasts this much longer than one call may take, since a call that hangs is counted only when it ends.
 const WATCH_AFTER_TIMEOUT_SECONDS: u32 = 60;
+/// The router ends a call that hangs at its `timeout`, and it takes a moment more to be counted.
+const STEP_AFTER_TIMEOUT_SECONDS: u32 = 5;
+/// After a restart, a step that is due still needs some calls to be judged by.
+const RECOUNT: Span = Span::seconds(60);
 /// With fewer calls a release has not proved itself.
 const CALLS_THAT_PROVE: u64 = 30;
 /// By then a failure is more likely to come from something else than from the release.
@@ -34,11 +38,23 @@ const TOLERATED_SLOW_CALLS: Percent = Percent::whole(5);
 #[derive(Debug, Clone)]
 pub struct Trial {
     pub revision: Arc<Revision>,
-    /// The release that it is compared with.
-    pub baseline: ObjectName,
+    /// The releases that it is compared with.
+    pub baseline: BTreeSet<ObjectName>,
     pub since: Timestamp,
     /// Set for a step of a gradual rollout, in which both releases have traffic.
     pub gradual: Option<Arc<Gradual>>,
+}
+
+/// What the routers have counted for a trial.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counts {
+    /// When the counting began, which after a restart is later than the trial did.
+    pub since: Timestamp,
+    /// The new release's calls since then.
+    pub own: Calls,
+    /// The baseline's calls since then.
+    pub beside: Calls,
+    pub baseline: Recent,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -84,6 +100,17 @@ impl<const CALLS: u64> Window<CALLS> {
     }
 }
 
+/// Several releases taken as one.
+impl Sum for Recent {
+    fn sum<I: Iterator<Item = Self>>(releases: I) -> Self {
+        releases.fold(Self::default(), |mut sum, release| {
+            sum.many.full += release.many.calls();
+            sum.few.full += release.few.calls();
+            sum
+        })
+    }
+}
+
 impl Recent {
     pub fn add(&mut self, calls: Calls) {
         self.many.add(calls);
@@ -101,14 +128,18 @@ impl Recent {
 
 impl Trial {
     /// The trial cannot be passed before this time, and most failures show by then.
-    pub fn earliest_end(&self) -> Timestamp {
-        let watch = Span::seconds(self.revision.release.spec.timeout_seconds + WATCH_AFTER_TIMEOUT_SECONDS);
-        self.gradual.as_ref().map_or(watch, |gradual| gradual.hold).after(self.since)
+    pub fn earliest_end(&self, counts: &Counts) -> Timestamp {
+        let after_timeout = |more| Span::seconds(self.revision.release.spec.timeout_seconds + more).after(self.since);
+        let Some(gradual) = &self.gradual else { return after_timeout(WATCH_AFTER_TIMEOUT_SECONDS) };
+        let end = gradual.hold.after(self.since).max(gradual.hold.min(RECOUNT).after(counts.since));
+        let may_hang = counts.own.total == 0 && counts.beside.total > 0;
+        if may_hang { end.max(after_timeout(STEP_AFTER_TIMEOUT_SECONDS)) } else { end }
     }
 
-    /// `calls` are the new release's since the trial began. This may be asked as often as they change.
-    pub fn judge(&self, calls: &Calls, baseline: &Recent, now: Timestamp) -> Finding {
-        let is_due = now >= self.earliest_end();
+    /// This may be asked as often as the counts change.
+    pub fn judge(&self, counts: &Counts, now: Timestamp) -> Finding {
+        let (calls, baseline) = (&counts.own, &counts.baseline);
+        let is_due = now >= self.earliest_end(counts);
         let compare = |tolerated, slower_than, count: &dyn Fn(&Calls) -> Sample| {
             let (test, baseline) = baseline.test(tolerated, count);
             (test, Evidence { slower_than, sample: count(calls), baseline })
@@ -139,7 +170,7 @@ impl Trial {
 }
 
 impl Evidence {
-    /// The cause of a release's failure, with what its pods say that its calls `failed` of.
+    /// The cause of a release's failure. `failed` is the commonest error in its logs.
     pub fn cause(&self, failed: Option<Cause>) -> Cause {
         let hint = "fix it and push, or `retry` to deploy it all the same; `errors` has its tracebacks";
         let Some(failed) = failed else { return Cause::new(CauseKind::Calls, self.to_string(), hint) };

@@ -29,8 +29,12 @@ fn draw(rng: &mut Rng, behaviour: Behaviour, number: u64) -> Calls {
 fn trial(gradual: Option<Gradual>) -> Trial {
     let source = fixture::scan(&[("a/function.yaml", "runtime: python"), ("a/main.py", "")]);
     let revision = source.functions.values().next().unwrap().definition.as_ref().unwrap().revision.clone();
-    let baseline = revision.release.name.clone();
+    let baseline = [revision.release.name.clone()].into();
     Trial { revision, baseline, since: Timestamp::UNIX_EPOCH, gradual: gradual.map(Arc::new) }
+}
+
+fn counts(own: Calls, baseline: Recent) -> Counts {
+    Counts { own, baseline, ..Counts::default() }
 }
 
 /// Plays a trial at `rate` calls a second, after `before` calls of the old release. Returns its end and its calls.
@@ -42,7 +46,7 @@ fn play(trial: &Trial, rng: &mut Rng, (old, before): (Behaviour, u64), new: Beha
         if trial.gradual.is_some() {
             baseline.add(draw(rng, old, 3 * rate));
         }
-        match trial.judge(&calls, &baseline, Span::seconds(second).after(trial.since)) {
+        match trial.judge(&counts(calls, baseline), Span::seconds(second).after(trial.since)) {
             Finding::Undecided => {}
             finding => return (finding, calls),
         }
@@ -86,13 +90,13 @@ fn a_release_is_not_blamed_for_an_outage_that_began_before_it() {
     let (mut rng, trial, mut baseline) = (Rng::with_seed(3), trial(None), Recent::default());
     baseline.add(draw(&mut rng, CLEAN, 5000));
     baseline.add(draw(&mut rng, failing(1.0), 40));
-    assert_eq!(trial.judge(&draw(&mut rng, failing(1.0), 500), &baseline, trial.since), Finding::Undecided);
+    assert_eq!(trial.judge(&counts(draw(&mut rng, failing(1.0), 500), baseline), trial.since), Finding::Undecided);
 }
 
 #[test]
 fn a_watch_ends_with_proof_or_after_a_day_and_4xx_is_no_failure() {
     let (trial, baseline) = (trial(None), Recent::default());
-    let judge = |calls, seconds| trial.judge(&calls, &baseline, Span::seconds(seconds).after(trial.since));
+    let judge = |calls, seconds| trial.judge(&counts(calls, baseline), Span::seconds(seconds).after(trial.since));
     assert_eq!(judge(Calls::answered(500, 404, true), 119), Finding::Undecided, "a call may hang for 60s");
     assert_eq!(judge(Calls::answered(500, 404, true), 120), Finding::Passed);
     assert_eq!(judge(Calls::answered(29, 200, true), 86_399), Finding::Undecided);
@@ -110,4 +114,24 @@ fn a_step_fails_for_slow_calls_or_for_more_errors_than_allowed_and_passes_with_n
     assert_eq!(end(Behaviour { seconds: 0.2, ..CLEAN }, 1), "Passed");
     assert!(end(failing(0.02), 200).contains("calls failed"));
     assert_eq!(end(failing(1.0), 0), "Passed");
+}
+
+#[test]
+fn a_few_failures_of_an_unproved_release_do_not_excuse_the_next() {
+    let (mut trusted, mut unproved) = (Recent::default(), Recent::default());
+    trusted.add(Calls::answered(100, 200, true));
+    unproved.add(Calls::answered(4, 500, true));
+    let counts = counts(Calls::answered(20, 500, true), [trusted, unproved].into_iter().sum());
+    assert!(matches!(trial(None).judge(&counts, counts.since), Finding::Failed(_)));
+}
+
+#[test]
+fn a_step_outlasts_its_hold_while_its_calls_may_hang_and_after_a_restart() {
+    let trial = trial(Some(Gradual::default()));
+    let at = |seconds| Span::seconds(seconds).after(trial.since);
+    let (none, some) = (Counts::default(), Calls::answered(9, 200, true));
+    assert_eq!(trial.earliest_end(&none), at(60));
+    assert_eq!(trial.earliest_end(&Counts { beside: some, own: some, ..none }), at(60));
+    assert_eq!(trial.earliest_end(&Counts { beside: some, ..none }), at(65));
+    assert_eq!(trial.earliest_end(&Counts { since: at(500), ..none }), at(560));
 }
