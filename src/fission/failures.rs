@@ -44,14 +44,15 @@ impl Failure {
 
     /// Adds to what a release's pods have `logged` what only the router has seen of its `calls`. The commonest is first.
     pub fn complete(mut logged: Vec<Self>, calls: &Calls, revision: &Revision) -> Vec<Self> {
-        let hung = calls.timeouts + calls.abandoned;
+        let timeout = revision.release.spec.timeout_seconds;
+        let hung = calls.timeouts + calls.abandoned + if logged.is_empty() { calls.cut_off(timeout) } else { 0 };
         let others = calls.failures().saturating_sub(hung);
         if logged.is_empty() && others > 0 {
             let message = "calls got a 5xx answer, and no traceback was logged";
             logged.push(Self::without_traceback(CauseKind::Code, message, "`logs` shows what it prints", others));
         }
         if hung > 0 {
-            let timeout = Span::seconds(revision.release.spec.timeout_seconds);
+            let timeout = Span::seconds(timeout);
             let message =
                 format!("calls got no answer within the `timeout` of {timeout}, or before their callers left");
             logged.push(Self::without_traceback(CauseKind::Deadline, &message, "find what it waits for", hung));

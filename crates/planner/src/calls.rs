@@ -19,7 +19,7 @@ pub struct Calls {
     /// Answered with 500 or more.
     #[serde(skip_serializing_if = "is_default")]
     pub server_errors: u64,
-    /// Answered with 504, which the router does when the function's `timeout` has passed.
+    /// Answered with 504. The router answers most calls that pass their `timeout` with 500: see [`Self::cut_off`].
     #[serde(skip_serializing_if = "is_default")]
     pub timeouts: u64,
     /// The caller hung up after waiting for longer than the last of [`LATENCY_BOUNDS`].
@@ -60,6 +60,13 @@ impl Calls {
     /// The calls that were the function's fault. A status from 400 to 499 is the caller's.
     pub fn failures(&self) -> u64 {
         self.server_errors.saturating_add(self.abandoned).min(self.total)
+    }
+
+    /// The calls that got a 5xx other than 504 and may have lasted `timeout_seconds`, as far as the buckets tell.
+    pub fn cut_off(&self, timeout_seconds: u32) -> u64 {
+        let bound = LATENCY_BOUNDS.iter().rposition(|bound| *bound <= timeout_seconds.into()).unwrap_or_default();
+        let late = self.slower_than(bound).saturating_sub(self.timeouts + self.abandoned);
+        late.min(self.server_errors.saturating_sub(self.timeouts))
     }
 
     pub fn timed(&self) -> u64 {
@@ -131,5 +138,11 @@ mod tests {
         assert_eq!((taking(90, 0.001) + taking(10, 0.7)).p95(), Some(0.75));
         assert_eq!(taking(3, 60.0).p95(), Some(10.0));
         assert_eq!(Calls::answered(3, 200, true).p95(), None);
+    }
+
+    #[test]
+    fn a_500_that_took_as_long_as_the_timeout_was_cut_off() {
+        let calls = Calls::answered(2, 500, true).taking(3.01) + Calls::answered(5, 500, true).taking(0.1);
+        assert_eq!([calls.cut_off(3), calls.cut_off(60)], [2, 0]);
     }
 }

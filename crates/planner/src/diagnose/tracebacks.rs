@@ -10,6 +10,9 @@ use crate::{Cause, CauseKind};
 /// How much of one traceback is kept.
 const MAX_CHARS: usize = 8 * 1024;
 const PYTHON_START: &str = "Traceback (most recent call last):";
+/// The Python runtime logs each traceback twice: after Flask's own heading, and after one in the runtime's format.
+const FLASK_HEADING: &str = "] ERROR in ";
+const SECOND_HEADING: &str = " - ERROR - ";
 /// The Node runtime logs an error that a handler throws after this, and without its stack.
 const NODE_START: &str = "Function error: ";
 /// How Go and PHP begin an error that has no exception's name.
@@ -42,11 +45,16 @@ impl Traceback {
 pub fn tracebacks(lines: &[&str], recipe: Option<&Recipe>) -> Vec<Traceback> {
     let mut found = Vec::new();
     let mut next = 0;
+    let is_doubled = lines.iter().any(|line| line.contains(FLASK_HEADING));
     while next < lines.len() {
         let Some((range, message)) = error_at(lines, next) else {
             next += 1;
             continue;
         };
+        next = range.end;
+        if is_doubled && lines[..range.start].last().is_some_and(|heading| heading.contains(SECOND_HEADING)) {
+            continue;
+        }
         let own = &lines[range.clone()];
         let cause = Cause::new(CauseKind::Code, message.replace(CODE_DIR, ""), "fix it and push");
         // Installed packages lie beside the function's own files, so the innermost frame may not be in the repo.
@@ -59,7 +67,6 @@ pub fn tracebacks(lines: &[&str], recipe: Option<&Recipe>) -> Vec<Traceback> {
         let text = printable(&own.join("\n"));
         let text = model::text::tail(&text, MAX_CHARS).to_owned();
         found.push(Traceback { end: range.end - 1, cause, text });
-        next = range.end;
     }
     found
 }
@@ -99,6 +106,12 @@ mod tests {
         format!(
             "[x] ERROR in app: Exception on / [GET]\n{PYTHON_START}\n  File \"/app/server.py\", line 9, in call\n    f()\n  File \"{CODE_DIR}main.py\", line 4, in main\n    g()\n{error}\n"
         )
+    }
+
+    #[test]
+    fn a_traceback_that_the_runtime_logs_twice_counts_once() {
+        let second = python("KeyError").replace("[x] ERROR in app: ", "2027-01-05 10:00:00,000 - ERROR - ");
+        assert_eq!([read(&(python("KeyError") + &second)).len(), read(&second).len()], [1, 1]);
     }
 
     #[test]

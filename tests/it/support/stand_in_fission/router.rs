@@ -113,7 +113,8 @@ pub async fn call(fission: &Arc<Fission>, function: &Arc<Value>, label: &str, re
             Response::from_parts(head, Body::from(body))
         }
         Ok(Err((component, reason))) => failure(StatusCode::INTERNAL_SERVER_ERROR, component, reason),
-        Err(_) => failure(StatusCode::GATEWAY_TIMEOUT, "timeout", "function_timeout"),
+        // The router has a 504 for this, but does not recognise the error that its own deadline causes.
+        Err(_) => failure(StatusCode::INTERNAL_SERVER_ERROR, "function", "function_error"),
     };
     router.counters.count(function, label, &method, response.status(), began.elapsed());
     response

@@ -92,7 +92,9 @@ class Handler(BaseHTTPRequestHandler):
         try:
             status, headers, body = (405, {}, b"Method Not Allowed") if self.command == "PATCH" else respond()
         except Exception:  # noqa: BLE001 - The traceback goes to the log alone, and the caller gets a bare 500.
-            print(f"Exception on {request.path} [{request.method}]\n{traceback.format_exc()}", end="")
+            # The real runtime has two log handlers, each with its own format.
+            for heading in ("[now] ERROR in server:", "now - ERROR -"):
+                print(f"{heading} Exception on {request.path} [{request.method}]\n{traceback.format_exc()}", end="")
             status, headers, body = 500, {}, b"Internal Server Error"
         self.send_response(status)
         for name, value in (headers | {"Content-Length": str(len(body))}).items():
