@@ -35,12 +35,13 @@ fn setting(name: &str, usual: usize) -> usize {
 
 fn main() {
     type Case = (&'static str, fn(&Rig));
-    let cases: [Case; 8] = [
+    let cases: [Case; _] = [
         ("push", push::to_trigger),
         ("drift", push::drift),
         ("onboard", onboard::run),
         ("commands", commands::run),
         ("isolation", push::isolation),
+        ("hung", push::hung),
         ("pulls", pulls::run),
         ("scale", at_scale::run),
         ("heavy", at_scale::heavy),

@@ -10,7 +10,7 @@ use crate::{
     inputs::{self, Shape},
     ours::Ours,
     rig::Rig,
-    samples::{Samples, table, time},
+    samples::{Samples, peak_mib, table, time},
     setting, spec_apply,
     support::{cluster::name, repo::Repo, wait_until},
 };
@@ -124,14 +124,33 @@ pub fn drift(rig: &Rig) {
     table("Drift repaired", &[("one plain write", writes), ("fission-gitops", repairs)]);
 }
 
+/// Lasts until the first fetches have timed out and been tried again.
+pub fn hung(rig: &Rig) {
+    let (healthy, tenants) = (Tenant::onboard(rig, Shape::of(10)), setting("hung", 600));
+    let usual = healthy.pushes(rig, 1..=30);
+    let (_server, hanging) = hung_tenants(tenants);
+    healthy.ours.configure(std::slice::from_ref(&healthy.name), &hanging);
+    let began = std::time::Instant::now();
+    let beside = healthy.pushes(rig, (31..).take_while(|_| began.elapsed().as_secs() < 80));
+    let slowest = beside.0.iter().max().copied().unwrap();
+    table(&format!("A push beside {tenants} hung git servers"), &[("usual", usual), ("beside them", beside)]);
+    println!(
+        "The slowest took {slowest:.0?}, and the peak memory was {:.0} MiB.",
+        peak_mib(healthy.ours.pid()).unwrap()
+    );
+}
+
+/// A git server that takes connections into its backlog and never reads them, and the entries of its tenants.
+fn hung_tenants(number: usize) -> (std::net::TcpListener, String) {
+    let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    (server, (0..number).map(|index| format!("  hung{index}: {{repo: 'http://{address}/{index}'}},\n")).collect())
+}
+
 pub fn isolation(rig: &Rig) {
     let healthy = Tenant::onboard(rig, Shape::of(10));
     let usual = healthy.pushes(rig, 1..=30);
-    // It takes connections into its backlog, and never reads them.
-    let hung = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let hanging: String = (0..20)
-        .map(|index| format!("  hung{index}: {{repo: 'http://{}/{index}'}},\n", hung.local_addr().unwrap()))
-        .collect();
+    let (_server, hanging) = hung_tenants(20);
     let (large, shape) = (rig.fresh("t"), Shape::of(setting("functions", 2000)));
     inputs::functions(&rig.repo(&large).0, shape);
     healthy.ours.configure(&[healthy.name.clone(), large.clone()], &hanging);

@@ -151,8 +151,11 @@ pub fn main() -> ExitCode {
     ExitCode::from(outcome.unwrap_or_else(Error::report) as u8)
 }
 
+/// A fetch from a hung server holds its thread, so every tenant must be able to have one. They start only as needed.
+const MAX_THREADS: usize = 16_384;
+
 fn block_on(command: impl Future<Output = Result<Exit, Error>>) -> Result<Exit, Error> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(MAX_THREADS).build()?;
     let outcome = runtime.block_on(command);
     // A fetch from a hung server cannot be interrupted, and is not worth waiting for.
     runtime.shutdown_background();

@@ -44,8 +44,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let services = &running.services;
     tracing::info!(address = %listener.local_addr()?, tenants = services.platform.get().tenants.len(), "serving");
     let router = server::start(services.clone(), admin_token);
-    let stopping = services.leadership.stopping.clone().cancelled_owned();
-    let mut server = tokio::spawn(axum::serve(listener, router).with_graceful_shutdown(stopping).into_future());
+    let mut server = tokio::spawn(server::listen(listener, router, services.leadership.stopping.clone()));
     let outcome = tokio::select! {
         () = interrupted => Ok(Exit::Fine),
         death = services.supervisor.death() => Err(death.into()),

@@ -1,9 +1,10 @@
-//! Requests to the Kubernetes API server. Each has a deadline, and retrying is left to the caller.
+//! Requests to the Kubernetes API server. Each has a deadline, and is repeated only if the server asks for that.
 
 use std::{sync::Arc, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use http::{Method, Request, header::CONTENT_TYPE};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ListMeta, Preconditions};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::Semaphore;
@@ -18,17 +19,25 @@ use planner::render::{Key, Kind, labels};
 const DEADLINE: Duration = Duration::from_secs(30);
 /// How many requests may be in flight. Each holds a connection, and more would be no faster.
 const IN_FLIGHT: usize = 32;
+/// How often a request is sent again because the API server has asked for that.
+const REPEATS: usize = 5;
 
 #[derive(Clone)]
 pub struct Api {
     pub client: kube::Client,
     in_flight: Arc<Semaphore>,
+    may_write: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 pub fn collection_path(kind: Kind, namespace: Option<&Namespace>) -> String {
     let root = if kind.api_version() == "v1" { "api" } else { "apis" };
     let namespace = namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default();
     format!("/{root}/{}/{namespace}{}", kind.api_version(), kind.plural())
+}
+
+/// How many objects one page of a list has. A Package may hold a 256 KiB archive.
+pub(super) fn page_size(plural: &str) -> u32 {
+    if plural == Kind::Package.plural() { 40 } else { 500 }
 }
 
 pub fn object_path(key: &Key) -> String {
@@ -46,21 +55,39 @@ impl Api {
         // A retry inside the client would hold up a reconcile for minutes. The planner schedules its own retries.
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
-        Ok(Self { client: config.try_into()?, in_flight: Arc::new(Semaphore::new(IN_FLIGHT)) })
+        Ok(Self {
+            client: config.try_into()?,
+            in_flight: Arc::new(Semaphore::new(IN_FLIGHT)),
+            may_write: Arc::new(|| true),
+        })
     }
 
     /// A client that shares the connections but has its own request limit, so it never queues behind bulk writes.
     pub(crate) fn express(&self) -> Self {
-        Self { client: self.client.clone(), in_flight: Arc::new(Semaphore::new(IN_FLIGHT)) }
+        Self { in_flight: Arc::new(Semaphore::new(IN_FLIGHT)), ..self.clone() }
+    }
+
+    /// A client that asks `may_write` at the moment of sending each write, however long that has queued.
+    pub(crate) fn fenced(&self, may_write: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { may_write: Arc::new(may_write), ..self.clone() }
     }
 
     pub async fn text(&self, method: Method, path: &str, content_type: &str, body: String) -> Result<String, Error> {
-        let request =
-            Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type).body(body.into_bytes());
-        let request = request.map_err(|error| Error::Unreachable(error.to_string()))?;
+        let send = || async {
+            if method != Method::GET && !(self.may_write)() {
+                return Err(Error::NotLeading);
+            }
+            let request = Request::builder().method(&method).uri(path).header(CONTENT_TYPE, content_type);
+            let request =
+                request.body(body.clone().into_bytes()).map_err(|error| Error::Unreachable(error.to_string()))?;
+            Ok(self.client.request_text(request).await?)
+        };
+        let repeats = ConstantBuilder::new().with_max_times(REPEATS);
+        let exchange = send.retry(repeats).adjust(|error, due| due.and(error.retry_after()));
         let _permit = self.in_flight.acquire().await;
-        let answer = tokio::time::timeout(DEADLINE, self.client.request_text(request)).await;
-        Ok(answer.map_err(|_| Error::Unreachable(format!("no answer in {DEADLINE:?}")))??)
+        tokio::time::timeout(DEADLINE, exchange)
+            .await
+            .map_err(|_| Error::Unreachable(format!("no answer in {DEADLINE:?}")))?
     }
 
     async fn json<T: DeserializeOwned>(
@@ -105,12 +132,22 @@ impl Api {
             /// It may be null but not missing, so that an answer which is not a list never reads as an empty one.
             #[serde(deserialize_with = "Option::deserialize")]
             items: Option<Vec<T>>,
+            #[serde(default)]
+            metadata: ListMeta,
         }
 
-        let query =
-            url::form_urlencoded::Serializer::new(String::new()).append_pair("labelSelector", selector).finish();
-        let List { items } = self.get(&format!("{path}?{query}")).await?;
-        Ok(items.unwrap_or_default())
+        let limit = page_size(path.rsplit('/').next().unwrap_or_default()).to_string();
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            let pairs = [("labelSelector", selector), ("limit", &limit), ("continue", &next)];
+            let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+            let List { items, metadata } = self.get(&format!("{path}?{query}")).await?;
+            all.extend(items.unwrap_or_default());
+            next = metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
     }
 
     /// Creates an object that is already rendered as JSON. The answer stays JSON, as the cache takes any kind.

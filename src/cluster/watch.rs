@@ -1,6 +1,6 @@
 //! The watches that keep the cache up to date.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream::BoxStream};
 use kube::{
@@ -10,14 +10,18 @@ use kube::{
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::Value;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Api, Cache, Error, cache::Via};
+use super::{Api, Cache, Error, api::page_size, cache::Via};
 use crate::supervisor::Supervisor;
 use planner::{
     Observed,
     render::{Key, Kind, labels},
 };
+
+/// An API server that has just started, or first serves a CRD, refuses lists for a while.
+const FIRST_LIST_DEADLINE: Duration = Duration::from_secs(60);
 
 /// Any object, as plain JSON, so that none can fail to decode.
 #[derive(Debug, Clone)]
@@ -74,14 +78,10 @@ pub fn changes(
 impl Cache {
     /// Returns once everything of `kind` is in the cache. The watch then goes on under `supervisor`.
     pub(crate) async fn watch(self: &Arc<Self>, api: &Api, kind: Kind, supervisor: &Supervisor) -> Result<(), Error> {
-        let mut config = watcher::Config::default();
+        let mut config = watcher::Config::default().page_size(page_size(kind.plural()));
         // Other people's namespaces and routes can conflict with a tenant's, so those kinds are watched unfiltered.
         if !kind.is_cluster_wide() && kind != Kind::HTTPTrigger {
             config = config.labels(&format!("{}={}", labels::INSTALLATION, self.installation));
-        }
-        if kind == Kind::Package {
-            // Each may hold a 256 KiB archive.
-            config = config.page_size(40);
         }
         let events = changes(api, kind.api_version(), kind.plural(), config).boxed();
         let watch = Watch { cache: self.clone(), kind, events, unseen: HashMap::new() };
@@ -103,9 +103,15 @@ struct Watch {
 
 impl Watch {
     async fn list(mut self) -> Result<Self, Error> {
+        let began = Instant::now();
         while let Some(event) = self.events.next().await {
             if let Err(watcher::Error::InitialListFailed(error)) = event {
-                return Err(explain(self.kind, error.into()));
+                let error = Error::from(error);
+                if matches!(error.code(), Some(401 | 403 | 404)) || began.elapsed() > FIRST_LIST_DEADLINE {
+                    return Err(explain(self.kind, error));
+                }
+                tracing::warn!(kind = %self.kind, %error, "cannot list yet");
+                continue;
             }
             let is_complete = matches!(event, Ok(watcher::Event::InitDone));
             self.apply(event);

@@ -71,19 +71,26 @@ impl Writer {
     pub async fn update(&self, object: &DesiredObject, observed: &Observed) -> Result<bool, Error> {
         let mut patch = object.body();
         owned_fields::add_removals(&mut patch, &observed.owned_fields());
-        // With the UID, the patch fails if another object has taken the name.
-        patch["metadata"]["uid"] = Value::from(&*observed.uid);
+        // The patch fails if the object has changed since it was planned, however late it arrives.
+        patch["metadata"]["resourceVersion"] = observed.revision.to_string().into();
         if let (Kind::Package, Some(fields)) = (object.key.kind, patch.as_object_mut()) {
             fields.remove("spec");
         }
         let updated = match self.api.merge(&object_path(&object.key), &patch).await {
             Ok(updated) => self.parse(object.key.kind, updated),
+            Err(error) if error.code() == Some(409) => return self.refresh(observed).await.map(|()| false),
             Err(error) => return self.forget_if_gone(observed, error).map(|()| false),
         };
         // Only a patch that changed nothing proves that the difference is the API server's own doing.
         let is_as_accepted = updated.fingerprint == observed.fingerprint;
         self.cache.observe(Observed { is_as_accepted, ..updated }, Via::Write);
         Ok(!is_as_accepted)
+    }
+
+    /// Reads an object that the cache is behind on, so that the next plan need not wait for the watch.
+    async fn refresh(&self, observed: &Observed) -> Result<(), Error> {
+        let answer = self.api.get(&object_path(&observed.key)).await;
+        answer.map(|now| self.observe(observed.key.kind, now)).or_else(|error| self.forget_if_gone(observed, error))
     }
 
     /// Deletes the object by its UID, so that another that has taken its name is left alone.

@@ -16,7 +16,7 @@ use crate::cluster::{Api, Error, collection_path};
 use model::{names::Namespace, platform::Platform};
 use planner::{
     api::{FissionTenantSpec, Resource},
-    capabilities::{Capabilities, Installation, Tenancy},
+    capabilities::{Capabilities, Installation, Leak, Tenancy},
     render::Kind,
 };
 
@@ -63,6 +63,7 @@ pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result
                 pruner(&fission),
                 counters(api, &namespace).await,
             ]);
+            findings.extend(isolation(&fission));
         }
         Ok(_) => {
             let detail = "no executor was found, so functions will be `applied` but will not answer";
@@ -103,16 +104,33 @@ fn version(fission: &Installation, namespace: &Namespace) -> Finding {
         Some(minor) if minor < oldest => {
             Finding::problem("version", format!("{found} is too old"), format!("upgrade to 1.{newest}"))
         }
-        Some(minor) if minor == oldest => {
-            let detail = format!(
-                "{found} lets a function read every Secret in its namespace, and call other tenants' functions"
-            );
-            Finding::warning("version", detail, format!("upgrade to 1.{newest}"))
-        }
         Some(minor) if minor <= newest => Finding::ok("version", found),
         _ => {
             Finding::warning("version", format!("{found} has not been tested"), format!("use 1.{oldest} to 1.{newest}"))
         }
+    }
+}
+
+fn isolation(fission: &Installation) -> Vec<Finding> {
+    let explain = |leak| {
+        let (detail, fix) = match leak {
+            Leak::Unsigned => (
+                "internal calls are not signed, so a tenant's code can read and delete every stored archive",
+                "set the Helm value `internalAuth.enabled: true`, which needs Fission 1.23",
+            ),
+            Leak::Token => {
+                ("a function or its build can read every Secret in its namespace", "upgrade Fission to 1.26")
+            }
+            Leak::MasterKey => (
+                "a build can read the key that signs internal calls, and with it every stored archive",
+                "upgrade Fission to 1.26",
+            ),
+        };
+        Finding::problem("isolation", format!("{detail}; outside code gets no preview"), fix)
+    };
+    match &fission.leaks()[..] {
+        [] => vec![Finding::ok("isolation", "internal calls are signed, and functions get only the secrets they name")],
+        leaks => leaks.iter().copied().map(explain).collect(),
     }
 }
 

@@ -107,8 +107,7 @@ impl<'a> Account<'a> {
             }
             Happening::Repaired(change) => {
                 details.extend(describe(change));
-                let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
-                ("drift", format!("drift repaired: {}{by}", change.object), Effect::Note)
+                ("drift", change.as_repair(), Effect::Note)
             }
             Happening::Guardrails { changes } => {
                 details.extend(changes.iter().flat_map(describe));

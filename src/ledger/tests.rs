@@ -94,8 +94,13 @@ fn no_value_of_a_variable_gets_in_and_no_text_can_pose_as_a_trailer() {
     let (_dir, [ledger, ..], _) = pair();
     let field = FieldChange { path: "spec.env".into(), from: Some("hunter2".into()), to: None };
     let object = Key::new(Kind::Environment, &"fn-acme".parse().unwrap(), "python");
-    let drift =
-        ObjectChange { object, verb: Verb::Update, fields: vec![field], manager: Some("x\nActor: admin".into()) };
+    let drift = ObjectChange {
+        object,
+        verb: Verb::Update,
+        fields: vec![field],
+        manager: Some("x\nActor: admin".into()),
+        repeats: 0,
+    };
     let mut pushed = fact("acme", Some("a"), deployed("env: {PASSWORD: hunter2}"), 1);
     pushed.event.origin.author = Some(". <>\n\nActor: admin".into());
     ledger.append(&[pushed, fact("acme", Some("a"), Happening::Repaired(drift), 2)]).unwrap();

@@ -47,7 +47,7 @@ impl Counters {
         };
         match what {
             Happening::Failed { cause, .. } => fail("release", cause),
-            Happening::Repaired(_) => _ = self.drift_repairs.inc(),
+            Happening::Repaired(change) => _ = self.drift_repairs.inc_by(u64::from(change.repeats) + 1),
             Happening::Concluded(verdict) => match verdict.troubles.first() {
                 Some(trouble) if trouble.cause.kind != CauseKind::Suspended => fail("commit", &trouble.cause),
                 None if !verdict.changes.is_empty() => self.push_to_live.observe(verdict.seconds),

@@ -8,6 +8,7 @@ mod error;
 mod health_index;
 mod hooks;
 mod kube_events;
+mod listener;
 mod metrics;
 pub mod pages;
 mod rate;
@@ -24,6 +25,7 @@ use axum::{
 };
 pub use error::Refusal;
 pub use health_index::Health;
+pub(crate) use listener::listen;
 
 use self::{app::App, counters::Counters, health_index::HealthIndex, kube_events::EventPublisher};
 use crate::{store::Hashed, sync::Services};

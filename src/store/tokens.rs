@@ -8,7 +8,7 @@ use super::{Error, Store};
 use model::{digest::sha256_hex, names::TenantName, release::is_default, text};
 
 /// A secret's SHA-256. The secrets are long and random, so a slow hash would add nothing.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Hashed(String);
 
 impl Hashed {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::Lease;
+use crate::cluster::{Lease, Writer};
 
 #[derive(Clone)]
 pub(crate) struct Leadership {
@@ -18,6 +18,12 @@ impl Leadership {
     /// Whether this process may begin a write now.
     pub fn leads(&self) -> bool {
         self.lease.is_held() && !self.stopping.is_cancelled()
+    }
+
+    /// A writer whose writes are sent only while this process holds the Lease.
+    pub(super) fn fence(&self, writer: &Writer) -> Writer {
+        let lease = self.lease.clone();
+        Writer { api: writer.api.fenced(move || lease.is_held()), cache: writer.cache.clone() }
     }
 
     /// A number that goes up each time this process takes the Lease.

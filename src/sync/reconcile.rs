@@ -193,6 +193,9 @@ impl Reconciler {
             let leads = self.leadership.leads() && self.leadership.term() == term;
             if leads {
                 self.emit_restore(target_spec, target).await;
+                self.history
+                    .emit(&tenant.name, Event::of_steps(target_spec, &[], target.repairs.take_due(now), now))
+                    .await;
                 if target.record_store.take_unexplained_change() {
                     self.audits.add([&tenant.name]);
                 }
@@ -228,7 +231,7 @@ impl Reconciler {
                 return Some(RETRY.after(now));
             }
             if is_last {
-                return due;
+                return due.into_iter().chain(target.repairs.next_due().filter(|_| leads)).min();
             }
         }
         None
@@ -244,7 +247,8 @@ impl Reconciler {
     ) -> Result<(), RecordStoreError> {
         let restore = target.record_store.unfinished_restore();
         let done = self.executor.execute(tenant, plan.steps, &mut target.rejections).await;
-        let mut events = Event::of_steps(target_spec, &done, now);
+        let repairs = target.repairs.count(&done, &mut target.rejections, Timestamp::now());
+        let mut events = Event::of_steps(target_spec, &done, repairs, now);
         if restore.is_some() {
             events.retain(|event| !matches!(&event.what, Happening::Repaired(change) if change.verb == Verb::Create));
         }

@@ -189,13 +189,13 @@ impl Running {
             ledger: ledger.clone(),
             queue: audits,
         });
-        let (enroller, enroll_in_batches) = Enroller::new(writer.api.express());
+        let (enroller, enroll_in_batches) = Enroller::new(leadership.fence(&writer).api.express());
         supervisor.essential("enroller", enroll_in_batches);
         let monitor = Arc::new(Monitor::new(writer.api.clone(), capabilities.clone()));
         supervisor.essential("router watcher", monitor.clone().run());
         let jobs = Arc::new(JobRunner {
             trials: Trials { mode, monitor, store: store.clone(), platform: platform.clone() },
-            writer: writer.clone(),
+            writer: leadership.fence(&writer),
             leadership: leadership.clone(),
             contexts: Contexts {
                 writer: writer.clone(),
@@ -307,7 +307,11 @@ impl Running {
             audits: self.auditor.queue.clone(),
             observer: self.observer.clone(),
             jobs: self.jobs.clone(),
-            executor: Executor::new(services.writer.clone(), services.leadership.clone(), self.archives.clone()),
+            executor: Executor::new(
+                services.leadership.fence(&services.writer),
+                services.leadership.clone(),
+                self.archives.clone(),
+            ),
             vitals: services.vitals.clone(),
             rollouts: Rollouts::new(services.platform.get().tenants.keys().cloned()),
             state: Default::default(),
@@ -359,7 +363,7 @@ impl Running {
                 history: services.history.clone(),
                 contexts: contexts.clone(),
                 files,
-                fetches: SourceWatcher::fetch_limit(),
+                fetches: Default::default(),
             },
             pull_watcher: PullWatcher {
                 cache: services.writer.cache.clone(),

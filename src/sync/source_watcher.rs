@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     commit_reader::{CommitReader, Contexts},
@@ -62,20 +62,53 @@ pub(super) struct SourceWatcher {
     pub history: Arc<History>,
     pub contexts: Contexts,
     pub files: Arc<FileWatcher>,
-    pub fetches: Semaphore,
+    pub fetches: Fetches,
+}
+
+/// Tenants whose git server has failed queue apart, so that the others' polls do not wait behind them.
+pub(super) struct Fetches {
+    usual: Semaphore,
+    after_failure: Semaphore,
+}
+
+impl Default for Fetches {
+    fn default() -> Self {
+        Self { usual: Semaphore::new(FETCHES_AT_ONCE), after_failure: Semaphore::new(FETCHES_AT_ONCE) }
+    }
+}
+
+impl Fetches {
+    /// Someone is waiting for a push that we are `notified` of, so that does not queue behind the polls.
+    async fn turn(&self, reason: Reason, has_failed: bool, notified: impl Future<Output = ()>) -> Turn<'_> {
+        let queue = if has_failed { &self.after_failure } else { &self.usual };
+        if reason == Reason::Notified {
+            return (reason, queue.try_acquire().ok());
+        }
+        tokio::select! {
+            biased;
+            permit = queue.acquire() => (reason, permit.ok()),
+            () = notified => (Reason::Notified, None),
+        }
+    }
+}
+
+type Turn<'a> = (Reason, Option<SemaphorePermit<'a>>);
+
+/// Waits until a webhook, a file event or another replica reports a change.
+async fn notified(tenant: &TenantState, changes: &mut Changes) {
+    tokio::select! {
+        () = tenant.requests.fetch.next() => {}
+        () = changes.next() => {}
+    }
 }
 
 impl SourceWatcher {
-    pub fn fetch_limit() -> Semaphore {
-        Semaphore::new(FETCHES_AT_ONCE)
-    }
-
     /// Follows one tenant's branch. Outside `serve` it returns after the first read.
     pub async fn run(&self, tenant: &Arc<TenantState>) {
         let mut reader = CommitReader::default();
         let mut changes = Changes::default();
         let mut watched = None;
-        let mut reason = Reason::Resync;
+        let (mut reason, mut has_failed) = (Reason::Resync, false);
         let mut pauses = PollPauses::default();
         // Tenants that start together have their resyncs at different times.
         for polls in fastrand::u64(..POLLS_PER_RESYNC).. {
@@ -86,8 +119,10 @@ impl SourceWatcher {
                     if let RepoUrl::Local(repo) = &spec.repo { self.files.repo(repo) } else { Changes::default() };
                 watched = Some(spec.repo.clone());
             }
-            let read = Box::pin(self.read_branch(&platform, spec, tenant, &mut reader, reason)).await;
-            let pause = pauses.next(matches!(read, Err(SourceError::Unreachable(_))), platform.poll.duration());
+            let turn = self.fetches.turn(reason, has_failed, notified(tenant, &mut changes));
+            let read = Box::pin(self.read_branch(&platform, spec, tenant, &mut reader, turn)).await;
+            has_failed = matches!(read, Err(SourceError::Unreachable(_)));
+            let pause = pauses.next(has_failed, platform.poll.duration());
             let has_changed = store_read(tenant, read);
             // No watch reports that a trigger outside the tenant's namespace has released a route.
             let has_conflict = || self.reports.of_tenant(&tenant.name).iter().any(|it| it.has_route_conflict());
@@ -101,8 +136,7 @@ impl SourceWatcher {
             let routine = if polls.is_multiple_of(POLLS_PER_RESYNC) { Reason::Resync } else { Reason::Poll };
             reason = tokio::select! {
                 () = tokio::time::sleep(until_tick(pause)) => routine,
-                () = tenant.requests.fetch.next() => Reason::Notified,
-                () = changes.next() => Reason::Notified,
+                () = notified(tenant, &mut changes) => Reason::Notified,
             };
         }
     }
@@ -113,16 +147,12 @@ impl SourceWatcher {
         spec: Arc<Tenant>,
         tenant: &Arc<TenantState>,
         reader: &mut CommitReader,
-        reason: Reason,
+        turn: impl Future<Output = Turn<'_>>,
     ) -> Result<Arc<Snapshot>, SourceError> {
         self.ensure_keys(tenant).await.map_err(|error| SourceError::Unreachable(causes(&error)))?;
         let access = git_access(&self.forges, platform, &spec.repo).await?;
+        let (reason, permit) = turn.await;
         let context = self.contexts.of(&spec, TargetId::PRODUCTION);
-        // Someone is waiting for a push that we were notified of, so it does not queue behind the polls.
-        let permit = match reason {
-            Reason::Notified => self.fetches.try_acquire().ok(),
-            Reason::Poll | Reason::Resync => self.fetches.acquire().await.ok(),
-        };
         let target = context.target.clone();
         let state = tenant.clone();
         let (rewrite, rewritten) = std::sync::mpsc::channel();

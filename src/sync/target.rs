@@ -11,7 +11,7 @@ use model::{
     platform::{Platform, Tenant},
 };
 use planner::{
-    Activity, Inputs, JobKey, Rejection, Rollout, Snapshot,
+    Activity, Inputs, JobKey, Rejection, Repairs, Rollout, Snapshot,
     capabilities::Capabilities,
     render::{Key, Renderer, guardrails::Guardrails},
 };
@@ -25,6 +25,7 @@ pub(super) struct TargetState {
     pub record_store: RecordStore,
     pub jobs: Jobs,
     pub rejections: HashMap<Key, Rejection>,
+    pub repairs: Repairs,
     pub unsettled_since: Option<Timestamp>,
     /// The commit that was planned last.
     pub planned: Option<Arc<Snapshot>>,
@@ -48,6 +49,7 @@ impl TargetState {
             record_store: RecordStore::new(tenant, target_id),
             jobs: Jobs::default(),
             rejections: HashMap::new(),
+            repairs: Repairs::default(),
             unsettled_since: None,
             planned: None,
             emitted_restore: None,

@@ -23,8 +23,18 @@ pub const FUNCTIONS: usize = 2_000;
 pub const SECRETS: usize = 2_000;
 /// The size of one `function.yaml`, secret or config.
 pub const MANIFEST_BYTES: u64 = 512 * KIB;
+/// The size of all `function.yaml` files together.
+pub const TOTAL_MANIFEST_BYTES: usize = 16 << 20;
 /// The total size of the secrets and configs that a tenant's functions use.
 pub const DATA_BYTES: usize = 32 << 20;
+/// What each key adds to that, since it takes memory in several copies however short it is.
+pub const BYTES_PER_KEY: usize = 256;
+/// The most problems that are kept for one function or file, as more would only bury the first.
+pub const PROBLEMS: usize = 50;
+/// Once a commit has this many, each further function or file keeps only one.
+pub const TOTAL_PROBLEMS: usize = 500;
+/// More routes than this could not fit into [`SETTINGS_BYTES`].
+pub const ROUTES: usize = 256;
 pub const PLATFORM_BYTES: u64 = 8 * MIB;
 /// The size of one function's settings as they are kept in its record.
 pub const SETTINGS_BYTES: usize = 8 * 1024;

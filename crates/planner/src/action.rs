@@ -86,6 +86,8 @@ pub enum RejectionKind {
     Taken,
     Refused,
     Passing,
+    /// The write went through, but someone keeps undoing it. Only repairs are postponed.
+    Contested,
 }
 
 /// A job runs for as long as plans keep asking for it, and its result is an observation.

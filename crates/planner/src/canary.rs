@@ -8,7 +8,7 @@ use model::{
 };
 
 use crate::{
-    Canary, CauseKind, Happening, Job, Purpose, Served, Trial, Wait,
+    Canary, Happening, Job, Purpose, Served, Trial, Wait,
     intent::{Reason, Run},
     render::can_share,
     routes,
@@ -17,18 +17,19 @@ use crate::{
 };
 
 impl Transition<'_, '_> {
-    /// How traffic moves to `run`'s revision. Only one from git is put on trial, and a `retry` overrides the result.
+    /// How traffic moves to `run`'s revision. Only one from git is put on trial. A `retry` overrides a watch, but takes
+    /// the steps of a gradual rollout again.
     pub fn strategy(&self, run: &Run) -> Strategy {
-        let is_overridden = self
-            .before
-            .attempt(run.reason)
-            .is_some_and(|failed| failed.id == run.revision.id && failed.cause.kind == CauseKind::Calls);
-        if run.reason != Reason::Git || is_overridden || !self.deployer.steps.inputs.is_running() {
+        if run.reason != Reason::Git || !self.deployer.steps.inputs.is_running() {
             return Strategy::Immediate;
         }
         // Until git has been read after a restart, only the record has the rules.
         let recorded = || Some(Strategy::Gradual(self.before.canary.as_ref()?.rules.clone()));
-        self.function.definition().map(|it| it.rollout.clone()).or_else(recorded).unwrap_or_default()
+        let is_retried = self.before.taken_back().is_some_and(|failed| failed.id == run.revision.id);
+        match self.function.definition().map(|it| it.rollout.clone()).or_else(recorded).unwrap_or_default() {
+            Strategy::Watched if is_retried => Strategy::Immediate,
+            strategy => strategy,
+        }
     }
 
     /// The release that serves and the rules, if `run` is to take its traffic in steps and has one left.
@@ -77,7 +78,7 @@ impl Transition<'_, '_> {
         let (revision, commit, since) = (run.revision.clone(), run.commit.clone(), self.deployer.steps.now);
         let record = self.next.to_mut();
         record.canary = Some(Box::new(Canary { revision, commit, rules, share: next, since }));
-        record.candidate.take_if(|failed| failed.cause.kind == CauseKind::Aborted);
+        record.candidate.take_if(|failed| failed.lost_its_traffic());
         if next < Percent::ALL {
             self.emit(&run.commit, Happening::Shifted { release: run.revision.release.name.clone(), share: next });
         }

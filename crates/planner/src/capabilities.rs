@@ -45,6 +45,28 @@ impl Installation {
     pub fn minor(&self) -> Option<u32> {
         self.version.as_ref()?.strip_prefix("1.")?.split('.').next()?.parse().ok()
     }
+
+    /// How it fails to keep tenants apart. An unknown version is taken for an old one.
+    pub fn leaks(&self) -> Vec<Leak> {
+        let is_before = |fixed| self.minor().is_none_or(|minor| minor < fixed);
+        let leaks = [
+            (Leak::Unsigned, self.auth.is_none()),
+            (Leak::Token, is_before(25)),
+            (Leak::MasterKey, self.auth.is_some() && self.tenancy == Tenancy::Static && is_before(26)),
+        ];
+        leaks.into_iter().filter_map(|(leak, applies)| applies.then_some(leak)).collect()
+    }
+}
+
+/// A way in which a tenant's code reaches what is not its own, and that no policy of ours can close.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Leak {
+    /// Fission's services answer calls that are not signed.
+    Unsigned,
+    /// A function or its build script is handed a token that reads every Secret in its namespace.
+    Token,
+    /// A build can read the copy of the key that signs calls for the whole cluster.
+    MasterKey,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -99,10 +121,9 @@ impl Capabilities {
         Self { namespace, running: None, modern_triggers: true, api_servers: Vec::new() }
     }
 
-    /// Before 1.25, a function or its build script is handed a token that reads every Secret in its namespace.
-    /// An unknown version is taken for an old one.
+    /// Whether a function or its build can reach secrets that it does not name.
     pub fn exposes_secrets(&self) -> bool {
-        self.running.as_ref().is_some_and(|fission| fission.minor().is_none_or(|minor| minor < 25))
+        self.running.as_ref().is_some_and(|fission| !fission.leaks().is_empty())
     }
 
     /// An unknown version is taken for an old one.

@@ -45,6 +45,8 @@ pub enum CauseKind {
     RouteConflict,
     /// The API server refused an object.
     Rejected,
+    /// Another controller keeps undoing the repair of an object.
+    Contested,
     Deadline,
     /// Kubernetes or Fission did not answer as it should.
     Infrastructure,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, Manual, Operation, Purpose, Rule, Step, Verb, Verdict};
+use super::{Cause, Manual, Operation, Purpose, Repair, Rule, Step, Verb, Verdict};
 use crate::render::{
     DesiredObject, Key,
     owned_fields::{self, FieldChange},
@@ -145,6 +145,18 @@ pub struct ObjectChange {
     pub fields: Vec<FieldChange>,
     /// The field manager that wrote to it last, other than us.
     pub manager: Option<String>,
+    /// How many earlier repairs of the object this one also stands for.
+    #[serde(default, skip_serializing_if = "model::release::is_default")]
+    pub repeats: u32,
+}
+
+impl ObjectChange {
+    /// One line about it as a repair.
+    pub fn as_repair(&self) -> String {
+        let times = if self.repeats == 0 { String::new() } else { format!(" {} times", self.repeats + 1) };
+        let by = self.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
+        format!("drift repaired{times}: {}{by}", self.object)
+    }
 }
 
 impl Step {
@@ -156,7 +168,7 @@ impl Step {
             (_, None::<Value>) => (Verb::Delete, Vec::new()),
         };
         let manager = live.and_then(|live| live.manager.as_deref()).map(str::to_owned);
-        ObjectChange { object: self.action.key().clone(), verb, fields, manager }
+        ObjectChange { object: self.action.key().clone(), verb, fields, manager, repeats: 0 }
     }
 }
 
@@ -208,15 +220,15 @@ impl Event {
         }
     }
 
-    /// The events of steps that were carried out. Deploys and prunes have theirs when the records change.
-    pub fn of_steps(target: &TargetSpec, done: &[Step], at: Timestamp) -> Vec<Self> {
-        let of = |purpose| done.iter().filter(move |step| step.purpose == purpose);
-        let repairs = of(Purpose::Repair).map(|step| (step.function.as_ref(), Happening::Repaired(step.change())));
-        let changes: Vec<_> = of(Purpose::Guardrail).map(Step::change).collect();
+    /// The events of `repairs`, and of the guardrails among the steps that were `done`. Deploys and prunes have theirs
+    /// when the records change.
+    pub fn of_steps(target: &TargetSpec, done: &[Step], repairs: Vec<Repair>, at: Timestamp) -> Vec<Self> {
+        let repairs = repairs.into_iter().map(|(function, change)| (function, Happening::Repaired(change)));
+        let changes: Vec<_> = done.iter().filter(|step| step.purpose == Purpose::Guardrail).map(Step::change).collect();
         let guardrails = (!changes.is_empty()).then_some((None, Happening::Guardrails { changes }));
-        let event = |(function, what): (_, Happening)| {
+        let event = |(function, what): (Option<FunctionName>, Happening)| {
             let occasion = Digest::of(&(&what, at));
-            Self::new(target, function, what, &occasion, at)
+            Self::new(target, function.as_ref(), what, &occasion, at)
         };
         repairs.chain(guardrails).map(event).collect()
     }

@@ -40,6 +40,7 @@ mod prune;
 mod record;
 mod removal;
 pub mod render;
+mod repairs;
 mod resolve;
 mod routes;
 mod sharded;
@@ -74,6 +75,7 @@ pub use record::{
     Canary, Candidate, Change, Changes, Ending, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension,
     Traffic, Watch,
 };
+pub use repairs::{Repair, Repairs};
 pub use resolve::resolve;
 pub use share::Share;
 pub use status::{State, Status, Wait};

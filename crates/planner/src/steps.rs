@@ -8,7 +8,7 @@ use model::{digest::Digest, names::FunctionName};
 use crate::{
     Action, Cause, CauseKind, Inputs, Job, JobState, Observed, Purpose, RejectionKind, Step, Wait,
     render::{DesiredObject, Key, Kind},
-    status::Stop,
+    status::{Blocked, Stop},
 };
 
 /// What one part of a plan asks for.
@@ -91,7 +91,10 @@ impl<'a> Steps<'a> {
     pub fn write(&mut self, action: Action, purpose: Purpose) -> Stop {
         let key = action.key();
         let fingerprint = action.object().map(|object| object.fingerprint);
-        let rejection = self.inputs.rejections.get(key).filter(|rejection| rejection.fingerprint == fingerprint);
+        let rejection = self.inputs.rejections.get(key).filter(|rejection| match rejection.kind {
+            RejectionKind::Contested => purpose == Purpose::Repair,
+            _ => rejection.fingerprint == fingerprint,
+        });
         if let Some(rejection) = rejection.filter(|rejection| self.is_before(rejection.retry_at)) {
             return rejected(key, rejection.kind, &rejection.message);
         }
@@ -135,6 +138,10 @@ fn rejected(key: &Key, kind: RejectionKind, message: &str) -> Stop {
         RejectionKind::Taken => {
             let message = format!("{key} exists, and someone else made it");
             Stop::fail(Cause::new(CauseKind::Rejected, message, "use another name, or have it removed"))
+        }
+        RejectionKind::Contested => {
+            let hint = "have the other controller leave it alone; until then it is repaired less and less often";
+            Stop::Block(Blocked::failed(Cause::new(CauseKind::Contested, message, hint)))
         }
         RejectionKind::Refused => Stop::fail(Cause { kind: CauseKind::Rejected, ..Cause::infrastructure(message) }),
     }

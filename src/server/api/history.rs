@@ -120,10 +120,7 @@ impl Description {
             Happening::ForcePushed { replaced } => {
                 plain(EntryKind::ForcePushed, format!("force-pushed over {}", replaced.short()))
             }
-            Happening::Repaired(change) => {
-                let by = change.manager.as_ref().map(|manager| format!(", changed by {manager}")).unwrap_or_default();
-                plain(EntryKind::Repaired, format!("drift repaired: {}{by}", change.object))
-            }
+            Happening::Repaired(change) => plain(EntryKind::Repaired, change.as_repair()),
             Happening::Guardrails { changes } => {
                 plain(EntryKind::Guardrails, format!("applied {}", count(changes.len(), "guardrail")))
             }

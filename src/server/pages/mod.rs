@@ -54,7 +54,7 @@ pub(super) fn router() -> Router<Arc<App>> {
     guarded()
         .into_iter()
         .fold(Router::new(), |router, (path, route)| router.route(path, route))
-        .route("/sign-in", get(session::form).post(session::sign_in))
+        .route("/sign-in", get(session::form).post(session::sign_in).layer(from_fn(session::in_time)))
         .route("/sign-out", post(session::sign_out))
         .route("/assets/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
         .route("/assets/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))

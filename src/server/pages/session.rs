@@ -1,11 +1,12 @@
 //! Signing in. The cookie holds a secret of its own, never the token, and is good only while the token is.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Form,
-    extract::{FromRequestParts, State},
-    http::{HeaderMap, Method, header, request::Parts},
+    extract::{FromRequestParts, Request, State},
+    http::{HeaderMap, Method, StatusCode, header, request::Parts},
+    middleware::Next,
     response::{AppendHeaders, IntoResponse, Redirect, Response},
 };
 use jiff::Timestamp;
@@ -14,13 +15,14 @@ use serde::Deserialize;
 use super::Failure;
 use crate::{
     server::{
-        App,
+        App, Refusal,
         auth::{Access, Caller, new_secret},
     },
     store::Hashed,
 };
 use model::values::Span;
 
+const FORM_DEADLINE: Duration = Duration::from_secs(10);
 const LIFETIME: Span = Span::days(7);
 /// Each cookie's name and extra attributes. The prefix keeps a sibling host from setting it, and needs HTTPS.
 const OVER_HTTPS: (&str, &str) = ("__Host-fission-gitops", "; Secure");
@@ -56,6 +58,12 @@ fn set_cookie(request: &HeaderMap, secret: &str, seconds: u64, next: &str) -> Re
 
 pub async fn form() -> Failure {
     Failure::SignedOut { next: String::new(), was_wrong: false }
+}
+
+/// Anyone may send the sign-in form, so it must not be possible to send it for ever.
+pub async fn in_time(request: Request, next: Next) -> Result<Response, Failure> {
+    let answer = tokio::time::timeout(FORM_DEADLINE, next.run(request)).await;
+    Ok(answer.map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the form took too long"))?)
 }
 
 pub async fn sign_in(

@@ -77,7 +77,11 @@ pub(super) fn of_report(report: &Report, platform: &Platform) -> Vec<Alert> {
             is_news && holds.values().all(|hold| hold.cause != trouble.cause)
         });
         alerts.extend(troubles.next().map(|trouble| {
-            let text = format!("commit {} failed: {}", verdict.commit.id.short(), trouble.cause);
+            let others = match troubles.count() {
+                0 => String::new(),
+                more => format!(", for this and {more} more"),
+            };
+            let text = format!("commit {} failed{others}: {}", verdict.commit.id.short(), trouble.cause);
             subject.alert(AlertKind::CommitFailed, trouble.function.as_ref(), &verdict.commit.id, &text)
         }));
     }

@@ -48,7 +48,8 @@ pub fn no_room(tenant: &Tenant) -> String {
 pub fn needs_approval(tenant: &Tenant, pull: &Pull) -> String {
     if let Approval::Impossible = pull.approval {
         return heading(tenant, "not available")
-            + "This code comes from outside the repository. Keeping secrets from it takes Fission 1.25 or later.\n";
+            + "This code comes from outside the repository. This Fission cannot keep secrets from it, and \
+               `fission-gitops doctor` tells an admin why.\n";
     }
     let mut text = heading(tenant, "needs approval");
     text += "This code comes from outside the repository. To run it, without secrets, someone with write access \

@@ -135,9 +135,9 @@ fn a_fork_runs_only_the_commit_that_a_writer_approved_and_without_secrets() {
 fn outside_code_never_runs_on_a_fission_that_would_hand_it_secrets() {
     let cluster = Cluster::start();
     cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": "fission"}}));
-    let labels = json!({"svc": "executor", "chart": "fission-all-v1.24.0"});
-    let env = json!([{"name": "FETCHER_IMAGE", "value": "fetcher:v1.24.0"}]);
-    let containers = json!([{"name": "executor", "image": "fission-bundle:v1.24.0", "env": env}]);
+    let labels = json!({"svc": "executor", "chart": "fission-all-v1.27.0"});
+    let env = json!([{"name": "FETCHER_IMAGE", "value": "fetcher:v1.27.0"}]);
+    let containers = json!([{"name": "executor", "image": "fission-bundle:v1.27.0", "env": env}]);
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
     let spec = json!({"selector": {"matchLabels": labels}, "template": template});
     let executor = json!({"metadata": {"name": "executor", "labels": labels}, "spec": spec});
@@ -149,7 +149,8 @@ fn outside_code_never_runs_on_a_fission_that_would_hand_it_secrets() {
     hosted.turns(&world.repo.git(&["rev-parse", "HEAD"]), "pending");
     let head = hosted.push_as(OUTSIDER, &hosted.name(), "refs/for/main/agit");
     hosted.say(MAINTAINER, 1, &format!("/preview {head}"));
-    hosted.comment_says(1, "takes Fission 1.25 or later");
+    hosted.comment_says(1, "cannot keep secrets from it");
+    world.run(&["doctor", "--config", "platform.yaml"]).exits(1).says("`internalAuth.enabled: true`");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Installing it, and what it survives.
 
+mod abuse;
 mod bombs;
 mod chart;
 mod database;

@@ -16,7 +16,7 @@ use crate::{
     world::{Server, World},
 };
 
-fn on_postgres() -> World<'static> {
+pub fn on_postgres() -> World<'static> {
     let mut world = World::new();
     world.database_url = Some(Postgres::shared().new_database());
     world

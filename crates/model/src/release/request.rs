@@ -67,7 +67,8 @@ impl Request {
             method.is_none_or(|method| route.methods.contains(&method))
                 && path.as_ref().is_none_or(|path| route.rest_of(path.split().0).is_some())
         };
-        let route = routes.iter().find(fits);
+        // If none fits, the first still fills the gaps, so that the error names a request that the user recognises.
+        let route = routes.iter().find(fits).or(routes.first());
         let method = method.or_else(|| route?.methods.first().copied()).unwrap_or(Method::Post);
         let path = match (path, route) {
             (Some(path), _) => path,

@@ -20,26 +20,49 @@ const MAX_TIMEOUT: Span = Span::seconds(3600);
 pub struct File {
     pub functions: Vec<Arc<Declared>>,
     pub unreadable: Vec<Diagnostic>,
+    /// The size of the file itself.
+    pub bytes: usize,
 }
 
+impl File {
+    pub fn problems(&self) -> usize {
+        self.functions.iter().map(|function| function.problems.len()).sum::<usize>() + self.unreadable.len()
+    }
+}
+
+/// Drops the problems that there is no `room` for, warnings first. One always stays.
+fn trim(problems: &mut Vec<Diagnostic>, room: usize) {
+    let kept = room.clamp(1, limits::PROBLEMS);
+    if problems.len() > kept {
+        problems.sort_by_key(|problem| !problem.is_error());
+        problems.truncate(kept);
+        problems.shrink_to_fit();
+    }
+}
+
+/// `room` is how many more problems the commit may keep.
 pub fn file(
     context: &Context,
     reader: &Reader<'_>,
     library: &Library<'_>,
     path: &RepoPath,
+    mut room: usize,
 ) -> Result<File, Unreadable> {
-    let documents = reader.small_file(path).and_then(|file| {
-        let documents = yaml::parse(path.as_str(), &file.map(|(_, bytes)| bytes).unwrap_or_default())?;
+    let mut file = File::default();
+    let documents = reader.small_file(path).and_then(|found| {
+        let bytes = found.map(|(_, bytes)| bytes).unwrap_or_default();
+        file.bytes = bytes.len();
+        let documents = yaml::parse(path.as_str(), &bytes)?;
         let empty =
             Diagnostic::error(path.as_str(), "the file is empty").hint("the least is one line: `runtime: python`");
         if documents.is_empty() { Err(empty.into()) } else { Ok(documents) }
     });
     let documents = match documents {
         Ok(documents) => documents,
-        Err(Error::Problem(problem)) => return Ok(File { unreadable: vec![problem], ..File::default() }),
+        Err(Error::Problem(problem)) => return Ok(File { unreadable: vec![problem], ..file }),
         Err(Error::Unreadable(error)) => return Err(error),
     };
-    let (mut file, mut packs) = (File::default(), code::Packs::default());
+    let mut packs = code::Packs::default();
     for document in &documents {
         let mut job =
             Job { context, reader, library, file: path, document, problems: Vec::new(), data: BTreeMap::new() };
@@ -53,6 +76,8 @@ pub fn file(
         };
         let Job { mut problems, .. } = job;
         problems.sort_by_key(|problem| (*problem.file != *path.as_str(), problem.position));
+        trim(&mut problems, room);
+        room = room.saturating_sub(problems.len());
         // With a misspelt `name` key, the folder's name would be taken, and the real function would look removed.
         match name.filter(|_| is_whole || written.is_some()) {
             Some(name) => {
@@ -63,6 +88,7 @@ pub fn file(
             None => file.unreadable.extend(problems),
         }
     }
+    trim(&mut file.unreadable, limits::PROBLEMS);
     Ok(file)
 }
 
@@ -79,7 +105,9 @@ pub(super) struct Job<'a> {
 
 impl Job<'_> {
     pub fn refuse(&mut self, key: &str, message: impl Into<String>, hint: impl Into<String>) {
-        self.problems.push(self.document.error(key, message).hint(hint));
+        if self.problems.iter().filter(|problem| problem.is_error()).count() < limits::PROBLEMS {
+            self.problems.push(self.document.error(key, message).hint(hint));
+        }
     }
 
     /// Keeps a problem and goes on; only a failure of the store stops the work.

@@ -133,21 +133,31 @@ impl<'a> Library<'a> {
     fn read(&self, kind: DataKind, path: &RepoPath, bytes: &[u8]) -> Result<Values, Diagnostic> {
         let refuse =
             |message: String| Err(Diagnostic::error(path.as_str(), message).hint("keep large data with the code"));
+        let too_much = || {
+            let (total, key) = (limits::DATA_BYTES >> 20, limits::BYTES_PER_KEY);
+            refuse(format!("the secrets and configs in use take more than {total} MiB, with {key} bytes for each key"))
+        };
         if self.is_over_limit() {
-            return refuse(format!("the secrets and configs in use take more than {} MiB", limits::DATA_BYTES >> 20));
+            return too_much();
         }
-        let values = self.context.read_values(kind, path, bytes)?;
-        let size = size_of_values(&values);
-        self.bytes.update(|bytes| bytes + size);
-        if size as u64 > limits::MANIFEST_BYTES {
+        let values = self.context.read_values(kind, path, bytes);
+        // A file that is refused has been parsed all the same.
+        self.bytes.update(|total| total + values.as_ref().map_or(bytes.len(), cost_of_values));
+        let values = values?;
+        if size_of_values(&values) as u64 > limits::MANIFEST_BYTES {
             return refuse(format!("its aliases expand to more than {} KiB", limits::MANIFEST_BYTES / limits::KIB));
         }
-        Ok(values)
+        if self.is_over_limit() { too_much() } else { Ok(values) }
     }
 }
 
-pub(super) fn size_of_values(values: &Values) -> usize {
+fn size_of_values(values: &Values) -> usize {
     values.iter().map(|(key, value)| key.as_str().len() + value.expose_secret().len()).sum()
+}
+
+/// What `values` count for against [`limits::DATA_BYTES`].
+pub(super) fn cost_of_values(values: &Values) -> usize {
+    size_of_values(values) + values.len() * limits::BYTES_PER_KEY
 }
 
 fn read_config(path: &RepoPath, bytes: &[u8]) -> Result<Values, Diagnostic> {

@@ -16,7 +16,7 @@ pub mod fixture;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use data::{Data, SecretSource};
 use foldhash::{HashMap, HashMapExt};
@@ -117,6 +117,8 @@ pub enum ScanError {
     NoFolder(RepoPath),
     #[error("the repo declares more than {} functions", limits::FUNCTIONS)]
     TooManyFunctions,
+    #[error("the repo's `function.yaml` files take more than {} MiB", limits::TOTAL_MANIFEST_BYTES >> 20)]
+    TooLarge,
     #[error(transparent)]
     Unreadable(#[from] Unreadable),
 }
@@ -179,13 +181,13 @@ impl Scanner {
             earlier.clear();
         }
         let mut source = Source { root: Some(root.clone()), ..Source::default() };
-        let mut declared = Vec::new();
+        let (mut declared, mut bytes, mut room) = (Vec::new(), 0, limits::TOTAL_PROBLEMS);
         for path in paths {
             let unchanged = |it: &Compiled| it.trail.holds_in(root) && it.secrets_trail.holds_in(secrets_root);
             let compiled = match earlier.remove(&path).filter(unchanged) {
                 Some(compiled) => compiled,
                 None => {
-                    let file = compile::file(&self.context, &reader, &library, &path)?;
+                    let file = compile::file(&self.context, &reader, &library, &path, room)?;
                     Compiled { trail: reader.take_trail(), secrets_trail: secrets_reader.take_trail(), file }
                 }
             };
@@ -196,13 +198,17 @@ impl Scanner {
             if declared.len() + source.unreadable.len() > limits::FUNCTIONS {
                 return Err(ScanError::TooManyFunctions);
             }
+            (bytes, room) = (bytes + compiled.file.bytes, room.saturating_sub(compiled.file.problems()));
+            if bytes > limits::TOTAL_MANIFEST_BYTES {
+                return Err(ScanError::TooLarge);
+            }
             self.compiled.insert(path, compiled);
         }
         self.was_over_limit = library.is_over_limit() || reader.walked.get() > limits::TOTAL_SOURCE_FILES;
         // One scan's limit does not see what earlier ones have opened.
         let held = declared.iter().flat_map(|it| &it.definition).flat_map(|it| &it.data);
         let held: HashMap<_, _> = held.map(|data| (Arc::as_ptr(data), data)).collect();
-        if held.values().map(|data| data::size_of_values(&data.values)).sum::<usize>() > 2 * limits::DATA_BYTES {
+        if held.values().map(|data| data::cost_of_values(&data.values)).sum::<usize>() > 2 * limits::DATA_BYTES {
             self.compiled.clear();
             return self.scan(root, secrets, blobs);
         }
@@ -225,32 +231,39 @@ impl Scanner {
 /// Two functions with one name or one route are both invalid, since nothing says which is meant.
 fn without_clashes(declared: Vec<Arc<Declared>>) -> BTreeMap<FunctionName, Arc<Declared>> {
     let mut functions = BTreeMap::new();
-    let mut clashes = Vec::new();
+    let mut clashes = HashMap::<FunctionName, Vec<Diagnostic>>::new();
+    let mut room = limits::TOTAL_PROBLEMS;
+    let mut clash = |first: &Declared, second: &Declared, what: fmt::Arguments<'_>, hint: &str| {
+        for (this, other) in [(first, second), (second, first)] {
+            let problems = clashes.entry(this.name.clone()).or_default();
+            if problems.is_empty() || room > 0 {
+                let message = format!("{what} is also used in {}:{}", other.file, other.line);
+                let position = Some(crate::yaml::Position { line: this.line, column: 1, length: 1 });
+                problems.push(Diagnostic { position, ..Diagnostic::error(this.file.as_str(), message).hint(hint) });
+                room = room.saturating_sub(1);
+            }
+        }
+    };
     let mut routes = HashMap::with_capacity(declared.len());
     for function in &declared {
         let first = functions.entry(function.name.clone()).or_insert_with(|| function.clone());
         if !Arc::ptr_eq(first, function) {
-            let what = format!("the name `{}`", function.name);
-            clashes.push((first.clone(), function.clone(), what, "give one of them another `name`"));
+            clash(first, function, format_args!("the name `{}`", function.name), "give one of them another `name`");
             continue;
         }
         for route in function.definition.iter().flat_map(|definition| &definition.revision.triggers.routes) {
             for method in &route.methods {
                 if let Some(first) = routes.insert((route.identity(), *method), function) {
-                    let what = format!("the route {method} {}", route.path);
-                    clashes.push((first.clone(), function.clone(), what, "change the path or the methods of one"));
+                    let what = format_args!("the route {method} {}", route.path);
+                    clash(first, function, what, "change the path or the methods of one");
                 }
             }
         }
     }
-    for (first, second, what, hint) in clashes {
-        for (this, other) in [(&first, &second), (&second, &first)] {
-            let Some(invalid) = functions.get_mut(&this.name).map(Arc::make_mut) else { continue };
-            let message = format!("{what} is also used in {}:{}", other.file, other.line);
-            let position = Some(crate::yaml::Position { line: this.line, column: 1, length: 1 });
-            invalid.problems.push(Diagnostic { position, ..Diagnostic::error(this.file.as_str(), message).hint(hint) });
-            invalid.definition = None;
-        }
+    for (name, problems) in clashes {
+        let Some(invalid) = functions.get_mut(&name).map(Arc::make_mut) else { continue };
+        invalid.problems.extend(problems);
+        invalid.definition = None;
     }
     functions
 }

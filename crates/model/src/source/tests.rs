@@ -202,7 +202,7 @@ fn a_misspelt_name_key_does_not_rename_the_function() {
 #[test]
 fn a_check_or_a_rollout_that_cannot_work_is_refused_at_its_line() {
     for (settings, expected) in [
-        ("checks:\n  - path: /b", "a/function.yaml:3 no route of the function matches POST /b"),
+        ("checks:\n  - path: /b", "a/function.yaml:3 no route of the function matches GET /b"),
         ("checks:\n  - {path: /a, method: put}", "a/function.yaml:3 no route of the function matches PUT /a"),
         ("checks:\n  - path: /a/../b", "a/function.yaml:3 `/a/../b` is not a path to call"),
         ("checks: {status: 20}", "a/function.yaml:2 this is not the status of an HTTP answer"),

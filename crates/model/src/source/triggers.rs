@@ -30,6 +30,10 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> T
         Some(Switch::Off) => Vec::new(),
         None if !manifest.schedule.is_empty() || !manifest.queues.is_empty() => Vec::new(),
         None | Some(Switch::On) => usual(),
+        Some(Switch::Set(specs)) if specs.len() > limits::ROUTES => {
+            job.refuse("http", format!("a function may have {} routes", limits::ROUTES), "use a `prefix`");
+            Vec::new()
+        }
         Some(Switch::Set(specs)) => {
             let mut taken = HashSet::new();
             let mut routes = Vec::new();

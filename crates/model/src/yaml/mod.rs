@@ -14,9 +14,6 @@ use serde::de::DeserializeOwned;
 use serde_saphyr::granit_parser::{Event, Parser};
 pub use switch::{Switch, TextOr};
 
-/// After this many problems in one document, more would only bury the first.
-const MAX_PROBLEMS: usize = 50;
-
 /// One `---` document of a file.
 #[derive(Debug)]
 pub struct Document {
@@ -54,7 +51,7 @@ impl Document {
     /// still be checked; a caller that finds new problems must not act on the value.
     pub fn read<T: DeserializeOwned>(&self, problems: &mut Vec<Diagnostic>) -> Option<T> {
         let mut left_out = HashSet::new();
-        while left_out.len() < MAX_PROBLEMS {
+        while left_out.len() < crate::limits::PROBLEMS {
             let error = match de::read(&self.root, &left_out) {
                 Ok(value) => return Some(value),
                 Err(error) => error,

@@ -59,7 +59,7 @@ impl Node {
 
 pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
     // Aliases may repeat a block for every function or tenant, but not multiply a small file into a huge one.
-    let events = 50_000 + 8 * text.len();
+    let events = (50_000 + 8 * text.len()).min(text.len().max(500_000));
     let mut options = serde_saphyr::options! {
         strict_booleans: true,
         leading_zero_numbers_as_strings: true,

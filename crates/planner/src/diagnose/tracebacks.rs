@@ -10,9 +10,9 @@ use crate::{Cause, CauseKind};
 /// How much of one traceback is kept.
 const MAX_CHARS: usize = 8 * 1024;
 const PYTHON_START: &str = "Traceback (most recent call last):";
-/// The Python runtime logs each traceback twice: after Flask's own heading, and after one in the runtime's format.
-const FLASK_HEADING: &str = "] ERROR in ";
-const SECOND_HEADING: &str = " - ERROR - ";
+/// The Python runtime logs each traceback twice, once after each of these. The copies go to two streams, so one may
+/// be cut in two by the other.
+const HEADINGS: [&str; 2] = ["] ERROR in ", " - ERROR - "];
 /// The Node runtime logs an error that a handler throws after this, and without its stack.
 const NODE_START: &str = "Function error: ";
 /// How Go and PHP begin an error that has no exception's name.
@@ -43,18 +43,15 @@ impl Traceback {
 
 /// The errors in `lines`, which must have been redacted. `recipe` says where packed files are in the repo.
 pub fn tracebacks(lines: &[&str], recipe: Option<&Recipe>) -> Vec<Traceback> {
-    let mut found = Vec::new();
+    let (mut found, mut copies) = (Vec::new(), [Vec::new(), Vec::new()]);
+    let copy_after = |line: &str| HEADINGS.iter().position(|heading| line.contains(heading));
     let mut next = 0;
-    let is_doubled = lines.iter().any(|line| line.contains(FLASK_HEADING));
     while next < lines.len() {
-        let Some((range, message)) = error_at(lines, next) else {
+        let Some((range, message)) = error_at(lines, next).filter(|(_, message)| copy_after(message).is_none()) else {
             next += 1;
             continue;
         };
         next = range.end;
-        if is_doubled && lines[..range.start].last().is_some_and(|heading| heading.contains(SECOND_HEADING)) {
-            continue;
-        }
         let own = &lines[range.clone()];
         let cause = Cause::new(CauseKind::Code, message.replace(CODE_DIR, ""), "fix it and push");
         // Installed packages lie beside the function's own files, so the innermost frame may not be in the repo.
@@ -66,8 +63,13 @@ pub fn tracebacks(lines: &[&str], recipe: Option<&Recipe>) -> Vec<Traceback> {
         };
         let text = printable(&own.join("\n"));
         let text = model::text::tail(&text, MAX_CHARS).to_owned();
-        found.push(Traceback { end: range.end - 1, cause, text });
+        let copy = lines[..range.start].last().and_then(|heading| copy_after(heading));
+        copy.map_or(&mut found, |copy| &mut copies[copy]).push(Traceback { end: range.end - 1, cause, text });
     }
+    let whole = copies.into_iter().max_by_key(Vec::len).unwrap_or_default();
+    found.retain(|fragment| whole.iter().all(|it| it.cause.message != fragment.cause.message));
+    found.extend(whole);
+    found.sort_by_key(|traceback| traceback.end);
     found
 }
 
@@ -112,6 +114,8 @@ mod tests {
     fn a_traceback_that_the_runtime_logs_twice_counts_once() {
         let second = python("KeyError").replace("[x] ERROR in app: ", "2027-01-05 10:00:00,000 - ERROR - ");
         assert_eq!([read(&(python("KeyError") + &second)).len(), read(&second).len()], [1, 1]);
+        let mixed = read(&python("KeyError").replace("KeyError", &format!("{second}KeyError")));
+        assert_eq!(Vec::from_iter(mixed.iter().map(|it| it.cause.line)), [Some(4)]);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! What serves obeys a plan that has changed.
 
-use model::{manifest::QueueKind, platform::QueueRule};
+use std::collections::HashMap;
+
+use model::{digest::Digest, manifest::QueueKind, platform::QueueRule};
 
 use super::*;
 
@@ -86,4 +88,34 @@ fn a_suspension_does_not_keep_a_route_that_was_moved_out_of_the_runtime_class() 
     set_runtime_class(&mut bench, Some("gvisor"), "");
     bench.deploy();
     assert_eq!(bench.routed(), sandboxed);
+}
+
+#[test]
+fn a_repair_that_is_always_undone_is_made_less_and_less_often_and_recorded_with_a_count() {
+    let mut bench = Bench::deployed(Some(Tenancy::Static), python("first", ""));
+    let edited = Observed { fingerprint: Digest::of(&()), ..Observed::clone(bench.all(Kind::HTTPTrigger)[0]) };
+    bench.model.inventory.insert(Arc::new(edited));
+    let (steps, mut repairs, mut rejections) = (bench.plan().steps, Repairs::default(), HashMap::new());
+    let (mut now, mut made, mut entries) = (bench.now, 0, Vec::new());
+    while now < bench.now + 30.minutes() {
+        entries.extend(repairs.count(&steps, &mut rejections, now));
+        now = rejections.values().next().map_or(now, |rejection| rejection.retry_at);
+        made += 1;
+    }
+    entries.extend(repairs.take_due(repairs.next_due().unwrap()));
+    let counted: u32 = entries.iter().map(|(_, change)| change.repeats + 1).sum();
+    assert_eq!((made, counted, entries.len(), repairs.next_due()), (24, 24, 11, None));
+}
+
+#[test]
+fn only_a_recent_fission_that_signs_its_calls_keeps_tenants_apart() {
+    use crate::capabilities::{Auth, Leak};
+    let leaks = |version: &str, tenancy, is_signed: bool| {
+        let auth = is_signed.then(|| Auth { secret: vec![1].into(), old_secret: None });
+        Installation { version: Some(version.to_owned()), auth, ..Installation::plain(tenancy) }.leaks()
+    };
+    assert_eq!(leaks("1.22.0", Tenancy::Static, false), [Leak::Unsigned, Leak::Token]);
+    assert_eq!(leaks("1.25.0", Tenancy::Static, true), [Leak::MasterKey]);
+    assert_eq!(leaks("1.27.0", Tenancy::Dynamic, false), [Leak::Unsigned]);
+    assert_eq!(leaks("1.26.0", Tenancy::Static, true), []);
 }

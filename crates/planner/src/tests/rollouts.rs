@@ -130,6 +130,8 @@ fn a_step_that_fails_goes_back_to_nothing_and_its_release_drains() {
     bench.now += 2.minutes();
     bench.deploy();
     assert_eq!(bench.all(Kind::Function).len(), 1);
+    bench.ask_for(&Operation::Retry);
+    assert_eq!(bench.share_of("second"), 5);
 }
 
 #[test]

@@ -172,7 +172,8 @@ impl Trial {
 impl Evidence {
     /// The cause of a release's failure. `failed` is the commonest error in its logs.
     pub fn cause(&self, failed: Option<Cause>) -> Cause {
-        let hint = "fix it and push, or `retry` to deploy it all the same; `errors` has its tracebacks";
+        let hint =
+            "fix it and push, or `retry` it, unwatched unless its rollout is gradual; `errors` has its tracebacks";
         let Some(failed) = failed else { return Cause::new(CauseKind::Calls, self.to_string(), hint) };
         let message = format!("{}; {self}", model::text::one_line(&failed.message, 240));
         Cause { file: failed.file, line: failed.line, ..Cause::new(CauseKind::Calls, message, hint) }
