@@ -78,7 +78,7 @@ fn under_load(url: &str, work: impl FnOnce()) -> Vec<Call> {
 impl Bench {
     fn production(&self) -> Option<Value> {
         let request = reqwest::Client::new().get(format!("{}/api/v1/tenants/{TENANT}", self.server)).bearer_auth(TOKEN);
-        Some(block_on(async { request.send().await?.json::<Value>().await }).ok()?["targets"][0].take())
+        block_on(async { request.send().await?.json::<Value>().await }).ok()?.pointer("/targets/0").cloned()
     }
 
     fn await_outcome(&self, commit: &str, outcome: &str) -> Value {
