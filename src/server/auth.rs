@@ -62,10 +62,9 @@ impl Principal {
         if app.admin_token.as_ref() == Some(token) {
             return Ok(Some(Self { name: "admin".to_owned(), role: Role::Admin, horizon: Timestamp::UNIX_EPOCH }));
         }
-        app.rates.admit_lookup(token, tokio::time::Instant::now())?;
-        let found = app.services.store.valid_token(token).await?;
-        app.rates.note_lookup(token, found.is_some());
-        let Some(token) = found else { return Ok(None) };
+        app.rates.admit_lookup(token, &app.services.store).await?;
+        let Some(token) = app.services.store.valid_token(token).await? else { return Ok(None) };
+        app.rates.refund_lookup();
         let horizon = match &token.role {
             Role::Admin => Timestamp::UNIX_EPOCH,
             Role::Operator(tenant) | Role::Developer(tenant) => {

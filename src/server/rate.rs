@@ -10,19 +10,20 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Refusal;
-use crate::store::Hashed;
+use crate::store::{Hashed, Store};
 use model::names::TenantName;
 
 const PER_SECOND: u32 = 20;
 /// How far ahead of that rate a sender may get.
 const BURST: Duration = Duration::from_secs(10);
+const BETWEEN_LISTINGS: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Rates {
-    /// When each tenant's requests so far would have been made at the steady rate. `None` stands for unknown tokens.
+    /// When each tenant's requests so far would have been made at the steady rate. `None` stands for wrong tokens.
     paid_until: Mutex<HashMap<Option<TenantName>, Instant>>,
-    /// The tokens that were valid when they were last looked up.
-    known: Mutex<HashSet<Hashed>>,
+    /// Every valid token, as listed the last time that wrong ones came too fast.
+    valid: tokio::sync::Mutex<Option<(Instant, HashSet<Hashed>)>>,
 }
 
 impl Rates {
@@ -30,14 +31,19 @@ impl Rates {
         self.charge(Some(tenant), now, "a tenant may make")
     }
 
-    /// Whether `token` may be looked up. All unknown ones share one rate, so guesses never slow down a known one.
-    pub fn admit_lookup(&self, token: &Hashed, now: Instant) -> Result<(), Refusal> {
-        if self.known.lock().contains(token) { Ok(()) } else { self.charge(None, now, "unknown tokens may make") }
+    /// Whether `token` may be looked up. All wrong ones share one rate, and a valid one is let in beyond it.
+    pub async fn admit_lookup(&self, token: &Hashed, store: &Store) -> Result<(), Refusal> {
+        let Err(refusal) = self.charge(None, Instant::now(), "wrong tokens may make") else { return Ok(()) };
+        let mut valid = self.valid.lock().await;
+        if valid.as_ref().is_none_or(|(read_at, _)| read_at.elapsed() > BETWEEN_LISTINGS) {
+            *valid = Some((Instant::now(), store.valid_hashes().await?));
+        }
+        if valid.as_ref().is_some_and(|(_, hashes)| hashes.contains(token)) { Ok(()) } else { Err(refusal) }
     }
 
-    pub fn note_lookup(&self, token: &Hashed, is_valid: bool) {
-        let mut known = self.known.lock();
-        _ = if is_valid { known.insert(token.clone()) } else { known.remove(token) };
+    /// Takes back the charge for the lookup of a token that was valid.
+    pub fn refund_lookup(&self) {
+        self.paid_until.lock().entry(None).and_modify(|until| *until -= Duration::from_secs(1) / PER_SECOND);
     }
 
     fn charge(&self, sender: Option<&TenantName>, now: Instant, who_may: &str) -> Result<(), Refusal> {

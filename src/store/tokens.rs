@@ -1,5 +1,7 @@
 //! Tokens, and the dashboard's sessions. Only hashes of their secrets are kept.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -107,6 +109,11 @@ impl Store {
     pub async fn valid_token(&self, hash: &Hashed) -> Result<Option<Token>, Error> {
         let query = sqlx::query_as("SELECT body, revoked FROM tokens WHERE hash = $1 AND revoked = 0");
         query.bind(&hash.0).fetch_optional(self.pool()?).await?.map(read).transpose()
+    }
+
+    pub async fn valid_hashes(&self) -> Result<HashSet<Hashed>, Error> {
+        let hashes = sqlx::query_scalar("SELECT hash FROM tokens WHERE revoked = 0").fetch_all(self.pool()?).await?;
+        Ok(hashes.into_iter().map(Hashed).collect())
     }
 
     /// Up to `limit` tokens whose ids come after `after`, in order of id.

@@ -118,11 +118,14 @@ impl Monitor {
         self.tallies.lock().releases.get(release).copied().unwrap_or_default()
     }
 
-    /// Whether the tally of `release` has its calls from before `time`: the routers have been read since then, or it
-    /// had none at the last reading.
-    pub fn knows_the_past(&self, release: &ReleaseId, time: Timestamp) -> bool {
+    pub fn has_read_since(&self, time: Timestamp) -> bool {
+        self.tallies.lock().read_at.is_some_and(|at| at >= time)
+    }
+
+    /// Whether the routers have been read, and `release` had no call then.
+    pub fn is_new(&self, release: &ReleaseId) -> bool {
         let tallies = self.tallies.lock();
-        tallies.read_at.is_some_and(|at| at >= time || !tallies.releases.contains_key(release))
+        tallies.read_at.is_some() && !tallies.releases.contains_key(release)
     }
 
     /// Brings the tallies up to date, unless the last reading is younger than `max_age`.

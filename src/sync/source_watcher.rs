@@ -132,6 +132,10 @@ impl SourceWatcher {
             if self.mode != Mode::Serve {
                 return;
             }
+            // The request that a changed platform file sends may have been taken while this read waited for its turn.
+            if !Arc::ptr_eq(&platform, &self.platform.get()) {
+                tenant.fetch();
+            }
             drop(platform);
             let routine = if polls.is_multiple_of(POLLS_PER_RESYNC) { Reason::Resync } else { Reason::Poll };
             reason = tokio::select! {

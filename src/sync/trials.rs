@@ -65,12 +65,12 @@ impl Trials {
         };
         let totals = || (self.monitor.tally(&own).total, baseline().fold(Calls::default(), |sum, it| sum + it.total));
         // The routers still count what a release did in an earlier trial, which must not be held against it again.
-        let (since, mut at_start, mut max_age) = (Timestamp::now(), None, QUICK);
-        let starting_point = || self.monitor.knows_the_past(&own, since).then(totals);
+        // A watch of a new release can do without a first reading, and so counts its very first calls.
+        let mut at_start = (trial.gradual.is_none() && self.monitor.is_new(&own)).then(totals);
+        let (since, mut max_age) = (Timestamp::now(), QUICK);
         loop {
-            at_start = at_start.or_else(starting_point);
             self.monitor.refresh(max_age).await;
-            at_start = at_start.or_else(starting_point);
+            at_start = at_start.or_else(|| self.monitor.has_read_since(since).then(totals));
             let (totals, now) = (totals(), Timestamp::now());
             let before = at_start.unwrap_or(totals);
             let baseline = baseline().map(|tally| tally.recent).sum();

@@ -8,7 +8,7 @@ use model::{
 };
 
 use crate::{
-    Canary, Happening, Job, Purpose, Served, Trial, Wait,
+    Canary, CauseKind, Happening, Job, Purpose, Served, Trial, Wait,
     intent::{Reason, Run},
     render::can_share,
     routes,
@@ -61,7 +61,7 @@ impl Transition<'_, '_> {
                 let triggers = steps.inputs.renderer.triggers(&served.revision, Some((&run.revision, share)));
                 let pointed = match routes::point(steps, &rendered.guards, &triggers, &served.commit, Purpose::Repair) {
                     // A route that another function still holds gets no calls, which is no reason to wait.
-                    Err(Stop::Block(_)) => Ok(()),
+                    Err(Stop::Block(blocked)) if blocked.cause.kind == CauseKind::RouteConflict => Ok(()),
                     pointed => pointed,
                 };
                 let Some(function) = steps.inputs.function_of(&run.revision) else { return Stop::Wait(Wait::Cluster) };

@@ -62,7 +62,13 @@ impl CauseKind {
     pub fn may_pass(self) -> bool {
         matches!(
             self,
-            Self::Builder | Self::Image | Self::Quota | Self::MissingData | Self::Rejected | Self::Infrastructure
+            Self::Builder
+                | Self::Image
+                | Self::Quota
+                | Self::MissingData
+                | Self::Rejected
+                | Self::Contested
+                | Self::Infrastructure
         )
     }
 }

@@ -17,6 +17,7 @@ use crate::{
     routes,
     status::{Blocked, Stop},
     steps::Steps,
+    watch,
 };
 
 /// How often a fault that may pass is tried, with twice the pause each time.
@@ -41,8 +42,10 @@ impl Transition<'_, '_> {
     /// Drops from the record what has run its time, and asks to be planned again when more will have.
     pub fn run_timers(&mut self) {
         let (before, steps) = (self.before, &mut self.deployer.steps);
+        let standby = watch::standby(before);
         for (release, until) in &before.draining {
-            if !steps.is_before(*until) {
+            let kept = standby.filter(|(kept, _)| *kept == release).map_or(*until, |(_, end)| end.max(*until));
+            if !steps.is_before(kept) {
                 self.next.to_mut().draining.remove(release);
             }
         }

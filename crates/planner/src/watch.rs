@@ -19,6 +19,7 @@ use crate::{
     policy,
     status::Stop,
     transition::Transition,
+    trial::shortest_watch,
 };
 
 /// The other releases that served before the one that serves and did not fail, newest first.
@@ -36,6 +37,13 @@ fn fallback(record: &Record, target: &TargetSpec) -> Option<Run> {
         commit: earlier.commit.clone(),
         reason: Reason::Fallback,
     })
+}
+
+/// The release that stays in the cluster for a watch, and until when. Calls that hang fill the quota with their pods,
+/// and going back would then wait for one.
+pub(crate) fn standby(record: &Record) -> Option<(&ObjectName, Timestamp)> {
+    let served = record.serving().filter(|_| record.watch != Watch::None)?;
+    Some((&predecessors(record).next()?.revision.release.name, shortest_watch(&served.revision).after(served.since)))
 }
 
 /// The releases to compare with, back to the last trusted one. An unproved one alone could excuse any failure.
@@ -108,7 +116,7 @@ impl Transition<'_, '_> {
             Err(Stop::Fail(Fault { cause, log })) if cause.kind == CauseKind::Calls => {
                 let next = self.next.to_mut();
                 // If git has moved on, the newer commit has an outcome of its own.
-                if next.candidate.is_none() && next.is_latest(&served.revision) {
+                if next.candidate.is_none() && next.serving().is_some_and(|it| next.is_latest(&it.revision)) {
                     next.candidate = Some(Candidate::failed(&served.revision, Cause::clone(&cause)).into());
                 }
                 next.watch = Watch::Failed { cause: cause.clone(), fallback: None };

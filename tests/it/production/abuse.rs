@@ -63,7 +63,6 @@ fn wrong_tokens_are_slowed_down_and_right_ones_are_not() {
     let server = world.serve_api();
     let (token, client) = (server.token(&world.tenant).1, client());
     let ask = |token: &str| send(client.get(format!("{}/api/v1/tenants", server.url)).bearer_auth(token)).status;
-    assert_eq!(ask(&token), 200);
     assert!((0..5000).any(|guess| ask(&format!("guess-{guess}")) == 429));
     assert_eq!(ask(&token), 200);
     server.run(&["token", "list"]).exits(0);

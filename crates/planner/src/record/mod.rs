@@ -402,10 +402,16 @@ impl Record {
                 if self.serving().is_none() {
                     self.traffic = Traffic::None;
                 }
-                // A change of `rollout` keeps the revision, and must still give it another try.
+                // A change of `rollout` or `ttl` keeps the revision, and must still give it another try.
                 self.candidate.take_if(|failed| failed.lost_its_traffic());
-                if matches!(self.watch, Watch::Failed { .. }) && self.serves(&definition.revision) {
-                    self.watch = Watch::Open;
+                // If such a change leaves the revision that serves, that now counts as made from the new files.
+                if let Traffic::Serving(served) = &mut self.traffic
+                    && served.revision.id == definition.revision.id
+                {
+                    served.revision = definition.revision.clone();
+                    if matches!(self.watch, Watch::Failed { .. }) {
+                        self.watch = Watch::Open;
+                    }
                 }
             }
         }

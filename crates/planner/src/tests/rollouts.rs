@@ -285,3 +285,21 @@ fn a_change_to_the_platform_brings_back_no_code_that_was_taken_back_or_aborted()
         assert!(after.states[0].1.serving().unwrap().revision.has_runtime_class_of(&bench.renderer.target));
     }
 }
+
+#[test]
+fn a_release_stays_taken_back_though_its_ttl_was_changed_while_it_was_watched() {
+    let mut bench = Bench::on_trial("");
+    bench.push_on_trial(python("second", "ttl: 90d"));
+    assert_eq!((state(&bench.end_trial(&fault(CauseKind::Calls))), bench.share_of("first")), (State::Failed, 100));
+}
+
+#[test]
+fn the_way_back_stays_in_the_cluster_until_calls_that_hang_have_been_counted() {
+    let mut bench = Bench::on_trial("");
+    let functions = [90, 31].map(|seconds| {
+        bench.now += seconds.seconds();
+        bench.until_trial();
+        bench.all(Kind::Function).len()
+    });
+    assert_eq!(functions, [2, 1]);
+}

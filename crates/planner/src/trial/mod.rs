@@ -126,14 +126,18 @@ impl Recent {
     }
 }
 
+pub(crate) fn shortest_watch(revision: &Revision) -> Span {
+    Span::seconds(revision.release.spec.timeout_seconds + WATCH_AFTER_TIMEOUT_SECONDS)
+}
+
 impl Trial {
     /// The trial cannot be passed before this time, and most failures show by then.
     pub fn earliest_end(&self, counts: &Counts) -> Timestamp {
-        let after_timeout = |more| Span::seconds(self.revision.release.spec.timeout_seconds + more).after(self.since);
-        let Some(gradual) = &self.gradual else { return after_timeout(WATCH_AFTER_TIMEOUT_SECONDS) };
+        let Some(gradual) = &self.gradual else { return shortest_watch(&self.revision).after(self.since) };
         let end = gradual.hold.after(self.since).max(gradual.hold.min(RECOUNT).after(counts.since));
         let may_hang = counts.own.total == 0 && counts.beside.total > 0;
-        if may_hang { end.max(after_timeout(STEP_AFTER_TIMEOUT_SECONDS)) } else { end }
+        let timeout = Span::seconds(self.revision.release.spec.timeout_seconds + STEP_AFTER_TIMEOUT_SECONDS);
+        if may_hang { end.max(timeout.after(self.since)) } else { end }
     }
 
     /// This may be asked as often as the counts change.
