@@ -61,6 +61,8 @@ networkPolicy:
   # Lets us through Fission's own policies. `auto` does so if they exist, which `helm template` cannot see.
   # Do not set `true` without them: it would shut Fission's components out of each other.
   fission: auto
+  # Lets tenants' pods reach the API server under Cilium. `auto` does so if the cluster has Cilium's CRDs.
+  cilium: auto
 
 ingress:
   enabled: false

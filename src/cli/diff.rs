@@ -1,6 +1,9 @@
 //! `diff`: what a sync would change.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use serde::Serialize;
 
@@ -12,7 +15,7 @@ use super::{
 };
 use crate::sync::{Mode, Report, TargetView};
 use model::names::{FunctionName, TargetId, TenantName};
-use planner::{ObjectChange, Verb};
+use planner::{Impact, ObjectChange, Verb};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,6 +33,8 @@ pub struct Args {
 #[derive(Default, Serialize)]
 struct Diff {
     changes: Vec<Change>,
+    /// For each tenant whose serving functions would notice.
+    impact: BTreeMap<TenantName, Impact>,
     /// As they would be afterwards.
     tenants: Vec<TargetView>,
 }
@@ -84,13 +89,17 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
             is_busy: false,
             ..*report
         };
-        exit = exit.max(exit_of(&after));
+        exit = exit.max(exit_of(&after)).max(if forecast.impact.is_harmful() { Exit::Failed } else { Exit::Fine });
+        if forecast.impact != Impact::default() {
+            diff.impact.insert(name.clone(), forecast.impact);
+        }
         diff.tenants.push(TargetView::of(&after, platform.router_url.as_ref()));
     }
     running.stop().await;
     drop(spinner);
     args.output.print(&diff, |out| {
         diff.changes.iter().try_for_each(|it| write_change(out, &it.change))?;
+        diff.impact.iter().try_for_each(|(tenant, impact)| write_impact(out, tenant, impact))?;
         diff.tenants.iter().try_for_each(|target| write_expiries(out, target))
     })?;
     diff.tenants.iter().for_each(output::troubles);
@@ -100,6 +109,10 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         [create, update, delete] => format!("{create} to create, {update} to change, {delete} to delete"),
     });
     Ok(exit)
+}
+
+fn write_impact(out: &mut dyn Write, tenant: &TenantName, impact: &Impact) -> io::Result<()> {
+    impact.lines().try_for_each(|(effect, what)| writeln!(out, "! {tenant} {effect}: {what}"))
 }
 
 fn write_expiries(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {

@@ -2,12 +2,15 @@
 
 use super::{
     Error, Exit,
-    output::Output,
+    output::{self, Output},
     setup::{Config, Home},
 };
 use crate::{
     cluster::Api,
-    fission::doctor::{self, Verdict},
+    fission::{
+        doctor::{self, Verdict},
+        probe,
+    },
     forge,
 };
 
@@ -17,13 +20,21 @@ pub struct Args {
     config: Config,
     #[command(flatten)]
     home: Home,
+    /// Also start pods in scratch namespaces, and show what a tenant can really reach
+    #[arg(long)]
+    probe: bool,
     #[command(flatten)]
     output: Output,
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let platform = args.config.load()?;
-    let mut findings = doctor::examine(&Api::connect().await?, &args.home.namespace, &platform).await?;
+    let api = Api::connect().await?;
+    let mut findings = doctor::examine(&api, &args.home.namespace, &platform).await?;
+    if args.probe {
+        let _spinner = output::spinner("starting the probe's pods");
+        findings.extend(probe::run(&api, &platform).await);
+    }
     findings.extend(forge::doctor::examine(&platform).await);
     args.output.print(&findings, |out| {
         findings.iter().try_for_each(|finding| {

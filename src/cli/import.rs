@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
 async fn read_namespace(namespace: &Namespace, platform: &Platform) -> Result<Inventory, Error> {
     let _spinner = output::spinner("reading the namespace");
     let api = Api::connect().await?;
-    let capabilities = Arc::new(fission::discover(&api, platform.fission.namespace.as_ref()).await?);
+    let capabilities = Arc::new(fission::discover(&api, platform).await?);
     let inventory = import::namespace::read(&Services { api, capabilities }, namespace).await?;
     if inventory.objects.is_empty() {
         return Err(Error::new(

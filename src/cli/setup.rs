@@ -142,7 +142,7 @@ impl Config {
             .map(|(key_file, known_hosts_file)| Ssh { key_file, known_hosts_file });
         // No tenant's name has an underscore.
         let mirror = Mirror::new(state_dir.mirror("_platform"));
-        Ok(ConfigSource::Git(Box::new(GitConfig {
+        Ok(ConfigSource::Git(Arc::new(GitConfig {
             repo,
             branch: self.config_branch.clone(),
             path,

@@ -119,15 +119,27 @@ impl Component {
         variables.find(|variable| variable.name == name).map(|variable| variable.value.as_deref().unwrap_or_default())
     }
 
-    /// Whether this is a storage service with no persistent volume, which loses every archive when it restarts.
+    /// Whether this is a storage service that keeps its archives in its pod. With S3, the volume is there but unused.
     pub fn has_volatile_storage(&self) -> bool {
-        self.pod.volumes.iter().flatten().any(|volume| volume.name == "fission-storage" && volume.empty_dir.is_some())
+        const VOLUME: &str = "fission-storage";
+        let mut mounts = self.pod.containers.iter().flat_map(|container| container.volume_mounts.iter().flatten());
+        mounts.any(|mount| mount.name == VOLUME)
+            && self.pod.volumes.iter().flatten().any(|volume| volume.name == VOLUME && volume.empty_dir.is_some())
     }
 
-    /// The namespaces that it watches. `None` if it has no such list, or must not be restarted to change it.
+    /// The namespaces that it watches. `None` if it has no such list.
     pub fn watched_namespaces(&self) -> Option<BTreeSet<Namespace>> {
-        let list = self.env(NAMESPACE_LIST).filter(|_| !self.has_volatile_storage())?;
-        Some(list.split(',').filter_map(|name| name.trim().parse().ok()).collect())
+        Some(self.env(NAMESPACE_LIST)?.split(',').filter_map(|name| name.trim().parse().ok()).collect())
+    }
+
+    /// Whether tenants need it to watch their namespaces. We make no object for the last three of these.
+    pub fn must_watch_tenants(&self) -> bool {
+        !matches!(self.name(), "storagesvc" | "kubewatcher" | "canaryconfig" | "mcp")
+    }
+
+    /// A restarted storage service loses its archives, or may wait for ever for a volume that its old pod holds.
+    pub fn may_restart(&self) -> bool {
+        self.name() != "storagesvc"
     }
 
     /// Whether every pod runs the current template, and at least one is available.

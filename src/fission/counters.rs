@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use crate::usage::{Counters, ReleaseId};
 use planner::{Calls, LATENCY_BOUNDS};
 
+const FUNCTION_METRICS: &str = "fission_function_";
 const CALLS: &str = "fission_function_calls_total{";
 const BUCKETS: &str = "fission_function_overhead_seconds_bucket{";
 const STARTED: &str = "process_start_time_seconds ";
@@ -16,6 +17,7 @@ const HUNG_UP: u16 = 499;
 #[derive(Default)]
 pub(super) struct Page {
     started: Option<Timestamp>,
+    has_overflowed: bool,
     counts: HashMap<ReleaseId, Calls>,
     /// The calls whose callers hung up within the last latency bound, and all of those whose callers did.
     hang_ups: HashMap<ReleaseId, (u64, u64)>,
@@ -39,6 +41,8 @@ impl Page {
         if let Some(seconds) = line.strip_prefix(STARTED) {
             let since_epoch = number(seconds).and_then(|it| SignedDuration::try_from_secs_f64(it).ok());
             self.started = Some(since_epoch.and_then(|it| Timestamp::from_duration(it).ok()).ok_or_else(unreadable)?);
+        } else if line.starts_with(FUNCTION_METRICS) && is_overflow(line) {
+            self.has_overflowed |= line.starts_with(CALLS);
         } else if let Some(rest) = line.strip_prefix(CALLS) {
             let Series { release, status, is_routed, value, .. } = series(rest).ok_or_else(unreadable)?;
             *self.counts.entry(release).or_default() += Calls::answered(value, status, is_routed);
@@ -60,6 +64,11 @@ impl Page {
         *bucket = bucket.saturating_add(value);
     }
 
+    /// Whether the router has counted calls without saying whose they were.
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
+    }
+
     /// Fails without the process's start time. An idle router has no counters, so only that shows the page is metrics.
     pub fn finish(mut self) -> Result<Counters, String> {
         for (release, (early, all)) in self.hang_ups {
@@ -68,6 +77,12 @@ impl Page {
         let started = self.started.ok_or("its answer is not a page of metrics")?;
         Ok(Counters { started, counts: self.counts })
     }
+}
+
+/// Past a limit, OpenTelemetry folds all further series into one with this label. A quote in a label's value is
+/// escaped, so no route can imitate it.
+fn is_overflow(line: &str) -> bool {
+    line.contains("otel_metric_overflow=\"true\"")
 }
 
 fn number(text: &str) -> Option<f64> {
@@ -140,6 +155,18 @@ process_start_time_seconds 1.7989056e+09"#,
         let page = format!("{CALLS}{labels}}} 5\n{}{STARTED}1", buckets.concat());
         let calls = read(&page).unwrap().counts[&hello()];
         assert_eq!((calls.failures(), calls.server_errors, calls.timed()), (3, 0, 5));
+    }
+
+    #[test]
+    fn series_that_were_folded_into_one_leave_the_others_readable() {
+        let mut page = Page::default();
+        page.add(&format!(r#"{CALLS}code="200",function_name="hello-1",function_namespace="fn-acme"}} 3"#)).unwrap();
+        assert!(!page.has_overflowed());
+        page.add(&format!(r#"{BUCKETS}otel_metric_overflow="true",le="5"}} 9"#)).unwrap();
+        page.add(&format!(r#"{CALLS}otel_metric_overflow="true"}} 9"#)).unwrap();
+        page.add(&format!("{STARTED}1")).unwrap();
+        assert!(page.has_overflowed());
+        assert_eq!(page.finish().unwrap().counts[&hello()].total, 3);
     }
 
     #[test]

@@ -1,13 +1,12 @@
 //! Reads Fission's version, mode and settings from its own workloads and CRDs.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
 use k8s_openapi::{
     api::{
         apps::v1::Deployment,
         core::v1::Secret,
-        discovery::v1::EndpointSlice,
         rbac::v1::{Role, RoleBinding, Subject},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps},
@@ -15,16 +14,16 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, runtime::watcher};
 
-use super::{Error, component::Component};
+use super::{Error, component::Component, network};
 use crate::cluster::{self, Api, collection_path, object_path};
-use model::names::Namespace;
+use model::{names::Namespace, platform::Platform};
 use planner::{
-    capabilities::{Auth, Capabilities, Grant, Installation, Tenancy},
+    capabilities::{Auth, Capabilities, Grant, Installation, Network, Tenancy},
     render::{Key, Kind},
 };
 
 const HTTP_TRIGGER_CRD: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/httptriggers.fission.io";
-const API_SERVER_ENDPOINTS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+const DEFAULT_AUTH_SECRET: &str = "fission-internal-auth";
 
 /// A release cannot be built, started or reached while one of these components is restarting.
 const ESSENTIAL: [&str; 4] = ["executor", "router", "buildermgr", "storagesvc"];
@@ -45,10 +44,11 @@ pub fn changes(api: &Api) -> impl Stream<Item = ()> + use<> {
 }
 
 /// Fails if any read fails, so that a Fission which cannot be seen is never taken to be absent.
-pub async fn discover(api: &Api, configured: Option<&Namespace>) -> Result<Capabilities, Error> {
-    let (crd, endpoints, executors) = tokio::try_join!(
+pub async fn discover(api: &Api, platform: &Platform) -> Result<Capabilities, Error> {
+    let configured = platform.fission.namespace.as_ref();
+    let (crd, api_servers, executors) = tokio::try_join!(
         api.find::<CustomResourceDefinition>(HTTP_TRIGGER_CRD),
-        api.find::<EndpointSlice>(API_SERVER_ENDPOINTS),
+        network::api_servers(api),
         api.list::<Deployment>("/apis/apps/v1/deployments", "svc=executor")
     )?;
     let crd = crd.ok_or(Error::NoCrds)?;
@@ -61,14 +61,16 @@ pub async fn discover(api: &Api, configured: Option<&Namespace>) -> Result<Capab
         (None, [] | [_]) => homes.first(),
         (None, _) => return Err(Error::SeveralInstallations(homes)),
     };
-    let running = match home {
-        Some(home) => Some(Arc::new(installation(api, home).await?)),
-        None => None,
+    let (running, resolvers) = match home {
+        Some(home) => {
+            (Some(Arc::new(installation(api, home).await?)), network::resolvers(api, &platform.network).await?)
+        }
+        None => (None, Vec::new()),
     };
     Ok(Capabilities {
         running,
         modern_triggers: spec_field(&crd, "corsConfig").is_some(),
-        api_servers: api_servers(&endpoints.unwrap_or_default()),
+        network: Network { api_servers, resolvers, private: platform.network.private.clone() },
         ..Capabilities::assumed(home.or(configured))
     })
 }
@@ -79,14 +81,6 @@ fn spec_field<'a>(crd: &'a CustomResourceDefinition, name: &str) -> Option<&'a J
     schema.properties.as_ref()?.get("spec")?.properties.as_ref()?.get(name)
 }
 
-fn api_servers(slice: &EndpointSlice) -> Vec<SocketAddr> {
-    let port = slice.ports.iter().flatten().next().and_then(|first| first.port?.try_into().ok());
-    let addresses = slice.endpoints.iter().flat_map(|endpoint| &endpoint.addresses);
-    let sorted: BTreeSet<_> =
-        addresses.filter_map(|address| Some(SocketAddr::new(address.parse().ok()?, port?))).collect();
-    sorted.into_iter().collect()
-}
-
 /// Describes the Fission that is installed in the namespace `home`.
 async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error> {
     let components = Component::list(api, home).await?;
@@ -95,10 +89,13 @@ async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error
     let default_namespace =
         executor_env("FISSION_DEFAULT_NAMESPACE").filter(|name| !name.is_empty()).unwrap_or("default");
     let default_namespace: Namespace = default_namespace.parse().unwrap_or_else(|_| home.clone());
-    // A namespace is served only if every component watches it.
-    let lists = components.iter().filter_map(Component::watched_namespaces);
+    // A namespace is served only if every component that it needs watches it.
+    let lists = components.iter().filter(|it| it.must_watch_tenants()).filter_map(Component::watched_namespaces);
     let mut listed = lists.reduce(|all, one| &all & &one).unwrap_or_default();
     listed.insert(default_namespace.clone());
+    let mut seen_by_pruner = named("storagesvc").and_then(Component::watched_namespaces).unwrap_or_default();
+    seen_by_pruner.insert(default_namespace.clone());
+    let auth_secret = executor_env("FISSION_INTERNAL_AUTH_SECRET_NAME").filter(|name| !name.is_empty());
 
     let chart = named("executor").and_then(|executor| executor.metadata.labels.as_ref()?.get("chart"));
     let has_keda =
@@ -114,22 +111,23 @@ async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error
         },
         rolled_out: ESSENTIAL.into_iter().filter_map(named).all(Component::is_rolled_out),
         grants: grants(api, home, &default_namespace).await?,
-        auth: auth(api, home).await?,
+        auth: auth(api, home, auth_secret.unwrap_or(DEFAULT_AUTH_SECRET)).await?,
         prunes_archives: named("storagesvc").is_some_and(|storage| storage.env("PRUNE_ENABLED") != Some("false")),
         has_volatile_storage: named("storagesvc").is_some_and(Component::has_volatile_storage),
         kafka: named("mqtrigger-kafka").is_some(),
         keda: has_keda,
         listed,
+        seen_by_pruner,
         default_namespace,
     })
 }
 
 /// The keys that sign calls to Fission's internal services, if this Fission has any.
-async fn auth(api: &Api, home: &Namespace) -> Result<Option<Auth>, Error> {
-    let secret = api.find::<Secret>(&object_path(&Key::new(Kind::Secret, home, Auth::SECRET_NAME))).await?;
+async fn auth(api: &Api, home: &Namespace, name: &str) -> Result<Option<Auth>, Error> {
+    let secret = api.find::<Secret>(&object_path(&Key::new(Kind::Secret, home, name))).await?;
     let mut data = secret.and_then(|secret| secret.data).unwrap_or_default();
     let mut key = |name: &str| data.remove(name).filter(|key| !key.0.is_empty()).map(|key| key.0.into());
-    Ok(key("secret").map(|secret| Auth { secret, old_secret: key("oldSecret") }))
+    Ok(key("secret").map(|secret| Auth { name: name.to_owned(), secret, old_secret: key("oldSecret") }))
 }
 
 /// The rights that Fission's components need in a namespace. They differ between versions of Fission, so they are

@@ -16,7 +16,7 @@ use crate::cluster::{Api, Error, collection_path};
 use model::{names::Namespace, platform::Platform};
 use planner::{
     api::{FissionTenantSpec, Resource},
-    capabilities::{Capabilities, Installation, Leak, Tenancy},
+    capabilities::{Capabilities, Installation, Leak, Network, Tenancy},
     render::Kind,
 };
 
@@ -55,12 +55,13 @@ impl Finding {
 /// Fails only if Kubernetes cannot be reached at all.
 pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result<Vec<Finding>, Error> {
     let mut findings = vec![crds(api).await?];
-    match discover(api, platform.fission.namespace.as_ref()).await {
-        Ok(Capabilities { running: Some(fission), namespace, .. }) => {
+    match discover(api, platform).await {
+        Ok(Capabilities { running: Some(fission), namespace, network, .. }) => {
             findings.extend([
                 version(&fission, &namespace),
                 tenancy(api, &fission, &namespace, platform).await?,
                 pruner(&fission),
+                dns(&network),
                 counters(api, &namespace).await,
             ]);
             findings.extend(isolation(&fission));
@@ -152,10 +153,15 @@ async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: 
     let missing: BTreeSet<_> = needed.filter(|name| !served.contains(name)).collect();
     let is_ours_to_add = platform.fission.manage_namespaces || fission.tenancy == Tenancy::Cluster;
     if missing.is_empty() || is_ours_to_add {
-        return Ok(Finding::ok(
-            "tenancy",
-            format!("{mode} mode, with {} still to add", model::text::count(missing.len(), "namespace")),
-        ));
+        let found = format!("{mode} mode, with {} still to add", model::text::count(missing.len(), "namespace"));
+        return Ok(match fission.tenancy {
+            Tenancy::Static => Finding::warning(
+                "tenancy",
+                format!("{found}; each new tenant restarts Fission's components"),
+                "on Fission 1.27, set the Helm values `tenancy.mode: dynamic` and `storagesvc.archivePruner.enabled: false`",
+            ),
+            Tenancy::Dynamic | Tenancy::Cluster => Finding::ok("tenancy", found),
+        });
     }
     let names = |names: &BTreeSet<Namespace>, separator| {
         names.iter().map(Namespace::as_str).collect::<Vec<_>>().join(separator)
@@ -173,23 +179,27 @@ async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: 
 }
 
 fn pruner(fission: &Installation) -> Finding {
-    match (fission.prunes_archives, fission.tenancy) {
-        _ if fission.has_volatile_storage => Finding::warning(
-            "pruner",
-            "archives are kept in a pod, and large or built functions will be lost with it",
-            "set the Helm value `persistence.enabled: true`",
-        ),
-        (false, _) => Finding::ok("pruner", "off; archives are deleted with their Packages"),
-        (true, Tenancy::Static) => Finding::ok("pruner", "on, and it sees every tenant's Packages"),
-        (true, _) => Finding::warning(
-            "pruner",
-            format!(
-                "on, and blind to tenants in this mode; placeholder Packages in `{}` protect their archives",
-                fission.default_namespace
-            ),
-            "set the Helm value `storagesvc.archivePruner.enabled: false`",
-        ),
+    if fission.has_volatile_storage {
+        let detail = "archives are kept in a pod, and large or built functions will be lost with it";
+        Finding::warning("pruner", detail, "set the Helm value `persistence.enabled: true`")
+    } else if fission.prunes_archives {
+        let detail = format!(
+            "on, and blind to the tenants that we add; placeholder Packages in `{}` protect their archives",
+            fission.default_namespace
+        );
+        Finding::warning("pruner", detail, "set the Helm value `storagesvc.archivePruner.enabled: false`")
+    } else {
+        Finding::ok("pruner", "off; archives are deleted with their Packages")
     }
+}
+
+fn dns(network: &Network) -> Finding {
+    let addresses: Vec<_> = network.resolvers.iter().map(|resolver| resolver.address.to_string()).collect();
+    if addresses.is_empty() {
+        let detail = "this account cannot see the pods' resolver; if it is not in `kube-system`, builds will hang";
+        return Finding::warning("dns", detail, "list its address in `network.dns`, or run inside the cluster");
+    }
+    Finding::ok("dns", format!("tenants may reach the resolver at {}", addresses.join(", ")))
 }
 
 async fn counters(api: &Api, namespace: &Namespace) -> Finding {
@@ -218,6 +228,7 @@ async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
         ("list", "", "pods", ""),
         ("watch", "", "pods", ""),
         ("get", "", "pods/log", ""),
+        ("list", "", "services", ""),
         ("watch", "discovery.k8s.io", "endpointslices", ""),
         ("update", "coordination.k8s.io", "leases", home.as_str()),
     ];

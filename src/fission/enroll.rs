@@ -5,6 +5,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use backon::{ConstantBuilder, Retryable};
+use jiff::Timestamp;
 use k8s_openapi::{
     api::core::v1::{Container, EnvVar, Lifecycle, LifecycleHandler, PodSpec, PodTemplateSpec, SleepAction},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -19,8 +20,13 @@ use super::{
     Error,
     component::{Component, NAMESPACE_LIST},
 };
-use crate::cluster::{self, Api};
-use model::names::Namespace;
+use crate::cluster::{self, Api, collection_path};
+use model::{names::Namespace, values::Cron};
+use planner::{
+    api::{Resource, TimeTriggerSpec},
+    gap,
+    render::Kind,
+};
 
 /// A batch closes when no request has come for this long, or at the latest after [`LONGEST_BATCH`].
 const QUIET: Duration = Duration::from_millis(500);
@@ -69,7 +75,8 @@ async fn enroll_in_batches(api: Api, mut requests: mpsc::UnboundedReceiver<Reque
         }
         batch.retain(|request| !request.done.is_closed());
         let added: Vec<_> = batch.iter().map(|request| request.namespace.clone()).collect();
-        let outcome = edit_lists(&api, &home, |list| list.extend(added.iter().cloned())).await;
+        let add = |list: &mut BTreeSet<_>| list.extend(added.iter().cloned());
+        let outcome = edit_lists(&api, &home, Component::must_watch_tenants, add).await;
         for request in batch {
             drop(request.done.send(outcome.clone()));
         }
@@ -78,9 +85,10 @@ async fn enroll_in_batches(api: Api, mut requests: mpsc::UnboundedReceiver<Reque
 
 /// Takes namespaces off the list, and waits until no component watches them, so that their roles can be deleted.
 pub async fn withdraw(api: &Api, home: &Namespace, namespaces: &[Namespace]) -> Result<(), Error> {
-    edit_lists(api, home, |list| list.retain(|name| !namespaces.contains(name))).await?;
+    edit_lists(api, home, Component::may_restart, |list| list.retain(|name| !namespaces.contains(name))).await?;
     let started = Instant::now();
-    let may_have_old_list = |it: &Component| it.watched_namespaces().is_some() && it.is_restarting();
+    let may_have_old_list =
+        |it: &Component| it.may_restart() && it.watched_namespaces().is_some() && it.is_restarting();
     while Component::list(api, home).await?.iter().any(may_have_old_list) {
         if started.elapsed() > ROLLOUT_DEADLINE {
             return Err(Error::RestartTimedOut);
@@ -90,18 +98,25 @@ pub async fn withdraw(api: &Api, home: &Namespace, namespaces: &[Namespace]) -> 
     Ok(())
 }
 
-/// Applies `edit` to each component's list, and patches those that it changes.
-async fn edit_lists(api: &Api, home: &Namespace, edit: impl Fn(&mut BTreeSet<Namespace>)) -> Result<(), Error> {
+/// Applies `edit` to the list of each component that `is_chosen`, and patches those that it changes.
+async fn edit_lists(
+    api: &Api,
+    home: &Namespace,
+    is_chosen: fn(&Component) -> bool,
+    edit: impl Fn(&mut BTreeSet<Namespace>),
+) -> Result<(), Error> {
     let changed_list = |component: &Component| {
-        let before = component.watched_namespaces()?;
+        let before = component.watched_namespaces().filter(|_| is_chosen(component))?;
         let mut after = before.clone();
         edit(&mut after);
         (after != before).then_some(after)
     };
-    for component in Component::list(api, home).await? {
-        if changed_list(&component).is_none() {
-            continue;
-        }
+    let mut components = Component::list(api, home).await?;
+    components.retain(|component| changed_list(component).is_some());
+    if !components.is_empty() {
+        wait_for_a_gap_in_the_schedules(api).await?;
+    }
+    for component in components {
         let attempt = || async {
             let current = component.reload(api).await?;
             if let Some(list) = changed_list(&current) {
@@ -112,6 +127,16 @@ async fn edit_lists(api: &Api, home: &Namespace, edit: impl Fn(&mut BTreeSet<Nam
         };
         attempt.retry(CONFLICT_RETRIES).when(|error: &cluster::Error| error.code() == Some(409)).await?;
     }
+    Ok(())
+}
+
+/// Fission's timer skips the runs that fall due while it restarts.
+async fn wait_for_a_gap_in_the_schedules(api: &Api) -> Result<(), Error> {
+    let triggers = api.list::<Resource<TimeTriggerSpec>>(&collection_path(Kind::TimeTrigger, None), "").await?;
+    let lines: BTreeSet<_> = triggers.into_iter().map(|trigger| trigger.spec.cron).collect();
+    let schedules: Vec<Cron> = lines.iter().filter_map(|line| line.parse().ok()).collect();
+    let now = Timestamp::now();
+    sleep(gap::next(&schedules, now).duration_since(now).unsigned_abs()).await;
     Ok(())
 }
 

@@ -37,6 +37,7 @@ const DEADLINE: Duration = Duration::from_secs(20);
 const DEADLINE_WHEN_NOT_READY: Duration = Duration::from_secs(1);
 const MAX_PAGE_BYTES: usize = 512 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;
+const OVERFLOW: &str = "has too many series to name each function; set OTEL_GO_X_CARDINALITY_LIMIT=0 on the router";
 const REWATCH: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_secs(10)).without_max_times();
 
 /// The running routers by UID, which a pod keeps through restarts of its container.
@@ -146,6 +147,12 @@ struct KeptConnection {
     _driver: AbortOnDropHandle<hyper::Result<()>>,
 }
 
+/// One router's page.
+struct Reading {
+    counters: Counters,
+    has_overflowed: bool,
+}
+
 /// The result of reading every router once.
 #[derive(Default)]
 pub struct Scrape {
@@ -178,7 +185,10 @@ impl Scraper {
             Scrape { gap: pods.is_empty().then(|| "no router is running".to_owned()), ..Scrape::default() };
         for ((uid, pod), (reading, took)) in pods.iter().zip(readings) {
             match reading {
-                Ok((open, counters)) => {
+                Ok((open, Reading { counters, has_overflowed })) => {
+                    if has_overflowed {
+                        scrape.gap = Some(format!("{} {OVERFLOW}", pod.name));
+                    }
                     scrape.took = scrape.took.max(took);
                     self.connections.insert(uid.clone(), open);
                     scrape.counters.insert(uid.clone(), Arc::new(counters));
@@ -194,7 +204,7 @@ async fn read(
     api: &Api,
     pod: &RouterPod,
     kept: Option<KeptConnection>,
-) -> Result<(KeptConnection, Counters), TransportError> {
+) -> Result<(KeptConnection, Reading), TransportError> {
     // Either end may have closed a connection that was kept, which says nothing about the router.
     if let Some(mut open) = kept
         && let Ok(counters) = open.counters(pod).await
@@ -212,7 +222,7 @@ async fn read(
 }
 
 impl KeptConnection {
-    async fn counters(&mut self, pod: &RouterPod) -> Result<Counters, TransportError> {
+    async fn counters(&mut self, pod: &RouterPod) -> Result<Reading, TransportError> {
         self.sender.ready().await?;
         let reply =
             self.sender.send_request(Request::get("/metrics").header(HOST, &pod.name).body(Empty::new())?).await?;
@@ -225,7 +235,7 @@ impl KeptConnection {
         while let Some(line) = lines.try_next().await? {
             page.add(&line)?;
         }
-        Ok(page.finish()?)
+        Ok(Reading { has_overflowed: page.has_overflowed(), counters: page.finish()? })
     }
 }
 

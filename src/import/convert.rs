@@ -154,6 +154,9 @@ impl Conversion<'_> {
         if trigger.fields.has("spec.functionref.functionweights") {
             return Err("it splits its traffic among functions".into());
         }
+        if ["alias", "version"].iter().any(|key| trigger.fields.has(&format!("spec.functionref.{key}"))) {
+            return Err("it calls an alias or an earlier version, and only a function's latest code is imported".into());
+        }
         trigger.fields.take("spec.functionref.type");
         let wanted = trigger.take_reference("spec.functionref").ok_or("it names no function")?;
         let function = self.index.find("Function", &wanted).and_then(|index| self.functions.get_mut(&index));

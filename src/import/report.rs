@@ -87,9 +87,9 @@ impl Request {
         for rule in self.queues.iter_mut().filter(|rule| rule.kind == queue.kind) {
             for (_, reach) in queue.reaches() {
                 match reach {
-                    Reach::Topic(topic) => rule.topics.insert(topic),
+                    Reach::Topic(topic) | Reach::Group(topic) => rule.topics.insert(topic),
                     Reach::Broker(address) => rule.brokers.insert(address),
-                    Reach::Indirect => continue,
+                    Reach::Indirect | Reach::Unknown => continue,
                 };
             }
         }

@@ -7,15 +7,16 @@ use std::{
 };
 
 use super::{
+    notify::PlatformReviewer,
     pacing::jittered,
     problems::{ProblemKind, Problems},
     tenant_manager::TenantManager,
     watch_files::{Changes, FileWatcher},
 };
-use crate::git::{self, Access, Mirror, Token};
+use crate::git::{self, Access, Mirror, Objects, Token};
 use model::{
     limits,
-    names::RepoPath,
+    names::{CommitId, RepoPath},
     platform::{Branch, Platform, RepoUrl, Ssh},
     source::{Blobs, Entry},
     text::causes,
@@ -28,7 +29,7 @@ const EDIT_DELAY: Duration = Duration::from_millis(50);
 pub enum ConfigSource {
     Fixed(Box<Platform>),
     File(PathBuf),
-    Git(Box<GitConfig>),
+    Git(Arc<GitConfig>),
 }
 
 /// A platform file in a git repo.
@@ -72,19 +73,38 @@ fn load_file(file: &Path) -> Result<Platform, ConfigError> {
 
 impl GitConfig {
     fn load(&self) -> Result<Platform, ConfigError> {
-        let Self { repo, branch, path, token_file, ssh, mirror } = self;
-        let token = token_file.as_ref().map(|file| Token::from_file("oauth2", file)).transpose();
-        let access = Access { token: token.map_err(ConfigError::Token)?, ssh: ssh.clone() };
-        let (commit, bytes) = mirror.with_branch(repo, branch, &access, |objects, tip| {
-            let Some(Entry::File { id, .. }) = objects.root(objects.commit(tip)?.1)?.find(path) else {
-                return Ok((tip.clone(), None));
-            };
-            let is_small = objects.size(id)? <= limits::PLATFORM_BYTES;
-            Ok((tip.clone(), is_small.then(|| objects.read(id)).transpose()?))
-        })?;
-        let missing = || vec![Diagnostic::error(path.as_str(), format!("{repo} has no such file, or it is too large"))];
-        let parsed = bytes.ok_or_else(missing).and_then(|bytes| Platform::parse(path.as_str(), &bytes, Path::new(".")));
-        Ok(Platform { revision: commit.to_string(), ..parsed.map_err(ConfigError::Invalid)? })
+        let read = |objects: &Objects<'_>, tip: &CommitId| self.read(objects, tip);
+        self.mirror.with_branch(&self.repo, &self.branch, &self.access()?, read)?.map_err(ConfigError::Invalid)
+    }
+
+    /// The file as merging `head`, which is at `reference`, into `tip` would leave it, or what is wrong with that.
+    pub(super) fn load_merged(
+        &self,
+        reference: String,
+        head: &CommitId,
+        tip: &CommitId,
+    ) -> Result<Result<Platform, String>, ConfigError> {
+        let (objects, _) = self.mirror.fetch(&self.repo, &[reference], &self.access()?)?;
+        let Some(merged) = objects.merge(tip, head)? else { return Ok(Err("it does not merge cleanly".to_owned())) };
+        Ok(self.read(&objects, &merged)?.map_err(|problems| ConfigError::Invalid(problems).to_string()))
+    }
+
+    fn access(&self) -> Result<Access, ConfigError> {
+        let token = self.token_file.as_ref().map(|file| Token::from_file("oauth2", file)).transpose();
+        Ok(Access { token: token.map_err(ConfigError::Token)?, ssh: self.ssh.clone() })
+    }
+
+    fn read(&self, objects: &Objects<'_>, commit: &CommitId) -> Result<Result<Platform, Vec<Diagnostic>>, git::Error> {
+        let file = self.path.as_str();
+        let bytes = match objects.root(objects.commit(commit)?.1)?.find(&self.path) {
+            Some(Entry::File { id, .. }) if objects.size(id)? <= limits::PLATFORM_BYTES => objects.read(id)?,
+            _ => {
+                let message = format!("{} has no such file, or it is too large", self.repo);
+                return Ok(Err(vec![Diagnostic::error(file, message)]));
+            }
+        };
+        let parsed = Platform::parse(file, &bytes, Path::new("."));
+        Ok(parsed.map(|platform| Platform { revision: commit.to_string(), ..platform }))
     }
 }
 
@@ -94,17 +114,22 @@ pub(super) struct ConfigWatcher {
     pub files: Arc<FileWatcher>,
     pub manager: TenantManager,
     pub problems: Arc<Problems>,
+    pub reviewer: PlatformReviewer,
 }
 
 impl ConfigWatcher {
-    pub async fn run(self) {
+    pub async fn run(mut self) {
         let mut changes = match &*self.source {
             ConfigSource::File(file) => self.files.file(file),
             ConfigSource::Git(git) if let RepoUrl::Local(repo) = &git.repo => self.files.repo(repo),
             _ => Changes::default(),
         };
         loop {
-            self.problems.set(ProblemKind::PlatformFile, self.reload().await.err());
+            let problem = self.reload().await.err();
+            self.problems.set(ProblemKind::PlatformFile, problem);
+            if let ConfigSource::Git(git) = &*self.source {
+                self.reviewer.report(git).await;
+            }
             tokio::select! {
                 () = tokio::time::sleep(jittered(self.manager.platform.get().poll.duration())) => {}
                 () = changes.next() => tokio::time::sleep(EDIT_DELAY).await,
@@ -112,9 +137,12 @@ impl ConfigWatcher {
         }
     }
 
-    async fn reload(&self) -> Result<(), String> {
+    async fn reload(&mut self) -> Result<(), String> {
         let source = self.source.clone();
         let loaded = tokio::task::spawn_blocking(move || source.load()).await.map_err(|error| causes(&error))?;
+        if let (ConfigSource::Git(git), Ok(_) | Err(ConfigError::Invalid(_))) = (&*self.source, &loaded) {
+            self.reviewer.review_tip(git, loaded.as_ref().map_err(ToString::to_string)).await;
+        }
         let platform = loaded.map_err(|error| causes(&error))?;
         if platform.revision != self.manager.platform.get().revision {
             tracing::info!(revision = platform.revision, tenants = platform.tenants.len(), "read the platform file");

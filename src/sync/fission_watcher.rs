@@ -50,7 +50,7 @@ impl FissionWatcher {
     /// Also starts the watch on FissionTenants, once a Fission that uses them appears.
     async fn discover(&self, tenants_watch: &OnceCell<()>) -> Result<Capabilities, fission::Error> {
         let api = self.writer.api.express();
-        let found = fission::discover(&api, self.platform.get().fission.namespace.as_ref()).await?;
+        let found = fission::discover(&api, &self.platform.get()).await?;
         if uses_fission_tenants(&found) {
             let start = || self.writer.cache.watch(&api, Kind::FissionTenant, &self.supervisor);
             tenants_watch.get_or_try_init(start).await?;

@@ -24,7 +24,7 @@ use super::{
     meter::Meter,
     mode::Mode,
     monitor::Monitor,
-    notify::{AlertSender, AlertWriter, CommentWriter, Deliverer, StatusWriter},
+    notify::{AlertSender, AlertWriter, CommentWriter, Deliverer, PlatformReviewer, StatusWriter},
     offboard::Offboarder,
     operations::Operations,
     problems::Problems,
@@ -147,7 +147,7 @@ impl Running {
 
     async fn create(options: Options) -> Result<(Self, Worker, mpsc::UnboundedReceiver<Touched>), StartError> {
         let Options { mode, api, home, state_dir, store, platform, .. } = options;
-        let capabilities = Latest::new(fission::discover(&api, platform.fission.namespace.as_ref()).await?);
+        let capabilities = Latest::new(fission::discover(&api, &platform).await?);
         let platform = Latest::new(platform);
         let activity = Latest::new(Activity::default());
         let supervisor = Supervisor::default();
@@ -341,7 +341,16 @@ impl Running {
         manager.start();
         services.supervisor.essential("cache watcher", cache_watcher.run(touched));
         if self.mode == Mode::Serve {
-            let watcher = ConfigWatcher { source: config, files, manager, problems: services.problems.clone() };
+            let reviewer = PlatformReviewer {
+                leadership: services.leadership.clone(),
+                forges: services.forges.clone(),
+                tenants: services.tenants.clone(),
+                forecaster: services.forecaster.clone(),
+                contexts: self.jobs.contexts.clone(),
+                memory: Default::default(),
+            };
+            let problems = services.problems.clone();
+            let watcher = ConfigWatcher { source: config, files, manager, problems, reviewer };
             services.supervisor.essential("platform file watcher", watcher.run());
         }
     }

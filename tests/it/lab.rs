@@ -50,7 +50,7 @@ fn real_router(cluster: &Cluster) -> String {
 }
 
 pub fn capabilities() -> Capabilities {
-    block_on(fission::discover(&cluster().api, None)).unwrap()
+    block_on(fission::discover(&cluster().api, &Platform::default())).unwrap()
 }
 
 /// The status and body, or status 0 and the error.

@@ -1,9 +1,13 @@
 //! Functions really answer. `docs/fission.md` says how to run these tests on real Fission.
 
-use std::time::Duration;
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use fission_gitops::fission::Pods;
-use planner::render::Kind;
+use jiff::Timestamp;
+use planner::{capabilities::Tenancy, render::Kind};
 use serde_json::Value;
 
 use crate::{
@@ -111,6 +115,56 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
         });
     });
     assert_all_answered(&[pooled, scaled].concat());
+}
+
+#[test]
+#[ignore = "needs real Fission, as the stand-in's components never restart, and takes three minutes"]
+fn onboarding_skips_no_run_of_a_schedule_and_strands_no_build() {
+    let first = Lab::on_real_fission();
+    let code = "print('CALLED', flush=True)\nreturn ''";
+    first.repo.handler("tick", code, "schedule: '* * * * *'\nscale: {min: 1}");
+    first.push().exits(0);
+    let _server = first.serve();
+    let until_second = |second| wait_until("the moment has come", || Timestamp::now().as_second() % 60 == second);
+    until_second(10);
+    let (runs, began) = (calls(&first, "tick"), Timestamp::now());
+    // Each onboarding begins just before a run is due, and while a build runs.
+    let others = ["sleep 15", "sleep 16"].map(|script| {
+        let other = Lab::new();
+        other.repo.python("b", "2", "");
+        until_second(50);
+        built(&first, "made", script);
+        first.repo.commit("Build");
+        until_second(58);
+        other.push().exits(0);
+        other
+    });
+    until_second(30);
+    assert_eq!(calls(&first, "tick") - runs, (Timestamp::now().as_second() / 60 - began.as_second() / 60) as usize);
+    assert_eq!([first.answer("/made"), others[1].answer("/b")], ["built", "2"]);
+}
+
+#[test]
+#[ignore = "needs real Fission in dynamic mode"]
+fn in_dynamic_mode_a_further_tenant_replaces_no_pod() {
+    let (first, second) = (Lab::on_real_fission(), Lab::on_real_fission());
+    assert_eq!(capabilities().running.unwrap().tenancy, Tenancy::Dynamic);
+    first.repo.python("a", "1", "");
+    first.push().exits(0);
+    let running = || {
+        let of = |namespace: &str| {
+            block_on(first.cluster.api.list::<Value>(&format!("/api/v1/namespaces/{namespace}/pods"), ""))
+        };
+        let pods = [capabilities().namespace.as_str(), &first.namespace].map(|it| of(it).unwrap()).concat();
+        let staying = pods.into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        staying.map(|pod| pod["metadata"]["uid"].to_string()).collect::<BTreeSet<_>>()
+    };
+    second.repo.python("b", "2", "").commit("Start");
+    let (before, began) = (running(), Instant::now());
+    second.sync().exits(0);
+    assert_eq!(second.answer("/b"), "2");
+    eprintln!("the tenant answered after {:?}", began.elapsed());
+    assert!(before.is_subset(&running()));
 }
 
 #[test]

@@ -19,14 +19,19 @@ fn install(cluster: &Cluster) {
     cluster.create(&path(Kind::Namespace, "", ""), &json!({ "metadata": { "name": "fission" } }));
     cluster.create(
         &path(Kind::Secret, "fission", ""),
-        &json!({ "metadata": { "name": "fission-internal-auth" }, "stringData": { "secret": "key" } }),
+        &json!({ "metadata": { "name": "hmac" }, "stringData": { "secret": "key" } }),
     );
-    for name in ["executor", "router", "storagesvc"] {
-        let env = [("FISSION_RESOURCE_NAMESPACES", "default"), ("FETCHER_IMAGE", "fetcher")]
-            .map(|(name, value)| json!({ "name": name, "value": value }));
+    for name in ["executor", "router", "storagesvc", "kubewatcher"] {
+        let env = [
+            ("FISSION_RESOURCE_NAMESPACES", "default"),
+            ("FETCHER_IMAGE", "fetcher"),
+            ("FISSION_INTERNAL_AUTH_SECRET_NAME", "hmac"),
+        ]
+        .map(|(name, value)| json!({ "name": name, "value": value }));
         let volumes = (name == "storagesvc").then(|| [json!({ "name": "fission-storage", "emptyDir": {} })]);
+        let mounts = volumes.as_ref().map(|_| [json!({ "name": "fission-storage", "mountPath": "/fission" })]);
         let labels = json!({ "svc": name, "chart": "fission-all-1.27.0" });
-        let pod = json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "name": name, "image": "bundle", "env": env }], "volumes": volumes } });
+        let pod = json!({ "metadata": { "labels": labels }, "spec": { "containers": [{ "name": name, "image": "bundle", "env": env, "volumeMounts": mounts }], "volumes": volumes } });
         cluster.create(DEPLOYMENTS, &json!({ "metadata": { "name": name, "labels": labels }, "spec": { "selector": { "matchLabels": labels }, "template": pod } }));
     }
     let (metadata, rules) = (
@@ -78,6 +83,7 @@ fn static_mode_gets_roles_first_and_then_one_change_to_its_list() {
         .says("Fission 1.27.0 in `fission`")
         .says("`gvisor`, which does not exist")
         .says("persistence.enabled")
+        .says("cannot see the pods' resolver")
         .says("this account may do all");
     assert!(deployments(&cluster).iter().all(|it| it["metadata"]["generation"] == 1));
 
@@ -85,23 +91,23 @@ fn static_mode_gets_roles_first_and_then_one_change_to_its_list() {
     let _server = world.serve();
     let is_listed = |it: &Value| env(it, "FISSION_RESOURCE_NAMESPACES") == "default,fn-one,fn-two";
     let listed = eventually("both are listed", || {
-        Some(deployments(&cluster)).filter(|all| is_listed(&all[0]) && is_listed(&all[1]))
+        Some(deployments(&cluster)).filter(|all| is_listed(&all[0]) && is_listed(&all[2]))
     });
     assert_eq!(
         listed.iter().map(|it| &it["metadata"]["generation"]).collect::<Vec<_>>(),
-        [2, 2, 1],
-        "storage with no volume is never restarted"
+        [2, 1, 2, 1],
+        "only the executor and the router need the new namespaces"
     );
     assert_eq!(env(&listed[0], "ADOPT_EXISTING_RESOURCES"), "true");
     assert!(
-        listed[1]["spec"]["template"]["spec"]["containers"][0]["lifecycle"]["preStop"].is_object(),
+        listed[2]["spec"]["template"]["spec"]["containers"][0]["lifecycle"]["preStop"].is_object(),
         "or the router drops calls"
     );
     let revision = |object: &Value| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
     for (kind, name) in [
         (Kind::Role, "gitops-fission-executor"),
         (Kind::RoleBinding, "gitops-fission-executor"),
-        (Kind::Secret, "fission-internal-auth"),
+        (Kind::Secret, "hmac"),
     ] {
         assert!(revision(&cluster.get(kind, "fn-two", name).unwrap()) < revision(&listed[0]), "{kind}");
     }

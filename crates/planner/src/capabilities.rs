@@ -1,11 +1,15 @@
 //! What the cluster's Fission can do. Its versions and modes differ only as these values.
 
-use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
-use k8s_openapi::api::rbac::v1::PolicyRule;
+use k8s_openapi::api::{networking::v1::NetworkPolicyPort, rbac::v1::PolicyRule};
 use secrecy::{ExposeSecret, SecretSlice};
 
-use model::names::Namespace;
+use model::{names::Namespace, platform::Cidr};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Capabilities {
@@ -15,8 +19,33 @@ pub struct Capabilities {
     pub running: Option<Arc<Installation>>,
     /// Triggers have `corsConfig`, and report whether the router took them.
     pub modern_triggers: bool,
+    pub network: Network,
+}
+
+/// What tenants' NetworkPolicies have to know of the cluster.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Network {
     /// Function pods fetch their Package from here.
     pub api_servers: Vec<SocketAddr>,
+    /// Empty if they could not be found.
+    pub resolvers: Vec<Resolver>,
+    /// Public ranges that are the cluster's own.
+    pub private: Vec<Cidr>,
+}
+
+/// Where pods send their DNS queries.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Resolver {
+    pub address: IpAddr,
+    /// The Service with that address. A policy applies after the Service has picked a pod, so it must name the pods.
+    pub service: Option<Backends>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Backends {
+    pub namespace: Namespace,
+    pub selector: BTreeMap<String, String>,
+    pub ports: Vec<NetworkPolicyPort>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,7 +63,9 @@ pub struct Installation {
     /// The key that Fission's components sign their calls with.
     pub auth: Option<Auth>,
     pub prunes_archives: bool,
-    /// The storage service must not be restarted, so it never learns of new namespaces.
+    /// The namespaces whose Packages the pruner reads. We add none, since the storage service would have to restart.
+    pub seen_by_pruner: BTreeSet<Namespace>,
+    /// The storage service keeps its archives in its pod.
     pub has_volatile_storage: bool,
     pub kafka: bool,
     pub keda: bool,
@@ -98,19 +129,17 @@ pub struct Grant {
 
 #[derive(Debug, Clone)]
 pub struct Auth {
+    /// The name of its Secret.
+    pub name: String,
     pub secret: SecretSlice<u8>,
     pub old_secret: Option<SecretSlice<u8>>,
-}
-
-impl Auth {
-    pub const SECRET_NAME: &str = "fission-internal-auth";
 }
 
 impl PartialEq for Auth {
     fn eq(&self, other: &Self) -> bool {
         let keys = [self, other]
             .map(|auth| (auth.secret.expose_secret(), auth.old_secret.as_ref().map(ExposeSecret::expose_secret)));
-        keys[0] == keys[1]
+        self.name == other.name && keys[0] == keys[1]
     }
 }
 
@@ -118,7 +147,7 @@ impl Capabilities {
     /// The newest Fission, not running: for rendering with no cluster at hand.
     pub fn assumed(namespace: Option<&Namespace>) -> Self {
         let namespace = namespace.cloned().unwrap_or_else(Namespace::fission);
-        Self { namespace, running: None, modern_triggers: true, api_servers: Vec::new() }
+        Self { namespace, running: None, modern_triggers: true, network: Network::default() }
     }
 
     /// Whether a function or its build can reach secrets that it does not name.
@@ -132,11 +161,15 @@ impl Capabilities {
         if is_old { Precedence::Arbitrary } else { Precedence::ExactFirst }
     }
 
-    /// Where archives must be named by a Package to survive the pruner, if not in their tenant's namespace.
-    pub fn pin_namespace(&self) -> Option<&Namespace> {
+    /// Whether Fission has to restart before it can serve `namespace`.
+    pub fn must_restart_for(&self, namespace: &Namespace) -> bool {
+        self.running.as_ref().is_some_and(|it| it.tenancy == Tenancy::Static && !it.listed.contains(namespace))
+    }
+
+    /// Where the archives of a Package in `namespace` must also be named, to survive the pruner.
+    pub fn pin_namespace(&self, namespace: &Namespace) -> Option<&Namespace> {
         let fission = self.running.as_ref()?;
-        let is_blind = fission.tenancy != Tenancy::Static || fission.has_volatile_storage;
-        (fission.prunes_archives && is_blind).then_some(&fission.default_namespace)
+        (fission.prunes_archives && !fission.seen_by_pruner.contains(namespace)).then_some(&fission.default_namespace)
     }
 }
 
@@ -153,6 +186,7 @@ impl Installation {
             grants: Vec::new(),
             auth: None,
             prunes_archives: true,
+            seen_by_pruner: BTreeSet::new(),
             has_volatile_storage: false,
             kafka: false,
             keda: false,

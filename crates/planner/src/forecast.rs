@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Action, Activity, Cause, Desired, Inputs, Inventory, Job, JobKey, JobState, ObjectChange, Observed, Plan, Purpose,
-    Records, Rejection, Rollout, Status, Step, Verb, plan, resolve,
+    Action, Activity, Cause, CauseKind, Desired, Impact, Inputs, Inventory, Job, JobKey, JobState, ObjectChange,
+    Observed, Plan, Purpose, Records, Rejection, Rollout, Status, Step, Verb, plan, resolve,
 };
 use crate::{
     capabilities::Capabilities,
@@ -38,6 +38,7 @@ pub struct Forecast {
     pub states: Vec<(FunctionName, Status)>,
     /// What would stand in the way of the whole namespace.
     pub blocked: Option<Cause>,
+    pub impact: Impact,
 }
 
 /// A cluster in memory, in which every write succeeds.
@@ -125,6 +126,8 @@ impl Model {
         let instant = Capabilities { running: None, ..capabilities.clone() };
         let (mut steps, mut last) = (BTreeMap::<Key, Step>::new(), Plan::default());
         let mut held = None;
+        let serving = self.records.functions.iter().filter(|(_, record)| record.serving().is_some());
+        let serving = serving.map(|(name, _)| name.clone()).collect();
         for _ in 0..MAX_ROUNDS {
             let intents = resolve(wanted, &self.observed(renderer, guardrails, capabilities), now);
             last = plan(intents, &self.observed(renderer, guardrails, &instant), now);
@@ -134,7 +137,7 @@ impl Model {
                 last.steps.extend(step);
             }
             if last.is_empty() {
-                // Whoever is asked to approve a namespace's adoption has to see what would follow.
+                // Whoever is asked for an approval has to see what would follow.
                 let Some((_, Some(approval))) = last.blocked.as_ref().filter(|_| held.is_none()) else { break };
                 self.records.head.approvals.insert(*approval);
                 held = Some(std::mem::take(&mut last));
@@ -149,6 +152,14 @@ impl Model {
             step.action.key().kind == Kind::Package
                 && step.action.key().namespace.as_ref() != Some(&renderer.target.namespace)
         };
+        let last = held.unwrap_or(last);
+        let blocked = last.blocked.map(|(cause, _)| cause);
+        let mut impact = Impact {
+            over_quota: blocked.as_ref().filter(|it| it.kind == CauseKind::Quota).map(|it| it.message.clone()),
+            restarts_fission: guardrails.manages_fission && capabilities.must_restart_for(&guardrails.name),
+            ..Impact::default()
+        };
+        steps.values().for_each(|step| impact.add(step, &renderer.target, &serving));
         let changes = steps.into_values().filter(|step| !is_pin(step)).filter_map(|step| {
             let mut change = step.change();
             match (change.verb, self.inventory.get(&change.object).is_some()) {
@@ -158,8 +169,7 @@ impl Model {
             }
             Some((step.function, change))
         });
-        let last = held.unwrap_or(last);
-        Forecast { changes: changes.collect(), states: last.states, blocked: last.blocked.map(|(cause, _)| cause) }
+        Forecast { changes: changes.collect(), states: last.states, blocked, impact }
     }
 }
 

@@ -1,19 +1,23 @@
 //! The namespace, its guardrails, and its place in Fission. No new release starts until all are there.
 
-use model::digest::Digest;
+use model::{digest::Digest, values::Span};
 
 use crate::{
-    Cause, CauseKind, Condition, Detail, Job, Purpose, RejectionKind, Wait,
-    capabilities::Tenancy,
+    Cause, CauseKind, Condition, Detail, Inventory, Job, Purpose, RejectionKind, Wait,
+    capabilities::{Installation, Tenancy},
+    quota::Fit,
     render::{DesiredObject, Key, Kind, labels},
     status::{Stop, worst},
     steps::Steps,
 };
 
-pub(crate) fn plan_guardrails(steps: &mut Steps<'_>) -> Result<(), Stop> {
+/// Other tenants' builds cause no reconcile of this one, so it looks again after this long.
+const LOOK_AGAIN: Span = Span::seconds(2);
+
+pub(crate) fn plan_guardrails(steps: &mut Steps<'_>, fit: &Fit) -> Result<(), Stop> {
     let set_up = ensure_namespace(steps).and_then(|()| {
-        let guardrails = steps.inputs.guardrails;
-        worst(guardrails.contents.iter().map(|object| ensure_guardrail(steps, object)))
+        let contents = steps.inputs.guardrails.contents.iter().filter(|object| !fit.holds(object.key.kind));
+        worst(contents.map(|object| ensure_guardrail(steps, object)))
     });
     match set_up.and_then(|()| onboard(steps)) {
         Err(Stop::Wait(Wait::Cluster)) => Err(Stop::Wait(Wait::Guardrails)),
@@ -86,7 +90,12 @@ fn onboard(steps: &mut Steps<'_>) -> Result<(), Stop> {
         if !guardrails.manages_fission {
             return unserved();
         }
-        steps.job(Job::Enroll(name.clone()), Wait::Onboarding)?;
+        let enroll = Job::Enroll(name.clone());
+        if !steps.inputs.jobs.contains_key(&enroll.key()) && would_strand_a_build(fission, steps.inputs.inventory) {
+            steps.is_before(LOOK_AGAIN.after(steps.now));
+        } else {
+            steps.job(enroll, Wait::Onboarding)?;
+        }
         return Err(Stop::Wait(Wait::Onboarding));
     }
     if fission.tenancy != Tenancy::Static {
@@ -107,4 +116,10 @@ fn onboard(steps: &mut Steps<'_>) -> Result<(), Stop> {
         }
     }
     if fission.rolled_out { Ok(()) } else { Err(Stop::Wait(Wait::Onboarding)) }
+}
+
+/// Before Fission 1.25, a build that is running when the build manager restarts never ends.
+fn would_strand_a_build(fission: &Installation, inventory: &Inventory) -> bool {
+    let mut builders = inventory.all().filter_map(|live| live.pending_builder()?.namespace);
+    fission.minor().is_none_or(|minor| minor < 25) && builders.any(|namespace| fission.listed.contains(&namespace))
 }

@@ -13,6 +13,7 @@ use crate::{
     guardrails::plan_guardrails,
     needs::{Needed, Needs, Spare},
     prune::Pruning,
+    quota::Fit,
     render::Key,
     status::Stop,
     steps::{Effects, Steps},
@@ -66,13 +67,15 @@ impl Parts {
 pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
     let mut parts = Parts { holds: std::mem::take(&mut intents.holds), ..Parts::default() };
     let mut steps = Steps::new(inputs, now, None);
-    let gate = plan_guardrails(&mut steps);
+    let fit = Fit::of(&mut steps);
+    let gate = plan_guardrails(&mut steps, &fit);
     let mut budget = Budget::measure(&intents, &mut steps);
     parts.add(steps.effects);
     parts.plan.is_ready = gate.is_ok();
-    if let Err(Stop::Block(blocked)) = &gate {
-        parts.plan.blocked = Some((Cause::clone(&blocked.cause), blocked.approval));
-    }
+    parts.plan.blocked = match &gate {
+        Err(Stop::Block(blocked)) => Some((Cause::clone(&blocked.cause), blocked.approval)),
+        _ => fit.into_report(),
+    };
 
     let functions = std::mem::take(&mut intents.functions);
     let mut needs = Vec::with_capacity(functions.len());

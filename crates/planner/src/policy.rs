@@ -8,7 +8,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use model::{names::FunctionName, platform::TargetSpec, release::Revision, values::Method};
+use model::{
+    names::FunctionName,
+    platform::TargetSpec,
+    release::{DataKind, DataRef, Revision},
+    values::Method,
+};
 
 use crate::{
     Cause, CauseKind, Inputs,
@@ -130,11 +135,22 @@ fn unsupported(revision: &Revision, target: &TargetSpec, capabilities: &Capabili
         );
     }
     let fission = capabilities.running.as_ref()?;
+    let is_key = |data: DataRef| {
+        data.kind == DataKind::Secret
+            && fission.auth.as_ref().is_some_and(|auth| auth.name == data.object_name(target.id).as_str())
+    };
+    if revision.data().any(is_key) {
+        return refusal("one of its secrets is the key that Fission signs its calls with", "use another secret");
+    }
     revision.triggers.queues.iter().find_map(|queue| match queue.metadata {
         None if !fission.kafka => {
             refusal("Fission's Kafka consumer is not installed", "ask an admin to set `kafka.enabled`")
         }
         Some(_) if !fission.keda => refusal("KEDA is not installed for Fission", "ask an admin to install it"),
+        Some(_) if fission.kafka => refusal(
+            "Fission's own Kafka consumer also subscribes to KEDA's triggers, so messages would come twice",
+            "use Kafka without `metadata`, or ask an admin to turn `kafka.enabled` off",
+        ),
         Some(_) if fission.auth.is_some() => refusal(
             "KEDA's connectors cannot sign their calls, which this Fission requires",
             "use Kafka without `metadata`",

@@ -125,7 +125,8 @@ impl<'a> Steps<'a> {
     /// its default namespace names them. Returns that placeholder, if one is needed.
     pub fn pin_archives(&mut self, package: &Observed) -> Result<Option<&'a Arc<Observed>>, Stop> {
         let urls = package.archive_urls();
-        let Some(namespace) = self.inputs.capabilities.pin_namespace().filter(|_| !urls.is_empty()) else {
+        let pin_namespace = self.inputs.capabilities.pin_namespace(&self.inputs.renderer.target.namespace);
+        let Some(namespace) = pin_namespace.filter(|_| !urls.is_empty()) else {
             return Ok(None);
         };
         self.ensure(&self.inputs.renderer.archive_pin(namespace, &package.key, urls), Purpose::Deploy).map(Some)

@@ -19,6 +19,7 @@ use model::{
 };
 
 mod combined;
+mod guardrails;
 mod plans;
 mod properties;
 mod rollouts;
@@ -46,8 +47,11 @@ fn python(code: &str, settings: &str) -> Snapshot {
 impl Bench {
     fn new(tenancy: Option<Tenancy>, snapshot: Snapshot) -> Self {
         let (tenant, home) = (fixture::tenant(), "home".parse::<Namespace>().unwrap());
-        let running = tenancy
-            .map(|tenancy| Installation { listed: [tenant.namespace.clone()].into(), ..Installation::plain(tenancy) });
+        let running = tenancy.map(|tenancy| Installation {
+            listed: [tenant.namespace.clone()].into(),
+            prunes_archives: tenancy != Tenancy::Static,
+            ..Installation::plain(tenancy)
+        });
         let capabilities =
             Capabilities { running: running.map(Arc::new), modern_triggers: false, ..Capabilities::assumed(None) };
         let guardrails = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);

@@ -35,6 +35,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]
+  # For the pods behind the DNS resolver's address, which they must also allow.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
   # To tell `kubectl get events` what was deployed, and what failed.
   - apiGroups: [events.k8s.io]
     resources: [events]

@@ -13,9 +13,11 @@ mod markdown;
 mod merging;
 mod messages;
 mod notices;
+mod platform_reviewer;
+mod review;
 mod status;
 
 pub(super) use self::{
     alert_sender::AlertSender, alert_writer::AlertWriter, comment::CommentWriter, deliver::Deliverer,
-    status::StatusWriter,
+    platform_reviewer::PlatformReviewer, status::StatusWriter,
 };

@@ -48,9 +48,14 @@ pub(super) fn link(platform: &Platform, tenant: &TenantName, commit: &CommitId) 
 
 /// The name of our statuses and comments. It has no number in it, so that a branch rule can require it.
 pub(super) fn context(forge: &Forge, tenant: &TenantName, target_id: TargetId) -> String {
-    let name = forge.status_name.as_ref().map_or(env!("CARGO_PKG_NAME"), |name| name.as_str());
+    let name = platform_context(forge);
     match target_id.pull_request() {
         None => format!("{name}/{tenant}"),
         Some(_) => format!("{name}/{tenant}/preview"),
     }
+}
+
+/// The name of our statuses and comments in the admins' repo.
+pub(super) fn platform_context(forge: &Forge) -> String {
+    forge.status_name.as_ref().map_or(env!("CARGO_PKG_NAME"), |name| name.as_str()).to_owned()
 }

@@ -5,6 +5,7 @@ mod dashboard;
 pub mod hosted;
 mod on_fission;
 mod payloads;
+mod platform;
 mod previews;
 mod queue;
 mod secrets;

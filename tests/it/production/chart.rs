@@ -20,6 +20,7 @@ use crate::{
     world::{Run, World},
 };
 
+const WITHOUT_CRDS: [&str; 2] = ["monitoring.coreos.com/v1", "cilium.io/v2"];
 const EVERYTHING: &[&str] = &[
     "replicas=2",
     "database.secret=db",
@@ -28,6 +29,7 @@ const EVERYTHING: &[&str] = &[
     "image.pullSecrets={registry}",
     "platformRepo.url=https://git.example.com/platform.git",
     "ingress.enabled=true,ingress.host=gitops.example.com,ingress.tlsSecret=tls",
+    "networkPolicy.cilium=true",
     "networkPolicy.fission=true,fission.namespace=default",
     "serviceMonitor.enabled=true,alerts.enabled=true",
 ];
@@ -40,7 +42,7 @@ fn it_renders_the_same_twice_with_no_secret_or_wildcard_and_its_pod_is_restricte
     for settings in [&[], EVERYTHING] {
         let objects = render(&world.home, settings);
         assert_eq!(objects, render(&world.home, settings));
-        for object in objects.iter().filter(|it| it["apiVersion"] != "monitoring.coreos.com/v1") {
+        for object in objects.iter().filter(|it| !WITHOUT_CRDS.contains(&string(&it["apiVersion"]))) {
             assert_ne!(object["kind"], "Secret");
             assert!(items(&object["rules"]).all(|rule| !rule.to_string().contains('*')), "{object}");
             world.cluster.apply(object, "&dryRun=All&fieldValidation=Strict");

@@ -63,7 +63,14 @@ impl Cluster {
             policy["spec"]["matchConditions"][0]["expression"] =
                 format!("request.userInfo.username.matches('^system:serviceaccount:fission-gitops-.+:{RELEASE}$')")
                     .into();
-            for object in [of_kind("ClusterRole"), policy, of_kind("ValidatingAdmissionPolicyBinding")] {
+            let mut role = of_kind("ClusterRole");
+            if self.local.is_none() {
+                // A server in the cluster has the pods' resolver in its own `resolv.conf`. Outside, it asks a kubelet.
+                let rule =
+                    json!({ "apiGroups": [""], "resources": ["nodes", "nodes/proxy"], "verbs": ["get", "list"] });
+                role["rules"].as_array_mut().unwrap().push(rule);
+            }
+            for object in [role, policy, of_kind("ValidatingAdmissionPolicyBinding")] {
                 self.apply(&object, "");
             }
         });

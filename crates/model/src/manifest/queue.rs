@@ -1,4 +1,4 @@
-//! Which topics and brokers a queue names, wherever KEDA's scalers and connectors would look for them.
+//! Which topics, brokers and groups a queue names, wherever KEDA's scalers and connectors would look for them.
 
 use super::Queue;
 
@@ -13,27 +13,41 @@ const TOPIC_KEYS: [&str; 9] = [
     "streamname",
     "subscriptionname",
 ];
-const BROKER_KEYS: [&str; 10] = [
+const BROKER_KEYS: [&str; 13] = [
     "bootstrapservers",
+    "brokerlist",
     "host",
     "hosts",
     "address",
     "addresses",
     "queueurl",
+    "awssqsurl",
     "awsendpoint",
+    "projectid",
     "natsserver",
     "natsservermonitoringendpoint",
     "monitoringendpoint",
 ];
+const GROUP_KEYS: [&str; 4] = ["consumergroup", "queuegroup", "durablename", "consumer"];
+/// Thresholds, tuning and logins. None of them changes what is read, or which function is called.
+const HARMLESS_KEYS: &str = "account ackwait activationlagthreshold activationlistlength activationqueuelength \
+    activationshardcount activationvalue allowidleconsumers awsaccesskeyid awsregion awssecretaccesskey \
+    awssessiontoken ca cert clusterid concurrent count credentials databaseindex enabletls excludepersistentlag \
+    googleapplicationcredentials includeunacked key lagthreshold listlength mode offsetresetpolicy password protocol \
+    queuelength sasl scaleoninflight shardcount subscriptionsize tls username value version";
 
-/// A topic or broker that a queue would connect to, and that the tenant's plan must therefore allow.
+/// What a queue's setting would connect to, which the tenant's plan must therefore allow.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reach {
     Topic(String),
-    /// A broker's address, without its user and password.
+    /// A broker's address without its user and password, or a cloud project.
     Broker(String),
-    /// A topic or broker that is to be read from a variable, and so is not known here.
+    /// A consumer group. Whoever joins one takes a share of its messages.
+    Group(String),
+    /// A topic, broker or group that is to be read from a variable, and so is not known here.
     Indirect,
+    /// Each key becomes a variable of the connector and overrides Fission's own, so an unknown one could do anything.
+    Unknown,
 }
 
 impl Reach {
@@ -41,13 +55,15 @@ impl Reach {
     /// `bootstrapServers` and `BOOTSTRAP_SERVERS` are one key.
     pub fn of(key: &str, value: &str) -> Vec<Self> {
         let key = key.to_ascii_lowercase().replace(['_', '-'], "");
-        let each = value.split(',').map(str::trim);
-        match key.strip_suffix("fromenv") {
-            Some(key) if TOPIC_KEYS.contains(&key) || BROKER_KEYS.contains(&key) => vec![Self::Indirect],
-            _ if TOPIC_KEYS.contains(&&*key) => each.map(|topic| Self::Topic(topic.into())).collect(),
-            _ if BROKER_KEYS.contains(&&*key) => each.map(|address| Self::Broker(without_login(address))).collect(),
-            _ => Vec::new(),
-        }
+        let direct = key.strip_suffix("fromenv").unwrap_or(&key);
+        let reach: fn(&str) -> Self = match direct {
+            _ if HARMLESS_KEYS.split(' ').any(|harmless| harmless == direct) => return Vec::new(),
+            _ if TOPIC_KEYS.contains(&direct) => |topic| Self::Topic(topic.into()),
+            _ if BROKER_KEYS.contains(&direct) => |address| Self::Broker(without_login(address)),
+            _ if GROUP_KEYS.contains(&direct) => |group| Self::Group(group.into()),
+            _ => return vec![Self::Unknown],
+        };
+        if direct == key { value.split(',').map(str::trim).map(reach).collect() } else { vec![Self::Indirect] }
     }
 }
 
@@ -60,7 +76,7 @@ fn without_login(address: &str) -> String {
 }
 
 impl Queue {
-    /// Every topic and broker that the queue names, each with the dotted path of the key that names it.
+    /// Everything that the queue names, each with the dotted path of the key that names it.
     pub fn reaches(&self) -> Vec<(String, Reach)> {
         let own = [
             ("topic", Some(&self.topic)),

@@ -1,6 +1,7 @@
 //! `platform.yaml`: the admin's one file, checked and with its defaults filled in.
 
 mod channels;
+mod network;
 mod overlap;
 mod queue_access;
 mod repo_url;
@@ -11,6 +12,7 @@ mod target;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+pub use network::{Allow, Cidr, Destination, NetworkSettings};
 pub use queue_access::Namesake;
 pub use repo_url::RepoUrl;
 pub use runtimes::{Conventions, Entrypoint, Runtime, RuntimeSpec};
@@ -41,6 +43,7 @@ pub struct Platform {
     pub reaper: Reaper,
     pub ledger: Option<Ledger>,
     pub fission: FissionSettings,
+    pub network: NetworkSettings,
     pub ssh: Option<Ssh>,
     pub forges: BTreeMap<ForgeName, Forge>,
     pub notifications: BTreeMap<ChannelName, Channel>,
@@ -83,6 +86,7 @@ impl Default for Platform {
             reaper: Reaper::default(),
             ledger: None,
             fission: FissionSettings::default(),
+            network: NetworkSettings::default(),
             ssh: None,
             forges: BTreeMap::new(),
             notifications: BTreeMap::new(),
@@ -175,6 +179,7 @@ impl Platform {
             reaper: spec.reaper,
             ledger: spec.ledger.map(|ledger| Ledger { repo: ledger.repo.relative_to(folder) }),
             fission: spec.fission,
+            network: spec.network,
             ssh: spec.ssh,
             forges: spec.forges,
             notifications: spec.notifications,
@@ -324,6 +329,15 @@ mod tests {
             problems(&format!("{channels}\nnotify: chat\ntenants: {{a: {{repo: a, notify: [chta]}}}}")),
             ["platform.yaml:1 a webhook needs a key to sign with", "platform.yaml:3 unknown channel `chta`"]
         );
+    }
+
+    #[test]
+    fn an_entry_of_allow_names_one_destination() {
+        let allowing = |entry: &str| problems(&format!("tenants:\n  a:\n    repo: a\n    allow:\n      - {entry}"));
+        assert_eq!(allowing("{cidr: 10.8.0.0/24, port: 5432}"), [""; 0]);
+        for entry in ["{port: 5432}", "{cidr: 10.8.0.0/24, namespace: db}"] {
+            assert_eq!(allowing(entry), ["platform.yaml:5 each entry of `allow` has either a `namespace` or a `cidr`"]);
+        }
     }
 
     #[test]

@@ -7,6 +7,7 @@ use crate::{
 };
 
 const PLACEHOLDER: &str = "{tenant}";
+const OWN_GROUPS: &str = "{tenant}-*";
 
 /// The queue rules of a tenant whose name starts with another tenant's, as `acme-corp` does with `acme`.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,14 +23,14 @@ impl Namesake {
 }
 
 impl super::TargetSpec {
-    /// Whether the plan allows every topic and broker that `queue` names.
+    /// Whether the plan allows everything that `queue` names.
     pub fn allows(&self, queue: &Queue) -> bool {
         queue.reaches().iter().all(|(_, reach)| self.may_reach(queue.kind, reach))
     }
 
     /// A name that fits the `{tenant}` patterns of two tenants belongs to the one with the longer name.
     pub fn may_reach(&self, kind: QueueKind, reach: &Reach) -> bool {
-        let (Reach::Topic(name) | Reach::Broker(name)) = reach else { return false };
+        let (Reach::Topic(name) | Reach::Broker(name) | Reach::Group(name)) = reach else { return false };
         let is_claimed_by = |other: &Namesake| {
             let both = patterns(&self.plan.queues, kind, reach).chain(patterns(&other.rules, kind, reach));
             let mut personal = both.filter(|pattern| pattern.contains(PLACEHOLDER));
@@ -41,10 +42,12 @@ impl super::TargetSpec {
     }
 }
 
-fn patterns<'a>(rules: &'a [QueueRule], kind: QueueKind, reach: &Reach) -> impl Iterator<Item = &'a String> + use<'a> {
-    let is_topic = matches!(reach, Reach::Topic(_));
+/// A consumer group is named like a topic, or after its tenant.
+fn patterns<'a>(rules: &'a [QueueRule], kind: QueueKind, reach: &Reach) -> impl Iterator<Item = &'a str> + use<'a> {
+    let is_broker = matches!(reach, Reach::Broker(_));
+    let own = matches!(reach, Reach::Group(_)).then_some(OWN_GROUPS);
     let rules = rules.iter().filter(move |rule| rule.kind == kind);
-    rules.flat_map(move |rule| if is_topic { &rule.topics } else { &rule.brokers })
+    rules.flat_map(move |rule| if is_broker { &rule.brokers } else { &rule.topics }).map(String::as_str).chain(own)
 }
 
 fn matches(pattern: &str, tenant: &TenantName, name: &str) -> bool {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::RuntimeSpec;
+use super::{Allow, NetworkSettings, RuntimeSpec};
 use crate::{
     checked::checked_text,
     manifest::{QueueKind, Strategy},
@@ -34,6 +34,8 @@ pub struct PlatformSpec {
     pub ledger: Option<Ledger>,
     #[serde(default)]
     pub fission: FissionSettings,
+    #[serde(default)]
+    pub network: NetworkSettings,
     /// Keys for repos that are reached over SSH.
     pub ssh: Option<Ssh>,
     /// A repo under a forge's URL uses that forge and its token.
@@ -268,7 +270,7 @@ pub struct TenantSpec {
     pub prefix: Option<RoutePath>,
     /// A host name that is this tenant's alone.
     pub host: Option<Host>,
-    /// Services in the cluster that functions may reach.
+    /// Namespaces and addresses that functions may reach.
     #[serde(default)]
     pub allow: Vec<Allow>,
     /// A Secret that the admin keeps in the tenant's namespace, for the images of container functions.
@@ -281,14 +283,6 @@ pub struct TenantSpec {
     /// The channels, from `notifications`, that hear of its troubles.
     #[serde(default)]
     pub notify: Vec<ChannelName>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Allow {
-    pub namespace: Namespace,
-    /// The pods' TCP port. Default: all.
-    pub port: Option<std::num::NonZeroU16>,
 }
 
 checked_text!(

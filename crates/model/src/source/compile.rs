@@ -252,8 +252,12 @@ impl Job<'_> {
             ("ROUTER_URL", format!("http://router.{}", self.context.fission_namespace)),
             ("ROUTE_PREFIX", target.prefix.path.clone()),
         ];
-        let mut env: BTreeMap<_, _> =
-            given.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, EnvValue::Text(value)))).collect();
+        let host = target.prefix.host.as_ref().map(|host| ("ROUTER_HOST", host.to_string()));
+        let mut env: BTreeMap<_, _> = given
+            .into_iter()
+            .chain(host)
+            .filter_map(|(name, value)| Some((name.parse().ok()?, EnvValue::Text(value))))
+            .collect();
         for (name, value) in &manifest.env {
             let key = format!("env.{name}");
             let value = match value {

@@ -127,10 +127,19 @@ fn check_queue(job: &mut Job<'_>, key: &str, queue: &Queue) {
         return job.refuse(&format!("{key}.type"), "the plan does not allow this kind of queue", ASK);
     }
     for (at, reach) in queue.reaches().into_iter().filter(|(_, reach)| !target.may_reach(queue.kind, reach)) {
-        let (message, hint) = match reach {
-            Reach::Topic(topic) => (format!("the plan does not allow the topic `{}`", one_line(&topic, 80)), ASK),
-            Reach::Broker(_) => ("the plan does not allow this broker".to_owned(), ASK),
-            Reach::Indirect => ("a topic or broker cannot come from a variable".to_owned(), "write it in `metadata`"),
+        let (message, hint): (_, String) = match reach {
+            Reach::Topic(topic) => {
+                (format!("the plan does not allow the topic `{}`", one_line(&topic, 80)), ASK.into())
+            }
+            Reach::Broker(_) => ("the plan does not allow this broker".into(), ASK.into()),
+            Reach::Group(group) => (
+                format!("the plan does not allow the consumer group `{}`", one_line(&group, 80)),
+                format!("start its name with `{}-`", target.tenant),
+            ),
+            Reach::Indirect => {
+                ("a topic or broker cannot come from a variable".into(), "write it in `metadata`".into())
+            }
+            Reach::Unknown => ("this is not a setting that a queue may have".into(), "correct or remove it".into()),
         };
         job.refuse(&format!("{key}.{at}"), message, hint);
     }

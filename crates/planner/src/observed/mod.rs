@@ -205,7 +205,10 @@ impl Observed {
 
     /// Whether a planner would see no difference.
     pub fn plans_like(&self, other: &Self) -> bool {
-        let is_same_detail = self.detail == other.detail || matches!(self.detail, Detail::Quota(_));
+        let is_same_detail = match (&self.detail, &other.detail) {
+            (Detail::Quota(own), Detail::Quota(others)) => own.is_exceeded() == others.is_exceeded(),
+            (own, others) => own == others,
+        };
         is_same_detail
             && (&self.uid, self.fingerprint, self.is_ours, self.terminating)
                 == (&other.uid, other.fingerprint, other.is_ours, other.terminating)

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     api::{FissionTenantSpec, Resource},
-    capabilities::{Auth, Capabilities, Installation, Tenancy},
+    capabilities::{Auth, Capabilities, Tenancy},
 };
 
 /// The limit of a container that asks for nothing.
@@ -70,6 +70,10 @@ impl Guardrails {
 
         let fission = capabilities.running.as_deref();
         let tenancy = fission.map_or(Tenancy::Static, |fission| fission.tenancy);
+        if is_production && fission.is_some_and(|fission| fission.keda) {
+            let connectors = Resource::new(network::connectors(&tenant.plan));
+            contents.push(place.object(Kind::NetworkPolicy, "fission-gitops-connectors", connectors));
+        }
         if tenancy == Tenancy::Static {
             for (role, rules) in [("fetcher", fetcher_rules()), ("builder", builder_rules())] {
                 let account = format!("fission-{role}");
@@ -82,7 +86,9 @@ impl Guardrails {
                 let role = format!("gitops-{}", grant.name);
                 contents.extend(place.grant(&role, grant.rules.clone(), &grant.account, &capabilities.namespace));
             }
-            contents.extend(auth_copy(fission).map(|secret| place.object(Kind::Secret, Auth::SECRET_NAME, secret)));
+            // In static mode, pods read the key that they sign their calls with from their own namespace.
+            let auth = fission.auth.as_ref().filter(|_| tenancy == Tenancy::Static);
+            contents.extend(auth.map(|auth| place.object(Kind::Secret, &auth.name, copy_of(auth))));
         }
 
         let labels = Some([(labels::POD_SECURITY.to_owned(), "baseline".to_owned())].into());
@@ -142,13 +148,11 @@ impl Place<'_> {
     }
 }
 
-/// In static mode, pods read the key that they sign their calls with from their own namespace.
-fn auth_copy(fission: &Installation) -> Option<Secret> {
-    let auth = fission.auth.as_ref().filter(|_| fission.tenancy == Tenancy::Static)?;
+fn copy_of(auth: &Auth) -> Secret {
     let keys = [("secret", Some(&auth.secret)), ("oldSecret", auth.old_secret.as_ref())];
     let data =
         keys.into_iter().filter_map(|(name, key)| Some((name.to_owned(), ByteString(key?.expose_secret().into()))));
-    Some(Secret { data: Some(data.collect()), ..Secret::default() })
+    Secret { data: Some(data.collect()), ..Secret::default() }
 }
 
 fn quota(plan: &Plan) -> ResourceQuotaSpec {

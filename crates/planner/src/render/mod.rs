@@ -8,7 +8,7 @@ pub mod guardrails;
 mod kind;
 pub mod labels;
 pub mod loader;
-mod network;
+pub mod network;
 mod object;
 pub mod owned_fields;
 mod pod;

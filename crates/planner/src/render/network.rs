@@ -1,5 +1,8 @@
 //! What may reach a tenant's pods, and what they may reach.
 
+use std::net::Ipv6Addr;
+
+use ipnet::{IpNet, Ipv6Net};
 use k8s_openapi::{
     api::networking::v1::{
         IPBlock, NetworkPolicyEgressRule, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort,
@@ -10,10 +13,10 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
-use model::platform::{Allow, Egress, Plan};
+use model::platform::{Allow, Cidr, Destination, Egress, Plan};
 
 use super::pod::{non_empty, strings};
-use crate::capabilities::Capabilities;
+use crate::capabilities::{Backends, Capabilities, Network};
 
 /// Private, shared, link-local (cloud metadata) and other addresses that are not on the internet.
 const NOT_PUBLIC_V4: [&str; 9] = [
@@ -27,13 +30,13 @@ const NOT_PUBLIC_V4: [&str; 9] = [
     "198.18.0.0/15",
     "224.0.0.0/3",
 ];
-const PUBLIC_V6: &str = "2000::/3";
+const PUBLIC_V6: IpNet = IpNet::V6(Ipv6Net::new_assert(Ipv6Addr::new(0x2000, 0, 0, 0, 0, 0, 0, 0), 3));
+/// NodeLocal DNSCache's usual address, for when the resolver cannot be found.
 const NODE_LOCAL_DNS: &str = "169.254.20.10/32";
 
 const DNS_PORT: u16 = 53;
 const STORAGE_PORT: u16 = 8000;
 const ROUTER_PORT: u16 = 8888;
-const ROUTER_INTERNAL_PORT: u16 = 8889;
 
 pub fn deny_all() -> NetworkPolicySpec {
     NetworkPolicySpec {
@@ -43,38 +46,87 @@ pub fn deny_all() -> NetworkPolicySpec {
     }
 }
 
-pub fn allow(plan: &Plan, services: &[Allow], capabilities: &Capabilities) -> NetworkPolicySpec {
-    let fission = |components: &[&str]| {
-        let values = Some(strings(components));
-        let component = LabelSelectorRequirement { key: "svc".to_owned(), operator: "In".to_owned(), values };
-        let pods = LabelSelector { match_expressions: Some(vec![component]), match_labels: None };
-        NetworkPolicyPeer { pod_selector: Some(pods), ..namespace(capabilities.namespace.as_str()) }
-    };
-    // KEDA's connectors call the router's internal port.
-    let for_queues = (!plan.queues.is_empty()).then(|| tcp(ROUTER_INTERNAL_PORT));
-    let mut egress = vec![
-        rule([namespace("kube-system"), addresses(NODE_LOCAL_DNS, &[])], [port("UDP", DNS_PORT), tcp(DNS_PORT)]),
-        rule([fission(&["storagesvc"])], [tcp(STORAGE_PORT)]),
-        rule([fission(&["router"])], [tcp(ROUTER_PORT)].into_iter().chain(for_queues)),
-    ];
-    for server in &capabilities.api_servers {
-        let cidr = format!("{}/{}", server.ip(), if server.is_ipv4() { 32 } else { 128 });
-        egress.push(rule([addresses(&cidr, &[])], [tcp(server.port())]));
+pub fn allow(plan: &Plan, allowed: &[Allow], capabilities: &Capabilities) -> NetworkPolicySpec {
+    let network = &capabilities.network;
+    let mut egress = dns(network);
+    egress.push(rule([fission(capabilities, &["storagesvc"])], [tcp(STORAGE_PORT)]));
+    egress.push(rule([fission(capabilities, &["router"])], [tcp(ROUTER_PORT)]));
+    for server in &network.api_servers {
+        egress.push(rule([addresses(IpNet::from(server.ip()), [])], [tcp(server.port())]));
     }
-    for service in services {
-        egress.push(rule([namespace(service.namespace.as_str())], service.port.map(|port| tcp(port.get()))));
+    for Allow { to, port } in allowed {
+        let peer = match to {
+            Destination::Namespace(name) => namespace(name.as_str()),
+            Destination::Cidr(range) => addresses(range, []),
+        };
+        egress.push(rule([peer], port.map(|port| tcp(port.get()))));
     }
     match plan.egress {
         Egress::None => {}
-        Egress::Internet => egress.push(rule([addresses("0.0.0.0/0", &NOT_PUBLIC_V4), addresses(PUBLIC_V6, &[])], [])),
+        Egress::Internet => egress.extend(internet(&network.private).into_iter().map(|peer| rule([peer], []))),
         Egress::All => egress.push(NetworkPolicyEgressRule::default()),
     }
-    let ingress =
-        NetworkPolicyIngressRule { from: Some(vec![fission(&["router", "executor", "buildermgr"])]), ports: None };
+    let callers = fission(capabilities, &["router", "executor", "buildermgr"]);
+    let ingress = NetworkPolicyIngressRule { from: Some(vec![callers]), ports: None };
     NetworkPolicySpec { ingress: Some(vec![ingress]), egress: Some(egress), ..deny_all() }
 }
 
-/// With no ports, it allows them all.
+/// KEDA's connectors run in the tenant's namespace, and call both a broker and the router's internal port. They run
+/// none of the tenant's code, and the plan's queue rules bound what they connect to.
+pub fn connectors(plan: &Plan) -> NetworkPolicySpec {
+    let labels = [("app", "Exists"), ("environmentName", "DoesNotExist"), ("functionName", "DoesNotExist")];
+    let requirement = |(key, operator): (&str, &str)| LabelSelectorRequirement {
+        key: key.to_owned(),
+        operator: operator.to_owned(),
+        values: None,
+    };
+    NetworkPolicySpec {
+        pod_selector: Some(LabelSelector {
+            match_expressions: Some(labels.map(requirement).into()),
+            match_labels: None,
+        }),
+        policy_types: Some(strings(&["Egress"])),
+        egress: (!plan.queues.is_empty()).then(|| vec![NetworkPolicyEgressRule::default()]),
+        ingress: None,
+    }
+}
+
+fn dns(network: &Network) -> Vec<NetworkPolicyEgressRule> {
+    // Some network plugins redirect queries to a cache in `kube-system`, whatever the resolver's address.
+    let mut peers = vec![namespace("kube-system")];
+    peers.extend(network.resolvers.iter().map(|resolver| addresses(IpNet::from(resolver.address), [])));
+    peers.extend(network.resolvers.is_empty().then(|| addresses(NODE_LOCAL_DNS, [])));
+    let to_backends = |Backends { namespace: name, selector, ports }: &Backends| {
+        let pods = LabelSelector { match_labels: Some(selector.clone()), match_expressions: None };
+        rule([NetworkPolicyPeer { pod_selector: Some(pods), ..namespace(name.as_str()) }], ports.clone())
+    };
+    let services = network.resolvers.iter().flat_map(|resolver| &resolver.service).map(to_backends);
+    [rule(peers, [port("UDP", DNS_PORT), tcp(DNS_PORT)])].into_iter().chain(services).collect()
+}
+
+/// An IPv6 cluster usually gives its pods and nodes public addresses, so IPv6 stays closed until those are known.
+fn internet(private: &[Cidr]) -> Vec<NetworkPolicyPeer> {
+    let (v4, v6): (Vec<IpNet>, Vec<IpNet>) = private.iter().map(|it| it.0).partition(|it| it.addr().is_ipv4());
+    let mut peers = Vec::new();
+    // The API server refuses an exception that is not a smaller part of its block.
+    if v4.iter().all(|range| range.prefix_len() > 0) {
+        let own = v4.iter().map(ToString::to_string);
+        peers.push(addresses("0.0.0.0/0", strings(&NOT_PUBLIC_V4).into_iter().chain(own)));
+    }
+    if !v6.is_empty() && !v6.iter().any(|range| range.contains(&PUBLIC_V6)) {
+        peers.push(addresses(PUBLIC_V6, v6.iter().filter(|it| PUBLIC_V6.contains(*it)).map(ToString::to_string)));
+    }
+    peers
+}
+
+fn fission(capabilities: &Capabilities, components: &[&str]) -> NetworkPolicyPeer {
+    let values = Some(strings(components));
+    let component = LabelSelectorRequirement { key: "svc".to_owned(), operator: "In".to_owned(), values };
+    let pods = LabelSelector { match_expressions: Some(vec![component]), match_labels: None };
+    NetworkPolicyPeer { pod_selector: Some(pods), ..namespace(capabilities.namespace.as_str()) }
+}
+
+/// With no ports, it allows them all. With no peers, it allows every destination.
 fn rule(
     to: impl IntoIterator<Item = NetworkPolicyPeer>,
     ports: impl IntoIterator<Item = NetworkPolicyPort>,
@@ -88,8 +140,8 @@ fn namespace(name: &str) -> NetworkPolicyPeer {
     NetworkPolicyPeer { namespace_selector: Some(selector), ..NetworkPolicyPeer::default() }
 }
 
-fn addresses(cidr: &str, except: &[&str]) -> NetworkPolicyPeer {
-    let block = IPBlock { cidr: cidr.to_owned(), except: non_empty(strings(except)) };
+fn addresses(cidr: impl ToString, except: impl IntoIterator<Item = String>) -> NetworkPolicyPeer {
+    let block = IPBlock { cidr: cidr.to_string(), except: non_empty(except) };
     NetworkPolicyPeer { ip_block: Some(block), ..NetworkPolicyPeer::default() }
 }
 

@@ -62,10 +62,15 @@ impl Renderer {
             triggers.push(self.object(key(Kind::TimeTrigger, Digest::of(&())), function, Resource::new(spec)));
         }
         for queue in &revision.triggers.queues {
-            let key = key(Kind::MessageQueueTrigger, Digest::of(&(queue.kind, &queue.topic)));
+            let spec = self.queue(revision, queue);
+            // Fission loses many edits of a KEDA trigger, so each change makes a new one. Its own Kafka consumer is the
+            // other way round: a new trigger is a new consumer group, which skips the backlog.
+            let identity =
+                if queue.metadata.is_some() { Digest::of(&spec) } else { Digest::of(&(queue.kind, &queue.topic)) };
+            let key = key(Kind::MessageQueueTrigger, identity);
             // The revision may be older than the plan. With no object, a revoked queue is neither repaired nor kept.
             if self.target.allows(queue) {
-                triggers.push(self.object(key, function, Resource::new(self.queue(revision, queue))));
+                triggers.push(self.object(key, function, Resource::new(spec)));
             }
         }
         triggers
@@ -103,7 +108,7 @@ impl Renderer {
         (!others.methods.is_empty()).then_some(others).into_iter().chain(post).collect()
     }
 
-    /// The same for every release, and unique in the cluster: the router keeps all Ingresses in one namespace.
+    /// The same for every release with this `identity`, and unique in the cluster: the router keeps all Ingresses in one namespace.
     fn trigger_name(&self, revision: &Revision, identity: &impl Serialize) -> ObjectName {
         let digest = Digest::of(&(&self.target.namespace, self.target.id, &revision.function, identity));
         ObjectName::digested(revision.function.as_str(), digest, 16)

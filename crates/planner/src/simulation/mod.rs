@@ -41,13 +41,13 @@ static FINDINGS: LazyLock<Vec<Finding>> = LazyLock::new(|| {
 });
 
 fn play(seeds: impl Iterator<Item = u64>) -> Vec<Finding> {
-    let mut stage = Stage::new();
+    let mut stages = [false, true].map(Stage::new);
     let played = seeds.filter_map(|seed| {
-        let mut history = History::new(&mut stage, seed);
+        let mut history = History::new(&mut stages[usize::from(seed % 2 == 1)], seed);
         history.play().err().map(|violation| (seed, violation, history.story))
     });
     let findings = played.take(MAX_VIOLATIONS).collect();
-    println!("{:?}", stage.tally);
+    println!("{:?}", stages.map(|stage| stage.tally));
     findings
 }
 

@@ -58,10 +58,8 @@ pub enum Code {
 enum Triggers {
     OwnRoute,
     RouteAndSchedule,
-    /// Fission's own consumer reads this topic.
+    /// Fission's own consumer reads this topic, or else KEDA does, and logs in with a secret.
     RouteAndQueue(&'static str),
-    /// KEDA reads this topic, and logs in with a secret.
-    RouteAndScaler(&'static str),
     /// The route that is usually this function's.
     RouteOf(&'static str),
     WholePrefix,
@@ -81,11 +79,13 @@ impl Function {
         Self { code, name: None, builds, triggers, settings, rollout: pick(rng, &ROLLOUTS), garbled: false }
     }
 
-    fn manifest(&self, name: &str) -> String {
+    fn manifest(&self, name: &str, keda: bool) -> String {
         let queue = |keys| format!("http: [{{path: /{name}}}]\nqueues: [{{type: kafka, {keys}}}]");
         let triggers = match self.triggers {
-            Triggers::RouteAndQueue(topic) => queue(format!("topic: {topic}")),
-            Triggers::RouteAndScaler(topic) => queue(format!("topic: {topic}, secret: db, metadata: {{lag: '5'}}")),
+            Triggers::RouteAndQueue(topic) if !keda => queue(format!("topic: {topic}")),
+            Triggers::RouteAndQueue(topic) => {
+                queue(format!("topic: {topic}, secret: db, metadata: {{lagThreshold: '5'}}"))
+            }
             Triggers::OwnRoute => String::new(),
             Triggers::RouteAndSchedule => format!("http: [{{path: /{name}}}]\nschedule: '@hourly'"),
             Triggers::RouteOf(other) => format!("http: [{{path: /{other}}}]"),
@@ -100,8 +100,7 @@ impl Function {
 
 impl Triggers {
     fn queue(rng: &mut Rng) -> Self {
-        let topic = pick(rng, &TOPICS);
-        if rng.bool() { Self::RouteAndQueue(topic) } else { Self::RouteAndScaler(topic) }
+        Self::RouteAndQueue(pick(rng, &TOPICS))
     }
 }
 
@@ -198,18 +197,18 @@ impl Repo {
     pub fn is_in_error(&self, folder: &str, terms: &Terms) -> bool {
         let Some(function) = self.functions.get(folder) else { return false };
         let has_bad_trigger = match function.triggers {
-            Triggers::RouteAndQueue(topic) | Triggers::RouteAndScaler(topic) => !terms.topics.contains(&topic),
+            Triggers::RouteAndQueue(topic) => !terms.topics.contains(&topic),
             triggers => triggers == Triggers::Escaping,
         };
         let namesakes = self.folders_of(function.name.unwrap_or(folder)).filter(|it| !self.functions[it].garbled);
         function.garbled || function.settings == UNKNOWN_KEY || has_bad_trigger || namesakes.count() > 1
     }
 
-    pub fn files(&self) -> Vec<(String, String)> {
+    pub fn files(&self, keda: bool) -> Vec<(String, String)> {
         let mut files = vec![("configs/flags.yaml".to_owned(), format!("level: '{}'", self.config))];
         files.extend(["secrets/db.yaml", "secrets/preview/db.yaml"].map(|path| (path.to_owned(), secret(self.secret))));
         for (name, function) in &self.functions {
-            files.push((format!("{name}/function.yaml"), function.manifest(name)));
+            files.push((format!("{name}/function.yaml"), function.manifest(name, keda)));
             files.push((format!("{name}/main.py"), format!("# {name} {:?}", function.code)));
             if function.builds || matches!(function.code, Code::FailsToBuild | Code::BuildsForEver) {
                 files.push((format!("{name}/requirements.txt"), String::new()));

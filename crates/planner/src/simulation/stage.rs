@@ -62,9 +62,11 @@ pub struct Tally {
 }
 
 impl Stage {
-    pub fn new() -> Self {
+    /// Fission reads queues either with KEDA or with its own Kafka consumer.
+    pub fn new(keda: bool) -> Self {
         let listed = TARGETS.iter().map(|(name, id)| Terms::FIRST.tenant(name).target(*id).namespace).collect();
-        let fission = Installation { listed, kafka: true, keda: true, ..Installation::plain(Tenancy::Static) };
+        let fission =
+            Installation { listed, kafka: !keda, keda, prunes_archives: false, ..Installation::plain(Tenancy::Static) };
         let mut stage = Self {
             home: "fission-gitops".parse().unwrap(),
             capabilities: Capabilities { running: Some(Arc::new(fission)), ..Capabilities::assumed(None) },
@@ -98,7 +100,8 @@ impl Stage {
 
     /// Reads `repo` with the real scanner, and notes what the model of Fission has to know about it.
     pub fn scan(&mut self, target: usize, terms: Terms, repo: &Repo) -> Source {
-        let root = self.blobs.tree(&repo.files());
+        let keda = self.capabilities.running.as_ref().unwrap().keda;
+        let root = self.blobs.tree(&repo.files(keda));
         let (_, scanner) = self.setups.get_mut(&(target, terms)).unwrap();
         let source = scanner.scan(&root, &SecretSource::Branch(root.clone()), &self.blobs).unwrap();
         for definition in source.functions.values().flat_map(|declared| &declared.definition) {

@@ -111,7 +111,7 @@ fn a_repair_that_is_always_undone_is_made_less_and_less_often_and_recorded_with_
 fn only_a_recent_fission_that_signs_its_calls_keeps_tenants_apart() {
     use crate::capabilities::{Auth, Leak};
     let leaks = |version: &str, tenancy, is_signed: bool| {
-        let auth = is_signed.then(|| Auth { secret: vec![1].into(), old_secret: None });
+        let auth = is_signed.then(|| Auth { name: "key".into(), secret: vec![1].into(), old_secret: None });
         Installation { version: Some(version.to_owned()), auth, ..Installation::plain(tenancy) }.leaks()
     };
     assert_eq!(leaks("1.22.0", Tenancy::Static, false), [Leak::Unsigned, Leak::Token]);
