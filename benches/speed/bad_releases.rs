@@ -29,7 +29,9 @@ const TOKEN: &str = "the-admin-token-of-the-benchmark";
 const BETWEEN_CALLS: Duration = Duration::from_millis(50);
 const BASELINE: Duration = Duration::from_secs(10);
 /// The plan bounds the pods that hanging calls can take, since the whole cluster has two cores.
-const PLATFORM: &str = "plans: {default: {memory: 2Gi}}\ntenants: {trials: {repo: repo}}";
+const SMALL_PLAN: &str = "plans: {default: {memory: 2Gi}}";
+const TENANTS: &str = "tenants: {trials: {repo: repo}}";
+const FEW_PODS: usize = 8;
 const SETTINGS: &str = "timeout: 5s\nresources: {memory: 128Mi}\nenv: {PASSWORD: {secret: db, key: password}}";
 const GOOD: &str = "assert os.environ['PASSWORD'] == 'right', 'cannot log in'\nreturn 'ok'";
 const FAULTS: [(&str, &str, &str); 5] = [
@@ -41,6 +43,7 @@ const FAULTS: [(&str, &str, &str); 5] = [
 ];
 
 struct Bench {
+    cluster: &'static Cluster,
     repo: Repo,
     server: String,
     url: String,
@@ -104,8 +107,9 @@ impl Bench {
         self.set_password("right");
         let commit = self.write(body, "rollout: immediate").commit("Good");
         self.await_outcome(&commit, "success");
-        // The pods of the release before make room once it has drained.
-        std::thread::sleep(Duration::from_secs(setting("lull", 12) as u64));
+        // The pods of earlier releases hold quota until they have drained and stopped.
+        let pods = || block_on(self.cluster.api.list::<Value>(&format!("/api/v1/namespaces/fn-{TENANT}/pods"), ""));
+        within(Duration::from_secs(300), "few pods are left", || (pods().unwrap().len() <= FEW_PODS).then_some(()));
     }
 
     fn push_bad(&mut self, (fault, body, password): (&str, &str, &str), protection: &str) {
@@ -166,12 +170,14 @@ pub fn run() {
     let (dir, address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
     let repo = Repo::init(dir.path().join("repo"));
     repo.commit("Start");
-    std::fs::write(dir.path().join("platform.yaml"), PLATFORM).unwrap();
+    let platform = dir.path().join("platform.yaml");
+    let set_plans = |plans: &str| std::fs::write(&platform, format!("{plans}\n{TENANTS}")).unwrap();
+    set_plans(SMALL_PLAN);
     let mut serve = inputs::serve(dir.path(), "fission-gitops-trials", &address);
     serve.env("KUBECONFIG", &cluster.kubeconfig).env("FISSION_GITOPS_ADMIN_TOKEN", TOKEN);
     let _server = Daemon::start(&mut serve, &dir.path().join("serve.log"));
     let (server, url) = (format!("http://{address}"), format!("{router}/{TENANT}/f"));
-    let mut bench = Bench { repo, server, url, key: String::new(), pushes: fastrand::u32(..) as usize };
+    let mut bench = Bench { cluster, repo, server, url, key: String::new(), pushes: fastrand::u32(..) as usize };
     bench.key =
         eventually("the tenant has a key", || Some(bench.production()?["keys"]["production"].as_str()?.to_owned()));
 
@@ -186,6 +192,7 @@ pub fn run() {
         protections.into_iter().for_each(|protection| bench.push_bad(fault, protection));
     }
     if setting("pushes", 50) > 0 {
+        set_plans("");
         bench.push_good();
     }
     println!("The tenant `{TENANT}` is left in the cluster.");

@@ -55,6 +55,12 @@ impl Report {
         Hold::all(&self.states, self.blocked.as_ref())
     }
 
+    /// What stands in the way of the whole commit. A cut in the quota that waits for an admin does not.
+    pub fn commit_blocker(&self) -> Option<&Cause> {
+        let (cause, hold) = self.blocked.as_ref()?;
+        (cause.kind != CauseKind::Quota || hold.is_none()).then_some(cause)
+    }
+
     /// Says which functions are rolled back, if any is.
     pub fn differs_from_git(&self) -> Option<String> {
         let mut pinned = self.states.iter().filter(|(_, it)| it.record.as_ref().is_some_and(|it| it.pin().is_some()));
@@ -103,7 +109,7 @@ impl Report {
             let source = &self.source_state.snapshot.as_ref()?.source;
             Some(source.unreadable.values().flatten().chain(&source.exposed).next()?.to_string())
         };
-        self.blocked.as_ref().map(|(cause, _)| cause.to_string()).or_else(in_function).or_else(in_file)
+        self.commit_blocker().map(ToString::to_string).or_else(in_function).or_else(in_file)
     }
 
     pub fn outcome(&self) -> Outcome {

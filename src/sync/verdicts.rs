@@ -29,7 +29,7 @@ impl Report {
             let tally = "refused".to_owned();
             return Some(Verdict { commit, tally, seconds: 0.0, changes: Vec::new(), troubles, problems: Vec::new() });
         }
-        let blocked = self.blocked.as_ref().map(|(cause, _)| cause);
+        let blocked = self.commit_blocker();
         let of_functions = self.states.iter().filter_map(|(name, status)| {
             let cause = status.trouble().filter(|cause| Some(*cause) != blocked)?;
             Some(Trouble { function: Some(name.clone()), cause: cause.clone() })

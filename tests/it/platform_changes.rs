@@ -14,7 +14,10 @@ const DIFF: &[&str] = &["diff", "--config", "platform.yaml"];
 #[test]
 fn diff_says_what_would_be_rebuilt_restarted_or_revoked_and_fails_only_for_harm() {
     let world = World::new();
-    let (queues, allow) = ("plans: {default: {queues: [{type: kafka, topics: [orders]}]}}", "allow: [{namespace: db}]");
+    let (queues, allow) = (
+        "plans: {default: {queues: [{type: kafka, topics: [orders]}]}}",
+        "allow: [{namespace: db, port: 5432}, {cidr: 10.8.0.0/24}]",
+    );
     world.configure(queues, allow);
     world.repo.python("plain", "1", "").python("reader", "1", "queues: [{type: kafka, topic: orders}]");
     world.repo.python("built", "1", "").write("built/requirements.txt", "");
@@ -30,7 +33,9 @@ fn diff_says_what_would_be_rebuilt_restarted_or_revoked_and_fails_only_for_harm(
     let builder = impact(&format!("{queues}\nruntimes: {{python: {{builder: 'builder:2'}}}}"), allow, 0);
     assert_eq!([&builder["rebuilt"], &builder["restarted"]], [&json!(["built"]); 2]);
     assert_eq!(impact("", allow, 1)["revoked"], json!(["the queue `orders`"]));
-    assert!(impact(queues, "allow: [{namespace: db}, {namespace: cache}]", 0).is_null());
+    assert!(impact(queues, "allow: [{namespace: db}, {cidr: 10.8.0.0/16}]", 0).is_null());
+    assert!(impact(queues, "allow: [{namespace: db}, {cidr: 10.8.0.0/25}]", 1).is_object());
+    assert!(impact(&format!("{queues}\nnetwork: {{private: [203.0.113.0/24]}}"), allow, 1).is_object());
     let moved = impact(queues, &format!("{allow}, prefix: /{}-moved", world.tenant), 1);
     assert_eq!(moved["revoked"][0], format!("the URL /{}/built", world.tenant));
     impact(queues, "", 1);
@@ -53,8 +58,12 @@ fn a_plan_that_is_cut_below_what_is_used_waits_for_an_admin_and_is_then_shown() 
     let hold =
         eventually("the cut is held", || status().stderr.contains("would be 512Mi").then(|| server.hold(&lab.tenant)));
     assert_eq!((quota(), lab.list(Kind::LimitRange), lab.answer("/a")), (before, limits, "1".to_owned()));
-    lab.repo.python("b", "2", "").commit("A held cut stops no deploy");
-    assert_eq!(lab.answer("/b"), "2");
+    for answer in ["1", "2"] {
+        lab.repo.python("b", answer, "").commit("A held cut stops no deploy");
+        server.function(&lab, "b", |it| it["state"] == "live" && lab.answer("/b") == answer);
+    }
+    server.run(&["rollback", &format!("{}/b", lab.tenant), "--reason", "Nor a rollback"]).exits(0);
+    wait_until("the first release answers", || lab.answer("/b") == "1");
 
     let approve = ["approve", &lab.tenant, "--hold", &hold, "--reason", "They were told"];
     server.run_as(&server.token(&lab.tenant).1, &approve).says("only an admin can approve");

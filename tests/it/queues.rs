@@ -38,6 +38,7 @@ fn a_queue_reaches_only_the_topics_and_brokers_of_its_plan() {
         ("variable", "metadata: {hostFromEnv: HOST}", "cannot come from a variable"),
         ("target", "metadata: {httpEndpoint: 'http://elsewhere/'}", "not a setting that a queue may have"),
         ("list", "metadata: {brokerList: 'elsewhere:9092'}", "the plan does not allow this broker"),
+        ("climb", "metadata: {queueName: shop-x/../payroll}", "the plan does not allow the topic `shop-x/../payroll`"),
         ("group", "metadata: {consumerGroup: payroll}", "the plan does not allow the consumer group `payroll`"),
         ("hidden", "secret: far, metadata: {}", "the plan does not allow the `host` in the secret `far`"),
     ];

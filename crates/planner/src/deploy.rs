@@ -19,7 +19,7 @@ use crate::{
     steps::Steps,
 };
 
-const BUILD_DEADLINE: Span = Span::seconds(900);
+pub(crate) const BUILD_DEADLINE: Span = Span::seconds(900);
 const RESTORE_PAUSE: Span = Span::seconds(5);
 
 /// Plans the objects of one function.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Action, Activity, Cause, CauseKind, Desired, Impact, Inputs, Inventory, Job, JobKey, JobState, ObjectChange,
-    Observed, Plan, Purpose, Records, Rejection, Rollout, Status, Step, Verb, plan, resolve,
+    Observed, Plan, Purpose, Records, Rejection, Rollout, State, Status, Step, Verb, plan, resolve,
 };
 use crate::{
     capabilities::Capabilities,
@@ -153,13 +153,15 @@ impl Model {
                 && step.action.key().namespace.as_ref() != Some(&renderer.target.namespace)
         };
         let last = held.unwrap_or(last);
-        let blocked = last.blocked.map(|(cause, _)| cause);
+        let cut = last.blocked.as_ref().filter(|(cause, hold)| cause.kind == CauseKind::Quota && hold.is_some());
+        let invalid = last.states.iter().filter(|(_, it)| it.state == State::Invalid && it.serving().is_some());
         let mut impact = Impact {
-            over_quota: blocked.as_ref().filter(|it| it.kind == CauseKind::Quota).map(|it| it.message.clone()),
+            over_quota: cut.map(|(cause, _)| cause.message.clone()),
+            invalid: invalid.map(|(name, _)| name.clone()).collect(),
             restarts_fission: guardrails.manages_fission && capabilities.must_restart_for(&guardrails.name),
             ..Impact::default()
         };
-        steps.values().for_each(|step| impact.add(step, &renderer.target, &serving));
+        steps.values().for_each(|step| impact.add(step, &renderer.target, &capabilities.network, &serving));
         let changes = steps.into_values().filter(|step| !is_pin(step)).filter_map(|step| {
             let mut change = step.change();
             match (change.verb, self.inventory.get(&change.object).is_some()) {
@@ -169,6 +171,7 @@ impl Model {
             }
             Some((step.function, change))
         });
+        let blocked = last.blocked.map(|(cause, _)| cause);
         Forecast { changes: changes.collect(), states: last.states, blocked, impact }
     }
 }

@@ -3,8 +3,9 @@
 use model::{digest::Digest, values::Span};
 
 use crate::{
-    Cause, CauseKind, Condition, Detail, Inventory, Job, Purpose, RejectionKind, Wait,
+    Cause, CauseKind, Condition, Detail, Job, Purpose, RejectionKind, Wait,
     capabilities::{Installation, Tenancy},
+    deploy::BUILD_DEADLINE,
     quota::Fit,
     render::{DesiredObject, Key, Kind, labels},
     status::{Stop, worst},
@@ -13,6 +14,8 @@ use crate::{
 
 /// Other tenants' builds cause no reconcile of this one, so it looks again after this long.
 const LOOK_AGAIN: Span = Span::seconds(2);
+/// A tenant that never stops building must not keep others out.
+const WAIT_FOR_BUILDS: Span = Span::seconds(300);
 
 pub(crate) fn plan_guardrails(steps: &mut Steps<'_>, fit: &Fit) -> Result<(), Stop> {
     let set_up = ensure_namespace(steps).and_then(|()| {
@@ -91,7 +94,7 @@ fn onboard(steps: &mut Steps<'_>) -> Result<(), Stop> {
             return unserved();
         }
         let enroll = Job::Enroll(name.clone());
-        if !steps.inputs.jobs.contains_key(&enroll.key()) && would_strand_a_build(fission, steps.inputs.inventory) {
+        if !steps.inputs.jobs.contains_key(&enroll.key()) && would_strand_a_build(fission, steps) {
             steps.is_before(LOOK_AGAIN.after(steps.now));
         } else {
             steps.job(enroll, Wait::Onboarding)?;
@@ -119,7 +122,11 @@ fn onboard(steps: &mut Steps<'_>) -> Result<(), Stop> {
 }
 
 /// Before Fission 1.25, a build that is running when the build manager restarts never ends.
-fn would_strand_a_build(fission: &Installation, inventory: &Inventory) -> bool {
-    let mut builders = inventory.all().filter_map(|live| live.pending_builder()?.namespace);
-    fission.minor().is_none_or(|minor| minor < 25) && builders.any(|namespace| fission.listed.contains(&namespace))
+fn would_strand_a_build(fission: &Installation, steps: &Steps<'_>) -> bool {
+    let has_waited_enough = steps.inputs.unsettled_since.is_some_and(|since| WAIT_FOR_BUILDS.after(since) < steps.now);
+    let recent = steps.inputs.inventory.all().filter(|live| steps.now < BUILD_DEADLINE.after(live.created));
+    let mut builders = recent.filter_map(|live| live.pending_builder()?.namespace);
+    fission.minor().is_none_or(|minor| minor < 25)
+        && !has_waited_enough
+        && builders.any(|namespace| fission.listed.contains(&namespace))
 }

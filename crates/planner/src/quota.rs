@@ -1,6 +1,6 @@
 //! Notices a quota that is below what a namespace uses. No pod can start there, so calls that need one hang.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use k8s_openapi::api::core::v1::ResourceQuotaSpec;
 use model::{
@@ -19,8 +19,9 @@ use crate::{
 const LOOK_AGAIN: Span = Span::seconds(60);
 
 impl QuotaUse {
-    /// Describes the first resource of which more is used than `hard` allows.
-    fn excess(&self, hard: &BTreeMap<String, String>, verb: &str) -> Option<String> {
+    /// Describes the first resource of which more is used than `hard` allows, of those where `hard` against
+    /// today's limit `counts`.
+    fn excess(&self, hard: &BTreeMap<String, String>, verb: &str, counts: fn(Ordering) -> bool) -> Option<String> {
         type Parse = fn(&str) -> Option<u64>;
         let resources: [(_, _, Parse); 3] = [
             ("requests.memory", "of memory", |text| Some(text.parse::<Memory>().ok()?.0)),
@@ -29,13 +30,14 @@ impl QuotaUse {
         ];
         resources.into_iter().find_map(|(name, noun, parse)| {
             let (used, hard) = (self.used.get(name)?, hard.get(name)?);
-            (parse(used)? > parse(hard)?)
+            let change = parse(hard)?.cmp(&parse(self.hard.get(name)?)?);
+            (parse(used)? > parse(hard)? && counts(change))
                 .then(|| format!("the namespace uses {used} {noun}, and its quota {verb} {hard}"))
         })
     }
 
-    pub(crate) fn is_exceeded(&self) -> bool {
-        self.excess(&self.hard, "is").is_some()
+    pub(crate) fn present_excess(&self) -> Option<String> {
+        self.excess(&self.hard, "is", Ordering::is_eq)
     }
 }
 
@@ -57,13 +59,13 @@ impl Fit {
         // If this is what was last written, the plan is unchanged, and any difference is drift to repair.
         if live.applied == Some(object.fingerprint) {
             let hint = "no pod can start; remove functions, lower `resources`, or ask an admin for a larger plan";
-            let excess = quota.excess(&quota.hard, "is").filter(|_| live.matches(object.fingerprint));
+            let excess = quota.present_excess().filter(|_| live.matches(object.fingerprint));
             return excess.map_or(Self::Fits, |message| Self::Exceeded(Cause::new(CauseKind::Quota, message, hint)));
         }
         let hard = object.spec::<ResourceQuotaSpec>().hard.unwrap_or_default();
         let wanted = hard.into_iter().map(|(name, amount)| (name, amount.0)).collect();
-        // A namespace that is already over its quota has nothing to lose, and the change may be a step up.
-        let Some(message) = quota.excess(&wanted, "would be").filter(|_| !quota.is_exceeded()) else {
+        // A limit that goes up is never held, even if it is still too low.
+        let Some(message) = quota.excess(&wanted, "would be", Ordering::is_lt) else {
             return Self::Fits;
         };
         let hint = "the plan was cut; an admin can raise it again, or `approve` the cut";

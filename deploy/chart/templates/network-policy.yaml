@@ -14,9 +14,9 @@ spec:
       {{- end }}
 {{- end }}
 {{- $setting := toString .Values.networkPolicy.fission }}
-{{- range $component, $port := dict "executor" 8888 "storagesvc" 8000 }}
+{{- range $component, $port := dict "executor" 8888 "router" 8889 "storagesvc" 8000 }}
 {{- /* A policy isolates the pods that it selects, so ours may select only those that are isolated already. */}}
-{{- $theirs := print $component "-allow-internal" }}
+{{- $theirs := print $component (eq $component "router" | ternary "-allow-ingress" "-allow-internal") }}
 {{- if or (eq $setting "true") (and (eq $setting "auto") (lookup "networking.k8s.io/v1" "NetworkPolicy" $.Values.fission.namespace $theirs)) }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -36,5 +36,12 @@ spec:
             matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace }}}
           podSelector:
             matchLabels: {{- include "selector" $ | nindent 14 }}
+        {{- if eq $component "router" }}
+        # KEDA's connectors. Tenants' own policies keep their functions from this port.
+        - namespaceSelector:
+            matchLabels: {fission-gitops.io/installation: {{ $.Release.Namespace }}}
+          podSelector:
+            matchExpressions: [{key: app, operator: Exists}]
+        {{- end }}
 {{- end }}
 {{- end }}

@@ -113,7 +113,7 @@ impl Preview<'_> {
 
     fn errors(&self) -> Vec<String> {
         let report = self.report;
-        let blocked = report.blocked.iter().map(|(cause, _)| (cause.clone(), None));
+        let blocked = report.commit_blocker().into_iter().map(|cause| (cause.clone(), None));
         let of_functions =
             report.states.iter().filter_map(|(name, it)| Some((it.cause.as_deref()?.clone(), self.logs.get(name))));
         let in_files = report.problems().into_iter().filter(|it| it.is_error()).map(|it| (Cause::from(it), None));

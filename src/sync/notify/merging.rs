@@ -50,7 +50,8 @@ impl Merging {
             let is_shared = cause.file.is_some() || forecast.blocked.as_ref() == Some(&cause);
             Some(if is_shared { cause } else { Cause { message: format!("{name}: {}", cause.message), ..cause } })
         });
-        let mut troubles: Vec<_> = forecast.blocked.iter().cloned().chain(causes).collect();
+        let blocked = forecast.blocked.iter().filter(|_| forecast.impact.over_quota.is_none());
+        let mut troubles: Vec<_> = blocked.cloned().chain(causes).collect();
         troubles.dedup();
         Self { changes: versions.into_iter().collect(), troubles, share }
     }

@@ -5,11 +5,14 @@
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
+    time::Duration,
 };
+
+use tokio::time::timeout;
 
 use super::{notices::platform_context, review::Review};
 use crate::{
-    forge::{self, Forges, Origin, PullRequest, Repo, Status},
+    forge::{self, Forges, Origin, Repo, Status},
     sync::{
         commit_reader::{CommitReader, Contexts},
         config::GitConfig,
@@ -26,6 +29,10 @@ use model::{
 };
 use planner::Impact;
 
+/// A new file waits for both of these, and may be urgent.
+const TIP_DEADLINE: Duration = Duration::from_secs(10);
+const REPORT_DEADLINE: Duration = Duration::from_secs(30);
+
 pub(in crate::sync) struct PlatformReviewer {
     pub leadership: Leadership,
     pub forges: Arc<Forges>,
@@ -41,8 +48,18 @@ pub(in crate::sync) struct Memory {
     tip: Option<CommitId>,
     /// Its review, until the forge has taken it.
     unsent: Option<Review>,
-    /// For each pull request, the head and the tip that its comment is about.
-    pulls: HashMap<u32, (CommitId, CommitId)>,
+    pulls: HashMap<u32, Said>,
+}
+
+/// A pull request's head, and the tip that it would be merged into.
+type Subject = (CommitId, CommitId);
+
+/// What a pull request was last told.
+struct Said {
+    subject: Subject,
+    comment: String,
+    /// Reviewing the same subject again could add nothing.
+    is_final: bool,
 }
 
 impl PlatformReviewer {
@@ -52,14 +69,14 @@ impl PlatformReviewer {
         // The file that the server started with has no earlier one to be compared with.
         let is_in_force = loaded.as_ref().is_ok_and(|it| it.revision == self.contexts.platform.get().revision);
         if tip != self.memory.tip && !is_in_force && self.repo(git).is_some() {
-            self.memory.unsent = Some(self.review(loaded).await);
+            self.memory.unsent = timeout(TIP_DEADLINE, self.review(loaded)).await.ok();
         }
         self.memory.tip = tip;
     }
 
     /// Sends what is due. What fails is tried again at the next call.
     pub async fn report(&mut self, git: &Arc<GitConfig>) {
-        if let Err(error) = self.try_to_report(git).await {
+        if let Ok(Err(error)) = timeout(REPORT_DEADLINE, self.try_to_report(git)).await {
             tracing::warn!(error = causes(&error), "cannot report on the platform file's repo");
         }
     }
@@ -72,27 +89,48 @@ impl PlatformReviewer {
             Status { commit, branch, context, state, description, link: None, annotations: Vec::new() }
         };
         if let Some(review) = &self.memory.unsent {
-            repo.set_status(&status(&tip, git.branch.as_str(), review)).await?;
-            self.memory.unsent = None;
+            match repo.set_status(&status(&tip, git.branch.as_str(), review)).await {
+                Err(error) if !error.is_final() => return Err(error),
+                _ => self.memory.unsent = None,
+            }
         }
         let mut open = repo.open_pull_requests(git.branch.as_str(), &[]).await?;
         // The comment names tenants and what they use, which an outsider must not be able to ask for.
         open.retain(|pull| pull.origin == Origin::Inside);
         self.memory.pulls.retain(|number, _| open.iter().any(|pull| pull.number == *number));
-        for PullRequest { number, head, status_branch, .. } in open {
-            let subject = (head.clone(), tip.clone());
-            if self.memory.pulls.get(&number) == Some(&subject) {
+        for pull in open {
+            let subject = (pull.head.clone(), tip.clone());
+            let said = self.memory.pulls.get(&pull.number).filter(|said| said.subject == subject);
+            if said.is_some_and(|said| said.is_final) {
                 continue;
             }
-            let (git, reference, merged) = (git.clone(), repo.pull_request_ref(number), subject.clone());
-            let proposed = tokio::task::spawn_blocking(move || git.load_merged(reference, &merged.0, &merged.1)).await;
-            let Ok(Ok(proposed)) = proposed else { continue };
-            let review = self.review(proposed.as_ref().map_err(Clone::clone)).await;
-            repo.put_comment(number, &name, &review.comment(), None).await?;
-            repo.set_status(&status(&head, &status_branch.unwrap_or_default(), &review)).await?;
-            self.memory.pulls.insert(number, subject);
+            let Some(review) = self.review_pull(git, repo.pull_request_ref(pull.number), subject.clone()).await else {
+                continue;
+            };
+            let comment = review.comment();
+            if said.is_none_or(|said| said.comment != comment) {
+                let status = status(&pull.head, &pull.status_branch.unwrap_or_default(), &review);
+                let sent =
+                    tokio::try_join!(repo.put_comment(pull.number, &name, &comment, None), repo.set_status(&status));
+                if let Err(error) = sent {
+                    tracing::warn!(
+                        pull.number,
+                        error = causes(&error),
+                        "cannot report on a change to the platform file"
+                    );
+                    continue;
+                }
+            }
+            self.memory.pulls.insert(pull.number, Said { subject, comment, is_final: review.is_complete() });
         }
         Ok(())
+    }
+
+    /// `None` if the pull request cannot be fetched now.
+    async fn review_pull(&self, git: &Arc<GitConfig>, reference: String, (head, tip): Subject) -> Option<Review> {
+        let git = git.clone();
+        let proposed = tokio::task::spawn_blocking(move || git.load_merged(reference, &head, &tip)).await.ok()?.ok()?;
+        Some(self.review(proposed.as_ref().map_err(Clone::clone)).await)
     }
 
     /// The admins' repo on a forge of the file in force, and the name of our statuses there. `None` on a standby.
@@ -109,9 +147,14 @@ impl PlatformReviewer {
             Err(cause) => return Review::Invalid(cause),
         };
         let current = self.contexts.platform.get();
-        let mut tenants = BTreeMap::new();
+        // A tenant that leaves the file goes on serving.
+        let leaving = current.tenants.keys().filter(|name| !proposed.tenants.contains_key(*name));
+        let mut tenants: BTreeMap<_, _> = leaving.map(|name| (name.clone(), Ok(Impact::default()))).collect();
         for (name, tenant) in &proposed.tenants {
-            if current.tenants.get(name) != Some(tenant) || current.runtimes != proposed.runtimes {
+            if (&current.network, &current.fission) != (&proposed.network, &proposed.fission) {
+                let cause = "only `diff --config` compares a change to `network` or `fission`";
+                tenants.insert(name.clone(), Err(cause.to_owned()));
+            } else if current.tenants.get(name) != Some(tenant) || current.runtimes != proposed.runtimes {
                 tenants.insert(name.clone(), self.impact(proposed, tenant).await);
             }
         }
@@ -127,7 +170,10 @@ impl PlatformReviewer {
                 ..Impact::default()
             });
         };
-        let snapshot = state.sources.lock().production().snapshot.ok_or("its repo has not been read")?;
+        let Some(snapshot) = state.sources.lock().production().snapshot else {
+            let has_nothing = self.contexts.writer.cache.read().inventory.targets_of(&tenant.name).next().is_none();
+            return if has_nothing { Ok(Impact::default()) } else { Err("its repo has not been read".to_owned()) };
+        };
         let context = Context { runtimes: proposed.runtimes.clone(), ..self.contexts.of(tenant, TargetId::PRODUCTION) };
         let owner = state.clone();
         let read =

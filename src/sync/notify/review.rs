@@ -19,6 +19,10 @@ pub(in crate::sync) enum Review {
 }
 
 impl Review {
+    pub fn is_complete(&self) -> bool {
+        !matches!(self, Self::Valid(tenants) if tenants.values().any(Result::is_err))
+    }
+
     /// A tenant whose outcome is not known counts as harmed, so that green always means that all were looked at.
     pub fn status(&self) -> (State, String) {
         let tenants = match self {

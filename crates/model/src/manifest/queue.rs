@@ -13,11 +13,12 @@ const TOPIC_KEYS: [&str; 9] = [
     "streamname",
     "subscriptionname",
 ];
-const BROKER_KEYS: [&str; 13] = [
+const BROKER_KEYS: [&str; 14] = [
     "bootstrapservers",
     "brokerlist",
     "host",
     "hosts",
+    "vhostname",
     "address",
     "addresses",
     "queueurl",
@@ -33,8 +34,10 @@ const GROUP_KEYS: [&str; 4] = ["consumergroup", "queuegroup", "durablename", "co
 const HARMLESS_KEYS: &str = "account ackwait activationlagthreshold activationlistlength activationqueuelength \
     activationshardcount activationvalue allowidleconsumers awsaccesskeyid awsregion awssecretaccesskey \
     awssessiontoken ca cert clusterid concurrent count credentials databaseindex enabletls excludepersistentlag \
-    googleapplicationcredentials includeunacked key lagthreshold listlength mode offsetresetpolicy password protocol \
-    queuelength sasl scaleoninflight shardcount subscriptionsize tls username value version";
+    excludeunacknowledged googleapplicationcredentials includeunacked key keypassword lagthreshold \
+    limittopartitionswithlag listlength mode offsetresetpolicy partitionlimitation password protocol queuelength sasl \
+    scaleondelayed scaleoninflight scaletozerooninvalidoffset shardcount subscriptionsize timeout tls unsafessl \
+    usehttps username value version";
 
 /// What a queue's setting would connect to, which the tenant's plan must therefore allow.
 #[derive(Debug, Clone, PartialEq, Eq)]

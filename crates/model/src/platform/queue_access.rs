@@ -52,5 +52,7 @@ fn patterns<'a>(rules: &'a [QueueRule], kind: QueueKind, reach: &Reach) -> impl 
 
 fn matches(pattern: &str, tenant: &TenantName, name: &str) -> bool {
     let pattern = pattern.replace(PLACEHOLDER, tenant.as_str());
-    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+    // Some connectors resolve a name as a URL, where `..` would lead out of the pattern.
+    let stays_inside = |rest: &str| !rest.contains("..") && !rest.contains('%');
+    pattern.strip_suffix('*').map_or(pattern == name, |start| name.strip_prefix(start).is_some_and(stays_inside))
 }

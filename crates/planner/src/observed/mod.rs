@@ -206,7 +206,9 @@ impl Observed {
     /// Whether a planner would see no difference.
     pub fn plans_like(&self, other: &Self) -> bool {
         let is_same_detail = match (&self.detail, &other.detail) {
-            (Detail::Quota(own), Detail::Quota(others)) => own.is_exceeded() == others.is_exceeded(),
+            (Detail::Quota(own), Detail::Quota(others)) => {
+                own.present_excess().is_some() == others.present_excess().is_some()
+            }
             (own, others) => own == others,
         };
         is_same_detail

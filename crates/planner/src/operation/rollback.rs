@@ -14,7 +14,7 @@ use model::{
 
 use super::{Decision, Declined, Operation, Request, decide::inapplicable};
 use crate::{
-    Follows, Pin, Record, Records, Served,
+    CauseKind, Follows, Pin, Record, Records, Served,
     intent::{Intent, Reason, Resolved, Run},
     policy,
 };
@@ -34,7 +34,8 @@ impl Request<'_> {
         if self.function.is_none() && to.is_some() {
             return Err(inapplicable("a release belongs to one function", "name it, as in TENANT/FUNCTION"));
         }
-        if let Some((cause, _)) = self.blocked {
+        // A quota stops no deploy, and the release before may be the one that fits.
+        if let Some((cause, _)) = self.blocked.filter(|(cause, _)| cause.kind != CauseKind::Quota) {
             return Err(inapplicable(format!("nothing can be deployed: {cause}"), &cause.hint));
         }
         let concerned = || records.functions.iter().filter(|(name, _)| self.concerns(name));

@@ -18,13 +18,14 @@ use model::platform::{Allow, Cidr, Destination, Egress, Plan};
 use super::pod::{non_empty, strings};
 use crate::capabilities::{Backends, Capabilities, Network};
 
+const LINK_LOCAL: &str = "169.254.0.0/16";
 /// Private, shared, link-local (cloud metadata) and other addresses that are not on the internet.
 const NOT_PUBLIC_V4: [&str; 9] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
     "100.64.0.0/10",
     "127.0.0.0/8",
-    "169.254.0.0/16",
+    LINK_LOCAL,
     "172.16.0.0/12",
     "192.168.0.0/16",
     "198.18.0.0/15",
@@ -72,7 +73,7 @@ pub fn allow(plan: &Plan, allowed: &[Allow], capabilities: &Capabilities) -> Net
 }
 
 /// KEDA's connectors run in the tenant's namespace, and call both a broker and the router's internal port. They run
-/// none of the tenant's code, and the plan's queue rules bound what they connect to.
+/// none of the tenant's code. Brokers are known by name, so all is open but the node's cloud credentials.
 pub fn connectors(plan: &Plan) -> NetworkPolicySpec {
     let labels = [("app", "Exists"), ("environmentName", "DoesNotExist"), ("functionName", "DoesNotExist")];
     let requirement = |(key, operator): (&str, &str)| LabelSelectorRequirement {
@@ -80,13 +81,15 @@ pub fn connectors(plan: &Plan) -> NetworkPolicySpec {
         operator: operator.to_owned(),
         values: None,
     };
+    let every_pod = NetworkPolicyPeer { namespace_selector: Some(LabelSelector::default()), ..Default::default() };
+    let anywhere = [every_pod, addresses("0.0.0.0/0", [LINK_LOCAL.to_owned()]), addresses(PUBLIC_V6, [])];
     NetworkPolicySpec {
         pod_selector: Some(LabelSelector {
             match_expressions: Some(labels.map(requirement).into()),
             match_labels: None,
         }),
         policy_types: Some(strings(&["Egress"])),
-        egress: (!plan.queues.is_empty()).then(|| vec![NetworkPolicyEgressRule::default()]),
+        egress: (!plan.queues.is_empty()).then(|| vec![rule(anywhere, [])]),
         ingress: None,
     }
 }
