@@ -69,6 +69,8 @@ impl Cluster {
                 let rule =
                     json!({ "apiGroups": [""], "resources": ["nodes", "nodes/proxy"], "verbs": ["get", "list"] });
                 role["rules"].as_array_mut().unwrap().push(rule);
+                let exception = json!({ "name": "not-nodes", "expression": "request.resource.resource != 'nodes'" });
+                policy["spec"]["matchConditions"].as_array_mut().unwrap().push(exception);
             }
             for object in [role, policy, of_kind("ValidatingAdmissionPolicyBinding")] {
                 self.apply(&object, "");
