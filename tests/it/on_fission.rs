@@ -121,13 +121,13 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
 #[ignore = "needs real Fission, as the stand-in's components never restart, and takes three minutes"]
 fn onboarding_skips_no_run_of_a_schedule_and_strands_no_build() {
     let first = Lab::on_real_fission();
-    let code = "print('CALLED', flush=True)\nreturn ''";
-    first.repo.handler("tick", code, "schedule: '* * * * *'\nscale: {min: 1}");
+    first.configure("scrape: 1s", "");
+    first.repo.python("tick", "", "schedule: '* * * * *'");
     first.push().exits(0);
-    let _server = first.serve();
+    let server = first.serve_api();
     let until_second = |second| wait_until("the moment has come", || Timestamp::now().as_second() % 60 == second);
     until_second(10);
-    let (runs, began) = (calls(&first, "tick"), Timestamp::now());
+    let ([before, _], began) = (server.count(&first, "tick"), Timestamp::now());
     // Each onboarding begins just before a run is due, and while a build runs.
     let others = ["sleep 15", "sleep 16"].map(|script| {
         let other = Lab::new();
@@ -140,7 +140,8 @@ fn onboarding_skips_no_run_of_a_schedule_and_strands_no_build() {
         other
     });
     until_second(30);
-    assert_eq!(calls(&first, "tick") - runs, (Timestamp::now().as_second() / 60 - began.as_second() / 60) as usize);
+    let due = (Timestamp::now().as_second() / 60 - began.as_second() / 60).unsigned_abs();
+    assert_eq!(server.count(&first, "tick"), [before + due, 0]);
     assert_eq!([first.answer("/made"), others[1].answer("/b")], ["built", "2"]);
 }
 

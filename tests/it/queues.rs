@@ -93,8 +93,9 @@ fn messages_reach_the_serving_release_and_its_answers_and_errors_reach_their_top
     let deploy = |release: &str| {
         let queue =
             format!("{{type: kafka, topic: {input}, responseTopic: {output}, errorTopic: {errors}, retries: 1}}");
-        let code =
-            format!("text = flask.request.get_data(True)\nreturn '{release} ' + text, 500 if text == 'bad' else 200");
+        let code = format!(
+            "text = flask.request.get_data(as_text=True)\nreturn '{release} ' + text, 500 if text == 'bad' else 200"
+        );
         lab.repo.handler("a", &code, &format!("queues: [{queue}]"));
         lab.push().exits(0);
     };
