@@ -23,6 +23,8 @@ pub const FUNCTIONS: usize = 2_000;
 pub const SECRETS: usize = 2_000;
 /// The size of one `function.yaml`, secret or config.
 pub const MANIFEST_BYTES: u64 = 512 * KIB;
+/// The most keys and values in one `function.yaml`, which is enough for about a thousand functions.
+pub const MANIFEST_NODES: usize = 20_000;
 /// The size of all `function.yaml` files together.
 pub const TOTAL_MANIFEST_BYTES: usize = 16 << 20;
 /// The total size of the secrets and configs that a tenant's functions use.

@@ -78,7 +78,7 @@ fn files_that_repeat_one_mistake_are_refused_with_a_few_diagnostics() {
         world.repo.python(&format!("f{number}"), "", "").write(&format!("f{number}/function.yaml"), &routes);
     }
     let failed = server.turns(&world.tenant, &world.repo.commit("Repeat"), "failure").to_string();
-    assert!(failed.len() < 100_000 && failed.contains("routes"), "{} bytes", failed.len());
+    assert!(failed.len() < 100_000 && failed.contains("more than 20000 keys and values"), "{} bytes", failed.len());
     assert!(world.serves("a", "1"));
     stays_within_its_memory(&server);
 }

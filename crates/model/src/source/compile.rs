@@ -52,7 +52,7 @@ pub fn file(
     let documents = reader.small_file(path).and_then(|found| {
         let bytes = found.map(|(_, bytes)| bytes).unwrap_or_default();
         file.bytes = bytes.len();
-        let documents = yaml::parse(path.as_str(), &bytes)?;
+        let documents = yaml::parse_up_to(path.as_str(), &bytes, limits::MANIFEST_NODES)?;
         let empty =
             Diagnostic::error(path.as_str(), "the file is empty").hint("the least is one line: `runtime: python`");
         if documents.is_empty() { Err(empty.into()) } else { Ok(documents) }

@@ -24,6 +24,11 @@ pub struct Document {
 
 /// Parses a file into its documents, and skips the empty ones.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Diagnostic> {
+    parse_up_to(file, bytes, usize::MAX)
+}
+
+/// Like [`parse`], but gives up as soon as the file has more than `max_nodes` keys and values.
+pub fn parse_up_to(file: &str, bytes: &[u8], max_nodes: usize) -> Result<Vec<Document>, Diagnostic> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0) + 1;
@@ -32,7 +37,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>, Diagnostic> {
     }
     let file: Arc<str> = file.into();
     let text: Arc<str> = text.into();
-    let roots = node::parse(&file, &text)?.into_iter().filter(|root| root.value != Value::Null);
+    let roots = node::parse(&file, &text, max_nodes)?.into_iter().filter(|root| root.value != Value::Null);
     Ok(roots.map(|root| Document { file: file.clone(), text: text.clone(), root }).collect())
 }
 

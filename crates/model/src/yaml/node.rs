@@ -6,7 +6,7 @@ use serde::{
     Deserialize,
     de::{MapAccess, SeqAccess, Visitor},
 };
-use serde_saphyr::{Location, Spanned, UserMessageFormatter};
+use serde_saphyr::{Location, Spanned, UserMessageFormatter, budget::BudgetBreach};
 
 use super::{Diagnostic, Position};
 use crate::limits;
@@ -57,7 +57,7 @@ impl Node {
     }
 }
 
-pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
+pub(super) fn parse(file: &str, text: &str, max_nodes: usize) -> Result<Vec<Node>, Diagnostic> {
     // Aliases may repeat a block for every function or tenant, but not multiply a small file into a huge one.
     let events = (50_000 + 8 * text.len()).min(text.len().max(500_000));
     let mut options = serde_saphyr::options! {
@@ -69,7 +69,7 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
             max_depth: limits::YAML_DEPTH,
             max_documents: 2 * limits::FUNCTIONS,
             max_events: events,
-            max_nodes: events,
+            max_nodes: events.min(max_nodes),
             max_total_scalar_bytes: (1 << 20) + 4 * text.len(),
             enforce_alias_anchor_ratio: false,
         },
@@ -77,6 +77,10 @@ pub(super) fn parse(file: &str, text: &str) -> Result<Vec<Node>, Diagnostic> {
     options.alias_limits.max_total_replayed_events = events;
     match serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(text, options) {
         Ok(roots) => Ok(roots.into_iter().map(|root| locate(root, text)).collect()),
+        Err(serde_saphyr::Error::Budget { breach: BudgetBreach::Nodes { .. }, .. }) if max_nodes < events => {
+            let message = format!("the file has more than {max_nodes} keys and values, or its aliases expand too far");
+            Err(Diagnostic::error(file, message).hint("split it, or remove what it repeats"))
+        }
         Err(error) => Err(paste_mistake(file, text).unwrap_or_else(|| explain(&error, file, text))),
     }
 }
