@@ -84,8 +84,9 @@ impl Controller {
         self.tip.is_some() && self.repo.is_in_error(folder, &self.setup.terms)
     }
 
+    /// A clash of names puts every readable manifest in error. One that is not YAML cannot be seen to clash.
     pub fn has_error_for(&self, name: &FunctionName) -> bool {
-        self.folders_of(name).any(|folder| self.is_in_error(folder))
+        self.folders_of(name).next().is_some() && self.folders_of(name).all(|folder| self.is_in_error(folder))
     }
 
     pub fn plan(&mut self, cluster: &Cluster, view: &Inventory, production: Option<&Records>, stage: &Stage) -> Plan {

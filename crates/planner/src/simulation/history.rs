@@ -310,7 +310,10 @@ impl<'a> History<'a> {
         reading.try_for_each(|(target, controller)| {
             let mut restarted = Controller { memory: Memory::default(), ..controller.clone() };
             let view = self.watch.view(&self.cluster);
-            plans::is_idle(&restarted.plan(&self.cluster, view, self.production_of(target), self.stage))
+            plans::is_idle(
+                &restarted.plan(&self.cluster, view, self.production_of(target), self.stage),
+                self.cluster.router_is_down,
+            )
         })
     }
 }

@@ -38,7 +38,11 @@ fn may_end(name: &FunctionName, served: &Served, expires: bool, controller: &Con
 }
 
 /// For a plan made by a program that has just started, after all had settled.
-pub fn is_idle(plan: &Plan) -> Checked {
+pub fn is_idle(plan: &Plan, router_is_down: bool) -> Checked {
+    // New routes for a serving release cannot move while the router is down, and their checks are then run again.
+    if router_is_down && plan.jobs.iter().any(|job| matches!(job, Job::Check(..))) {
+        return Ok(());
+    }
     // A step of a rollout cannot end while the router is down.
     if plan.is_empty() && plan.jobs.iter().all(|job| matches!(job, Job::Trial(..))) {
         return Ok(());
