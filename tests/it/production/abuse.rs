@@ -84,6 +84,20 @@ fn files_that_repeat_one_mistake_are_refused_with_a_few_diagnostics() {
 }
 
 #[test]
+fn files_that_are_small_enough_to_read_are_limited_in_routes_and_in_problems() {
+    let world = World::new();
+    let routes = |count| format!("http:\n{}", "- path: /r\n".repeat(count));
+    world.repo.python("a", "", &routes(257));
+    // Each of these lists its route twice 199 times.
+    for number in 0..20 {
+        world.repo.python(&format!("f{number}"), "", &routes(200));
+    }
+    let checked = world.run(&["check", "repo"]).exits(1).says("a function may have 256 routes");
+    let shown = checked.stderr.matches("is listed twice").count();
+    assert!((400..=520).contains(&shown), "{shown} problems");
+}
+
+#[test]
 fn configs_of_many_short_keys_count_for_what_they_cost() {
     let world = World::new();
     let server = world.serve_api();
