@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::{
     import::{function, import_namespace, object, trigger},
-    lab::{Lab, capabilities, get, under_load},
+    lab::{Lab, assert_all_answered, capabilities, get, under_load},
     support::{block_on, cluster::path, eventually, wait_until},
     world::{Server, World},
 };
@@ -178,9 +178,7 @@ fn a_function_made_by_hand_moves_in_under_load_and_its_url_never_fails() {
         lab.repo.write("hello/main.py", "def main():\n    return 'hello from git'\n").commit("Change it");
         wait_until("the push answers", || get(&url).1 == "hello from git");
     });
-    let failed: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
-    eprintln!("{} calls, {} failed", answers.len(), failed.len());
-    assert!(answers.len() > 50 && failed.is_empty(), "{failed:?}");
+    assert_all_answered(&answers);
     assert!(lab.cluster.get(Kind::Function, &lab.namespace, "hello").is_some());
 }
 

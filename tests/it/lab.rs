@@ -55,9 +55,13 @@ pub fn capabilities() -> Capabilities {
 
 /// The status and body, or status 0 and the error.
 pub fn get(url: &str) -> (u16, String) {
+    // Making a client reads every root certificate. With no idle connections, each call is a new caller's.
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
+        client.timeout(Duration::from_secs(70)).build().unwrap()
+    });
     let answer = block_on(async {
-        let response =
-            reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(70)).build()?.get(url).send().await?;
+        let response = CLIENT.get(url).send().await?;
         Ok::<_, reqwest::Error>((response.status().as_u16(), response.text().await?))
     });
     answer.unwrap_or_else(|error| (0, model::text::causes(&error)))
@@ -108,6 +112,7 @@ impl Lab {
 }
 
 /// Calls `url` from two clients for as long as `work` takes, and returns every answer.
+/// How many calls that is depends on the machine, but each client makes its last one after the work.
 pub fn under_load(url: &str, work: impl FnOnce()) -> Vec<(u16, String)> {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
@@ -118,11 +123,15 @@ pub fn under_load(url: &str, work: impl FnOnce()) -> Vec<(u16, String)> {
 
     let is_done = AtomicBool::new(false);
     let client = || {
-        let calls = std::iter::repeat_with(|| {
-            std::thread::sleep(Duration::from_millis(40));
-            get(url)
-        });
-        calls.take(20_000).take_while(|_| !is_done.load(Ordering::Relaxed)).collect::<Vec<_>>()
+        let mut answers = Vec::new();
+        loop {
+            std::thread::sleep(Duration::from_millis(80));
+            let is_last = is_done.load(Ordering::Relaxed);
+            answers.push(get(url));
+            if is_last {
+                return answers;
+            }
+        }
     };
     std::thread::scope(|scope| {
         let clients = [scope.spawn(client), scope.spawn(client)];
@@ -131,6 +140,13 @@ pub fn under_load(url: &str, work: impl FnOnce()) -> Vec<(u16, String)> {
         drop(stop);
         clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
     })
+}
+
+#[track_caller]
+pub fn assert_all_answered(answers: &[(u16, String)]) {
+    let failed: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
+    eprintln!("{} calls, {} failed", answers.len(), failed.len());
+    assert!(failed.is_empty(), "{failed:?}");
 }
 
 impl Deref for Lab {

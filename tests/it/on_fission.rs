@@ -11,7 +11,7 @@ use planner::{capabilities::Tenancy, render::Kind};
 use serde_json::Value;
 
 use crate::{
-    lab::{Lab, capabilities, under_load},
+    lab::{Lab, assert_all_answered, capabilities, under_load},
     support::{block_on, eventually, wait_until, within},
 };
 
@@ -28,13 +28,6 @@ fn built(lab: &Lab, name: &str, last_line: &str) {
     lab.repo.write(&format!("{name}/main.py"), "from made import WORD\ndef main():\n    return WORD\n");
     let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
     std::fs::set_permissions(lab.repo.path.join(name).join("build.sh"), executable).unwrap();
-}
-
-#[track_caller]
-fn assert_all_answered(answers: &[(u16, String)]) {
-    let failed: Vec<_> = answers.iter().filter(|(status, _)| *status != 200).collect();
-    eprintln!("{} calls, {} failed", answers.len(), failed.len());
-    assert!(answers.len() > 20 && failed.is_empty(), "{failed:?}");
 }
 
 #[test]

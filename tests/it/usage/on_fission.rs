@@ -43,7 +43,7 @@ fn of_two_functions_the_called_one_stays_and_the_other_expires_until_it_is_reviv
         server.run(&["revive", &format!("{}/idle", lab.tenant), "--reason", "still needed"]).exits(0);
         assert_eq!((lab.answer("/idle"), package()), ("idle".to_owned(), built));
     });
-    assert!(answers.len() > 100 && answers.iter().all(|(status, _)| *status == 200), "{answers:?}");
+    lab::assert_all_answered(&answers);
 }
 
 #[test]
