@@ -1,6 +1,9 @@
-//! From a push to the first answer from the new code, on the running Fission that `FISSION_KUBECONFIG` names.
+//! From an edit to the first answer from the new code, on the running Fission that `FISSION_KUBECONFIG` names.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
+
+use planner::render::Kind;
+use serde_json::Value;
 
 use crate::{
     inputs::{self, Shape},
@@ -9,49 +12,148 @@ use crate::{
     support::{
         block_on,
         cluster::Cluster,
+        eventually,
         process::{Daemon, free_port},
-        wait_until,
+        repo::Repo,
+        wheels::{Index, wheel},
     },
 };
 
 /// Long enough for the warm pool to have a fresh pod.
 const LULL: Duration = Duration::from_secs(5);
+const ADMIN_TOKEN: &str = "the-admin-token-of-the-benchmark";
+const SHAPE: Shape = Shape::of(1);
+/// About the mean size of a module in popular packages.
+const MODULE_BYTES: usize = 16 * 1024;
+
+/// A package of `mib` MiB of Python, which compresses to about a third as real code does.
+fn library(mib: usize) -> (String, Vec<u8>) {
+    let mut random = fastrand::Rng::with_seed(setting("seed", 1) as u64);
+    let mut module = || {
+        let mut code = String::new();
+        while code.len() < MODULE_BYTES {
+            let [a, b, c] = [(); 3].map(|()| random.u32(..100_000));
+            code += &format!("def step_{a}(value):\n    \"\"\"Scales a value.\"\"\"\n    return value * {b} + {c}\n\n");
+        }
+        code.into_bytes()
+    };
+    wheel(&format!("library{mib}"), "1.0", (0..(mib << 20) / MODULE_BYTES).map(|it| (format!("m{it}.py"), module())))
+}
+
+struct Bench {
+    cluster: &'static Cluster,
+    router: String,
+    index: Index,
+    /// Rises with every edit, so that no two have the same code.
+    revision: std::cell::Cell<usize>,
+}
+
+impl Bench {
+    fn requirements(&self, mib: usize) -> String {
+        let [_, (_, host), (_, url)] = Index::pip_options(&self.index.url);
+        format!("--no-index\n--trusted-host {host}\n--find-links {url}\nlibrary{mib}\n")
+    }
+
+    /// Times edits of the function in `repo`, from `deploy` to the new answer at `prefix`. A first one is not timed.
+    fn edits(&self, repo: &Repo, prefix: &str, count: usize, mut deploy: impl FnMut(&dyn Fn())) -> Samples {
+        let client = reqwest::Client::new();
+        let mut edit = || {
+            let revision = self.revision.replace(self.revision.get() + 1);
+            let answer = async || client.get(format!("{}{prefix}/f0", self.router)).send().await?.text().await;
+            std::thread::sleep(LULL);
+            time(|| {
+                deploy(&|| drop(inputs::change(repo, SHAPE, revision)));
+                let is_new = || block_on(answer()).is_ok_and(|text| text == revision.to_string()).then_some(());
+                crate::support::within(Duration::from_secs(300), "the new code answers", is_new);
+            })
+        };
+        edit();
+        (0..count).map(|_| edit()).collect()
+    }
+
+    fn builds(&self) -> Vec<Value> {
+        let packages = self.cluster.list(Kind::Package, "fn-bench").into_iter();
+        packages.filter(|it| it["spec"]["buildcmd"].is_string()).map(|mut it| it["metadata"]["uid"].take()).collect()
+    }
+
+    fn pushes(&self, repo: &Repo, mib: usize) -> Samples {
+        if mib > 0 {
+            repo.write("f0/requirements.txt", self.requirements(mib));
+        }
+        // The first edit builds, so what has been built is noted at the second.
+        let mut built = Vec::new();
+        let samples = self.edits(repo, "/bench", setting("repeats", 3) * 3, |edit| {
+            if built.len() < 2 {
+                built.push(self.builds());
+            }
+            edit();
+            repo.commit("Change");
+        });
+        assert!(self.builds().iter().all(|uid| built[1].contains(uid)), "a push of code alone was built");
+        samples
+    }
+
+    fn saves(&self, dir: &Path, server: &str) -> Samples {
+        let command = |arguments: &[&str], token: &str| {
+            let mut command = inputs::product();
+            command.args(arguments).env("FISSION_GITOPS_SERVER", server).env("FISSION_GITOPS_TOKEN", token);
+            command
+        };
+        let arguments = ["token", "create", "bench", "--name", "bench", "--role", "developer", "-o", "json"];
+        let created: Value = serde_json::from_str(&spec_apply::succeed(&mut command(&arguments, ADMIN_TOKEN))).unwrap();
+        let tree = inputs::functions(&dir.join("tree"), SHAPE);
+        let mut dev = Daemon::start(
+            &mut command(&["dev", tree.url()], created["secret"].as_str().unwrap()),
+            &dir.join("dev.log"),
+        );
+        let preview =
+            eventually("dev runs", || dev.log().split(' ').find(|it| it.starts_with("dev-")).map(str::to_owned));
+        let samples = self.edits(&tree, &format!("/pr/bench/{preview}"), setting("repeats", 3) * 3, |edit| edit());
+        dev.signal("INT");
+        dev.child.wait().unwrap();
+        samples
+    }
+
+    fn applies(&self, dir: &Path, mib: usize, count: usize) -> Samples {
+        let specs = spec_apply::write(&dir.join(format!("specs{mib}")), SHAPE, "default");
+        if mib > 0 {
+            spec_apply::add_build(&specs, "default", &self.requirements(mib));
+        }
+        let command = |verb| spec_apply::command(self.cluster, &specs, verb).expect("`fission` must be on the PATH");
+        let samples = self.edits(&specs, "/default", count, |edit| {
+            edit();
+            // A call during the build would fail only after its retries, long after the build has ended.
+            spec_apply::succeed(command("apply").args((mib > 0).then_some("--wait")));
+        });
+        spec_apply::succeed(&mut command("destroy"));
+        samples
+    }
+}
 
 pub fn run() {
     let cluster = Cluster::with_real_fission().expect("FISSION_KUBECONFIG must name a cluster that runs Fission");
-    let (dir, shape) = (tempfile::tempdir().unwrap(), Shape::of(1));
     let router = std::env::var("FISSION_ROUTER_URL").expect("FISSION_ROUTER_URL must say where functions answer");
-    let until_answer = |namespace: &str, revision: usize| {
-        let answer = async || reqwest::get(format!("{router}/{namespace}/f0")).await?.text().await;
-        wait_until("the new code answers", || block_on(answer()).is_ok_and(|text| text == revision.to_string()));
-    };
-    let pushes = |namespace: &str, prepare: &dyn Fn(usize), deploy: &mut dyn FnMut()| -> Samples {
-        until_answer(namespace, 0);
-        let push = |revision| {
-            prepare(revision);
-            std::thread::sleep(LULL);
-            time(|| {
-                deploy();
-                until_answer(namespace, revision);
-            })
-        };
-        (1..=setting("repeats", 3) * 3).map(push).collect()
-    };
+    let bench = Bench { cluster, router, index: Index::start("bench"), revision: 1.into() };
+    let [small, large] = [setting("small", 5), setting("large", 30)];
+    [small, large].into_iter().for_each(|mib| bench.index.publish(library(mib)));
 
-    let repo = inputs::functions(&dir.path().join("ours"), shape);
-    std::fs::write(dir.path().join("platform.yaml"), "tenants: {bench: {repo: ours}}").unwrap();
-    let mut serve = inputs::serve(dir.path(), "fission-gitops-bench", &format!("127.0.0.1:{}", free_port()));
-    let _server = Daemon::start(serve.env("KUBECONFIG", &cluster.kubeconfig), &dir.path().join("serve.log"));
-    let ours =
-        pushes("bench", &|revision| drop(inputs::change(&repo, shape, revision)), &mut || drop(repo.commit("Change")));
+    let (dir, address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
+    let repo = inputs::functions(&dir.path().join("ours"), SHAPE);
+    let platform = format!("tenants: {{bench: {{repo: ours, {}}}}}", bench.index.allow);
+    std::fs::write(dir.path().join("platform.yaml"), platform).unwrap();
+    let mut serve = inputs::serve(dir.path(), "fission-gitops-bench", &address);
+    serve.env("KUBECONFIG", &cluster.kubeconfig).env("FISSION_GITOPS_ADMIN_TOKEN", ADMIN_TOKEN);
+    let _server = Daemon::start(&mut serve, &dir.path().join("serve.log"));
 
-    let specs = spec_apply::write(&dir.path().join("specs"), shape, "default");
-    let command = |verb| spec_apply::command(cluster, &specs, verb).expect("`fission` must be on the PATH");
-    spec_apply::succeed(&mut command("apply"));
-    let theirs = pushes("default", &|revision| drop(inputs::change(&specs, shape, revision)), &mut || {
-        spec_apply::succeed(&mut command("apply"));
-    });
-    spec_apply::succeed(&mut command("destroy"));
-    table("Push to the first answer from the new code", &[("fission-gitops", ours), ("fission spec apply", theirs)]);
+    let repeats = setting("repeats", 3);
+    let rows = [
+        ("a push, with no dependencies".to_owned(), bench.pushes(&repo, 0)),
+        ("a save in `dev`".to_owned(), bench.saves(dir.path(), &format!("http://{address}"))),
+        (format!("a push, with {small} MiB"), bench.pushes(&repo, small)),
+        (format!("a push, with {large} MiB"), bench.pushes(&repo, large)),
+        ("fission spec apply, with none".to_owned(), bench.applies(dir.path(), 0, repeats * 3)),
+        (format!("fission spec apply, with {large} MiB"), bench.applies(dir.path(), large, repeats)),
+    ];
+    table("From an edit to the first answer from the new code", &rows);
     println!("The tenant `bench` is left in the cluster.");
 }

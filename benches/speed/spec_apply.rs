@@ -66,6 +66,32 @@ pub fn write(path: &Path, shape: Shape, namespace: &str) -> Repo {
     repo
 }
 
+/// Gives the first function that [`write`] wrote these `requirements`, and so a build.
+pub fn add_build(repo: &Repo, namespace: &str, requirements: &str) {
+    let edit = |file: &str, change: &dyn Fn(&mut Value)| {
+        let text = std::fs::read_to_string(repo.path.join(file)).unwrap();
+        let documents = text.split("\n---\n").map(|document| {
+            let mut document = serde_yaml::from_str(document).unwrap();
+            change(&mut document);
+            serde_yaml::to_string(&document).unwrap()
+        });
+        repo.write(file, documents.collect::<Vec<_>>().join("\n---\n"));
+    };
+    edit("specs/env.yaml", &|environment| {
+        environment["spec"]["builder"] =
+            json!({ "image": "ghcr.io/fission/python-builder:1.35.0", "command": "build" });
+    });
+    edit("specs/f0.yaml", &|object| match object["kind"].as_str() {
+        Some("ArchiveUploadSpec") => object["include"] = json!(["f0/*"]),
+        Some("Package") => {
+            let source = object["spec"]["deployment"].take();
+            object["spec"] = json!({ "environment": reference("python", namespace), "source": source });
+        }
+        _ => {}
+    });
+    repo.write("f0/requirements.txt", requirements);
+}
+
 /// Creates what the first apply would, which at its five requests a second would take far too long.
 pub fn preload(rig: &Rig, shape: Shape, namespace: &str) {
     let owned = |index| {

@@ -1,5 +1,6 @@
 //! `check`: reports every problem in a folder of functions.
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
@@ -9,7 +10,9 @@ use super::{
 };
 use model::{
     names::{FunctionName, TenantName},
+    source::Source,
     text::count,
+    values::Cron,
     yaml::Diagnostic,
 };
 
@@ -28,6 +31,24 @@ pub struct Args {
 struct Checked<'a> {
     valid: &'a [&'a FunctionName],
     problems: &'a [Diagnostic],
+    schedules: &'a [Schedule<'a>],
+}
+
+#[derive(Serialize)]
+struct Schedule<'a> {
+    function: &'a FunctionName,
+    cron: &'a Cron,
+    next: Vec<Timestamp>,
+}
+
+/// Each schedule with its next runs, which show a misreading sooner than its fields do.
+fn schedules(source: &Source, now: Timestamp) -> Vec<Schedule<'_>> {
+    let revisions = source.functions.values().flat_map(|function| &function.definition).map(|it| &it.revision);
+    let crons =
+        revisions.flat_map(|revision| revision.triggers.schedules.iter().map(|cron| (&revision.function, cron)));
+    let next =
+        |cron: &Cron| std::iter::successors(cron.next_after(now), |time| cron.next_after(*time)).take(3).collect();
+    crons.map(|(function, cron)| Schedule { function, cron, next: next(cron) }).collect()
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
@@ -36,12 +57,20 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     let problems = local.problems()?;
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     let valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
+    local.note_origin();
     if args.output.output == Format::Text {
         output::problems(&problems);
     }
-    args.output.print(&Checked { valid: &valid, problems: &problems }, |out| match errors {
-        0 => writeln!(out, "{}, no errors", count(valid.len(), "function")),
-        _ => writeln!(out, "{}; {} can ship", count(errors, "error"), count(valid.len(), "function")),
+    let schedules = schedules(source, Timestamp::now());
+    args.output.print(&Checked { valid: &valid, problems: &problems, schedules: &schedules }, |out| {
+        for Schedule { function, cron, next } in &schedules {
+            let times: Vec<_> = next.iter().map(|time| time.strftime("%a %F %T").to_string()).collect();
+            writeln!(out, "{function}: `{cron}` next runs on {} UTC", times.join(", "))?;
+        }
+        match errors {
+            0 => writeln!(out, "{}, no errors", count(valid.len(), "function")),
+            _ => writeln!(out, "{}; {} can ship", count(errors, "error"), count(valid.len(), "function")),
+        }
     })?;
     Ok(if errors == 0 { Exit::Fine } else { Exit::Failed })
 }

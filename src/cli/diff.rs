@@ -102,7 +102,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         diff.impact.iter().try_for_each(|(tenant, impact)| write_impact(out, tenant, impact))?;
         diff.tenants.iter().try_for_each(|target| write_expiries(out, target))
     })?;
-    diff.tenants.iter().for_each(output::troubles);
+    output::summaries(&diff.tenants, &platform);
     let number = |verb| diff.changes.iter().filter(|it| it.change.verb == verb).count();
     output::note(match [Verb::Create, Verb::Update, Verb::Delete].map(number) {
         [0, 0, 0] => "no changes".to_owned(),

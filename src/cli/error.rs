@@ -26,7 +26,7 @@ pub enum Exit {
     Unreachable = 3,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Error {
     Message {
         exit: Exit,

@@ -8,15 +8,16 @@ use super::{
     output::{self, Output},
 };
 use crate::{server::api::status::Filter, store::ErrorGroup};
+use model::names::PreviewId;
 use model::text::{count, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_name = "TENANT[/FUNCTION]")]
     subject: Subject,
-    /// The preview of this pull request, in place of production
-    #[arg(long, value_name = "NUMBER")]
-    preview: Option<u32>,
+    /// The preview of this pull request or run of `dev`, in place of production
+    #[arg(long, value_name = "ID")]
+    preview: Option<PreviewId>,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]

@@ -39,6 +39,9 @@ pub struct Args {
     /// The repo to write the function folders into. No file in it is replaced
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
+    /// Take the code of an archive from this folder. NAME is that of a function, a Package, an archive or its zip
+    #[arg(long, value_name = "NAME=DIR", value_parser = source, conflicts_with = "from_namespace")]
+    source: Vec<(String, PathBuf)>,
     /// The tenant's `prefix`, which is taken off each route so that its URL stays the same
     #[arg(long, value_name = "PATH")]
     prefix: Option<RoutePath>,
@@ -47,6 +50,11 @@ pub struct Args {
     config: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
+}
+
+fn source(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, folder) = text.split_once('=').ok_or("write it as NAME=DIR")?;
+    if Path::new(folder).is_dir() { Ok((name.to_owned(), folder.into())) } else { Err("there is no such folder") }
 }
 
 #[derive(Serialize)]
@@ -68,7 +76,10 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let platform = setup::platform(args.config.as_ref())?;
     let inventory = match (&args.specs, &args.from_namespace) {
         (_, Some(namespace)) => read_namespace(namespace, &platform).await?,
-        (specs, None) => import::specs::read(&specs.clone().unwrap_or_default()).map_err(Error::Problems)?,
+        (specs, None) => {
+            import::specs::read(&specs.clone().unwrap_or_default(), &args.source.iter().cloned().collect())
+                .map_err(Error::Problems)?
+        }
     };
     let prefix = args.prefix.as_ref().map_or("", |prefix| prefix.as_str().trim_end_matches('/'));
     let Import { files, mut report } = import::convert(inventory, &platform.runtimes, prefix)?;
@@ -80,7 +91,9 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     if args.output.output == Format::Text {
         output::problems(&imported.problems);
     }
-    let has_failed = !imported.report.left_out.is_empty() || imported.problems.iter().any(Diagnostic::is_error);
+    let has_failed = !imported.report.left_out.is_empty()
+        || imported.report.has_lost_trigger
+        || imported.problems.iter().any(Diagnostic::is_error);
     Ok(if has_failed { Exit::Failed } else { Exit::Fine })
 }
 
@@ -116,6 +129,7 @@ fn write_report(out: &mut dyn Write, report: &Report, folder: &Path) -> io::Resu
         writeln!(out, "  {name}: {folder}/function.yaml")?;
     }
     write_notes(out, "Not imported", &report.left_out)?;
+    write_notes(out, "Written without its code", &report.without_code)?;
     write_notes(out, "Not carried over", &report.not_carried_over)?;
     write_notes(out, "Before you push", &report.advice)?;
     if !report.ask_admin.is_empty() {

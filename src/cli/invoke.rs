@@ -14,6 +14,7 @@ use super::{
 };
 use crate::server::api::invoke::{Invocation, Invoked};
 use model::{
+    names::PreviewId,
     text::printable,
     values::{self, HeaderName, HeaderValue, RequestPath},
 };
@@ -39,9 +40,9 @@ pub struct Args {
     /// Call it as its schedule does, which is the default for a function with no route
     #[arg(long, conflicts_with_all = ["path", "method"])]
     schedule: bool,
-    /// The preview of this pull request, in place of production
-    #[arg(long, value_name = "NUMBER")]
-    preview: Option<u32>,
+    /// The preview of this pull request or run of `dev`, in place of production
+    #[arg(long, value_name = "ID")]
+    preview: Option<PreviewId>,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]

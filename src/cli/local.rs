@@ -1,18 +1,19 @@
 //! Reading a folder of functions as the server would read it from git.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use super::{Error, Exit, setup};
-use crate::git::Worktree;
+use super::{Error, Exit, output, setup};
+use crate::git::{self, Worktree};
 use model::{
     manifest::{self, QueueKind},
     names::{RepoPath, TargetId, TenantName},
-    platform::{Plan, Platform, QueueRule, Tenant},
-    source::{Context, Opener, Reader, Scanner, SecretSource, Source},
-    values::{Cpu, Memory},
+    platform::{Branch, Plan, Platform, QueueRule, Tenant},
+    source::{Context, Opener, Reader, ScanError, Scanner, SecretSource, Source},
+    values::{Cpu, Day, Memory},
     yaml::Diagnostic,
 };
 use planner::capabilities::Capabilities;
@@ -25,6 +26,9 @@ pub struct Folder {
     /// The platform file, for its runtimes and the tenant's plan
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The tenant's folder in the repo, if a server has said what it is.
+    #[arg(skip)]
+    path: Option<RepoPath>,
 }
 
 /// A folder of functions, as read from disk.
@@ -33,6 +37,13 @@ pub struct Local {
     pub capabilities: Capabilities,
     pub worktree: Worktree,
     pub source: Source,
+    /// The folder that stands for the repo's root.
+    pub top: PathBuf,
+    /// The paths that the functions are made from.
+    pub looked_at: BTreeSet<RepoPath>,
+    pub secrets_folder: RepoPath,
+    /// The branch that the tenant deploys, if a platform file says.
+    tracked: Option<Branch>,
 }
 
 impl Local {
@@ -41,13 +52,29 @@ impl Local {
         let reader = Reader::new(&self.worktree.root, &self.worktree);
         let warnings = self.source.hard_coded_mounts(&reader, &self.tenant.namespace);
         let warnings = warnings.map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
-        Ok(self.source.problems().into_iter().cloned().chain(warnings).collect())
+        let dated = self.source.past_dates(Day::of(jiff::Timestamp::now()));
+        Ok(self.source.problems().into_iter().chain(dated).cloned().chain(warnings).collect())
+    }
+
+    /// Says what was read, and whether a push of it would be deployed.
+    pub fn note_origin(&self) {
+        let Some(checkout) = &self.worktree.checkout else {
+            return output::note("read the files as they are, since they are in no git repo");
+        };
+        output::note(format!("read {checkout}"));
+        if let Some(tracked) = self.tracked.as_ref().filter(|it| checkout.branch.as_deref() != Some(it.as_str())) {
+            output::note(format!("note: {} deploys the branch {tracked}, which is not checked out", self.tenant.name));
+        }
     }
 }
 
 impl Folder {
     pub fn at(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), config: None }
+        Self { dir: dir.to_owned(), config: None, path: None }
+    }
+
+    pub fn of_tenant_in(self, path: RepoPath) -> Self {
+        Self { path: Some(path), ..self }
     }
 
     /// With no tenant, no plan is enforced.
@@ -56,6 +83,7 @@ impl Folder {
     }
 
     pub fn read_for(&self, platform: &Platform, tenant: Option<&TenantName>) -> Result<Local, Error> {
+        let is_listed = tenant.is_some() && self.config.is_some();
         let tenant = match tenant {
             Some(name) if self.config.is_some() => setup::tenant(platform, name, true)?,
             Some(name) => setup::tenant(&Platform::default(), name, false)?,
@@ -78,35 +106,44 @@ impl Folder {
             |error: std::io::Error| Error::new(Exit::WrongCall, format!("{}: {error}", self.dir.display()));
         let dir = self.dir.canonicalize().map_err(unreadable)?;
         let dir = if dir.is_file() { dir.parent().unwrap_or(&dir) } else { &dir };
-        let (root, within) = find_root(dir);
+        let is_function = manifest::FILE_NAMES.iter().any(|name| dir.join(name).exists());
+        // A function takes its name from its folder and may include code from beside it, so the root must lie above it.
+        let (root, within) = Worktree::locate(dir, dir.parent().filter(|_| is_function).unwrap_or(dir));
         let capabilities = Capabilities::assumed(platform.fission.namespace.as_ref());
         let has_data = |folder: &RepoPath| {
             ["configs", "secrets"].iter().any(|name| root.join(folder.child(name).as_str()).is_dir())
         };
-        let mut ancestors =
-            std::iter::successors(Some(within.clone()), |it| (!it.is_root()).then(|| it.parent())).skip(1);
+        let ancestors = std::iter::successors(Some(within.clone()), |it| (!it.is_root()).then(|| it.parent()));
+        let mut ancestors = ancestors.skip(is_function.into());
         let context = Context {
             target: tenant.target(TargetId::PRODUCTION),
             runtimes: platform.runtimes.clone(),
-            path: if root.join(tenant.path.as_str()).is_dir() && !tenant.path.is_root() {
-                tenant.path.clone()
-            } else {
-                ancestors.find(has_data).unwrap_or_default()
-            },
+            path: (self.path.clone().or(is_listed.then(|| tenant.path.clone())))
+                .filter(|path| root.join(path.as_str()).is_dir())
+                .or_else(|| ancestors.find(has_data))
+                .unwrap_or_default(),
             fission_namespace: capabilities.namespace.clone(),
             opener: Opener::ShapeOnly,
             signing_keys: Vec::new(),
         };
         let within = if within.is_root() { context.path.clone() } else { within };
+        let secrets_folder = context.path.child("secrets");
         let mut scanner = Scanner::new(context).within(within.clone());
-        let mut wanted = vec![within];
+        let mut wanted = vec![within, secrets_folder.clone()];
         // What a function includes from outside its folder is known only once it has been read.
         let (worktree, source) = loop {
-            let worktree = Worktree::read(root, &wanted).map_err(unreadable)?;
+            let worktree = Worktree::read(root, &wanted).map_err(|error| match error {
+                git::Error::Damaged(cause) => Error::new(Exit::WrongCall, format!("{}: {cause}", self.dir.display())),
+                other => Error::new(Exit::Failed, other.to_string()),
+            })?;
             let source = scanner.scan(&worktree.root, &SecretSource::Branch(worktree.root.clone()), &worktree);
-            let source = source.map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
+            let source = match source {
+                // Git has no empty folders.
+                Err(ScanError::NoFolder(_)) => Source::default(),
+                source => source.map_err(|error| Error::new(Exit::Failed, error.to_string()))?,
+            };
             let unread = scanner.looked_at().filter(|path| !wanted.iter().any(|read| path.is_within(read)));
-            match unread.cloned().collect::<std::collections::BTreeSet<_>>() {
+            match unread.cloned().collect::<BTreeSet<_>>() {
                 more if more.is_empty() => break (worktree, source),
                 more => wanted.extend(more),
             }
@@ -117,17 +154,9 @@ impl Folder {
                 Error::new(Exit::Failed, message).hint("`fission-gitops init hello --runtime python` writes one")
             );
         }
-        Ok(Local { tenant, capabilities, worktree, source })
+        let (looked_at, tracked) = (scanner.looked_at().cloned().collect(), is_listed.then(|| tenant.branch.clone()));
+        Ok(Local { tenant, capabilities, worktree, source, top: root.to_owned(), looked_at, secrets_folder, tracked })
     }
-}
-
-/// The folder to treat as the repo's root, and the path from there to `dir`.
-fn find_root(dir: &Path) -> (&Path, RepoPath) {
-    let is_function = manifest::FILE_NAMES.iter().any(|name| dir.join(name).exists());
-    // A function takes its name from its folder and may include code from beside it, so the root must lie above it.
-    let root = if is_function { Worktree::top(dir).or(dir.parent()).unwrap_or(dir) } else { dir };
-    let within = dir.strip_prefix(root).ok().and_then(|within| within.to_str()?.parse().ok());
-    within.map_or((dir, RepoPath::default()), |within| (root, within))
 }
 
 /// Rules that allow every queue.

@@ -13,11 +13,11 @@ use super::{
     output::{self, Format, Output},
 };
 use crate::server::api::{
-    logs::{Logs, Selection},
+    logs::{Logs, ReleaseLog, Selection},
     status::Filter,
 };
 use model::{
-    names::ObjectName,
+    names::{ObjectName, PreviewId},
     text::{count, json},
 };
 
@@ -27,9 +27,9 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Args {
     #[arg(value_name = "TENANT[/FUNCTION]")]
     subject: Subject,
-    /// The preview of this pull request, in place of production
-    #[arg(long, value_name = "NUMBER")]
-    preview: Option<u32>,
+    /// The preview of this pull request or run of `dev`, in place of production
+    #[arg(long, value_name = "ID")]
+    preview: Option<PreviewId>,
     /// The build log of the release that serves
     #[arg(long)]
     build: bool,
@@ -60,8 +60,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let mut shown = Vec::new();
     loop {
         let mut logs: Logs = answer(client.request(Method::GET, &path).query(&filter).query(&selection)).await?;
-        let earlier = std::mem::replace(&mut shown, logs.releases.clone());
-        logs.releases.retain(|release| !earlier.contains(release));
+        drop_shown(&mut logs, &mut shown);
         let is_empty = logs.releases.is_empty() && logs.lines.is_empty();
         let is_first = selection.after.is_none();
         match args.output.output {
@@ -87,7 +86,13 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     }
 }
 
-fn write(out: &mut dyn Write, logs: &Logs, names_functions: bool) -> io::Result<()> {
+/// Leaves in `logs` the failures and builds that the answer before did not have.
+pub fn drop_shown(logs: &mut Logs, shown: &mut Vec<ReleaseLog>) {
+    let earlier = std::mem::replace(shown, logs.releases.clone());
+    logs.releases.retain(|release| !earlier.contains(release));
+}
+
+pub fn write(out: &mut dyn Write, logs: &Logs, names_functions: bool) -> io::Result<()> {
     for release in &logs.releases {
         let what = release.failure.as_ref().map_or("was built".to_owned(), |cause| format!("failed: {cause}"));
         writeln!(out, "==> {} ({}) {what}\n{}\n", release.function, release.release, release.log.trim_end())?;

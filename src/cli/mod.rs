@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod dev;
 mod diff;
 mod doctor;
 mod encrypt;
@@ -46,6 +47,8 @@ enum Command {
     Init(init::Args),
     /// Report every problem in a folder of functions
     Check(check::Args),
+    /// Run the working tree as a personal preview, again at each save
+    Dev(dev::Args),
     /// Print the Kubernetes objects that a folder would become
     Render(render::Args),
     /// Turn a `fission spec` directory, or a live namespace, into function folders
@@ -121,6 +124,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
+        Command::Dev(args) => block_on(dev::run(args)),
         Command::Render(args) => render::run(args),
         Command::Import(args) => block_on(import::run(args)),
         Command::Encrypt(args) => encrypt::run(args),

@@ -14,6 +14,7 @@ use crate::server::api::{
     operations::{Step, Taken},
     status::{Filter, TenantStatus},
 };
+use model::names::PreviewId;
 use model::values::Span;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -25,9 +26,9 @@ pub struct Args {
     /// Why; it is recorded with the name of your token
     #[arg(short, long)]
     reason: String,
-    /// The preview of this pull request, in place of production
-    #[arg(long, value_name = "NUMBER")]
-    preview: Option<u32>,
+    /// The preview of this pull request or run of `dev`, in place of production
+    #[arg(long, value_name = "ID")]
+    preview: Option<PreviewId>,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]

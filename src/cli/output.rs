@@ -3,14 +3,18 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    path::Path,
     time::Duration,
 };
 
 use indicatif::ProgressBar;
 use serde::Serialize;
 
-use crate::sync::TargetView;
-use model::yaml::Diagnostic;
+use crate::{git::Checkout, sync::TargetView};
+use model::{
+    platform::{Platform, RepoUrl},
+    yaml::Diagnostic,
+};
 use planner::State;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -113,6 +117,27 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
     }
     let rows = rows.map(|[name, state, release, _, _, detail]| [name, state, release, detail]);
     table(out, ["FUNCTION", "STATE", "SERVING", "DETAIL"], rows)
+}
+
+/// Says which branch and commit `target` was read at, and if the work tree around `folder` has something else.
+pub fn origin(target: &TargetView, folder: &Path) {
+    let Some((branch, commit)) = target.branch.as_ref().zip(target.commit.as_ref()) else { return };
+    note(format!("{}: read {branch} at {}", target.tenant, commit.id.short()));
+    let checkout = Checkout::around(folder, &commit.id);
+    if let Some(checkout) = checkout.filter(|it| it.commit.as_ref() != Some(&commit.id) || it.changes > 0) {
+        note(format!("note: that is not what is checked out in {}, which is {checkout}", folder.display()));
+    }
+}
+
+/// [`origin`] and [`troubles`] for the production of tenants in `platform`.
+pub fn summaries(targets: &[TargetView], platform: &Platform) {
+    for target in targets {
+        match platform.tenants.get(&target.tenant).map(|tenant| &tenant.repo) {
+            Some(RepoUrl::Local(folder)) => origin(target, folder),
+            _ => origin(target, Path::new(".")),
+        }
+        troubles(target);
+    }
 }
 
 /// Prints each of a target's errors and warnings once, with its hint.

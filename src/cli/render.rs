@@ -41,6 +41,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<Exit, Error> {
     let local = args.folder.read(Some(&args.tenant))?;
+    local.note_origin();
     let (home, tenant, problems) = (&args.home.namespace, &local.tenant, local.source.problems());
     if problems.iter().any(|problem| problem.is_error()) {
         return Err(Error::Problems(problems.into_iter().cloned().collect()));

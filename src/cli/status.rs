@@ -21,7 +21,7 @@ use crate::{
     },
     sync::{Outcome, TargetView},
 };
-use model::{text::printable, values::Span};
+use model::{names::PreviewId, text::printable, values::Span};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -30,9 +30,9 @@ pub struct Args {
     /// Without it, one row for each tenant
     #[arg(value_name = "TENANT[/FUNCTION]")]
     subject: Option<Subject>,
-    /// Only the preview of this pull request
-    #[arg(long, value_name = "NUMBER", requires = "subject")]
-    preview: Option<u32>,
+    /// Only the preview of this pull request or run of `dev`
+    #[arg(long, value_name = "ID", requires = "subject")]
+    preview: Option<PreviewId>,
     /// Return only when the commit has succeeded or failed, and exit accordingly
     #[arg(long, requires = "subject")]
     wait: bool,
@@ -106,6 +106,7 @@ async fn show(client: &Client, subject: &Subject, args: &Args) -> Result<Exit, E
     let status: TenantStatus = client.get(&subject.path(""), &filter).await?;
     args.output.print(&status, |out| status.targets.iter().try_for_each(|target| write_target(out, target)))?;
     let Some(target) = status.targets.first() else { return Ok(Exit::Fine) };
+    output::origin(target, std::path::Path::new("."));
     output::troubles(target);
     if target.functions.iter().any(|function| function.expiry.is_some_and(|expiry| expiry.is_stopped)) {
         output::note(
@@ -135,8 +136,8 @@ async fn show(client: &Client, subject: &Subject, args: &Args) -> Result<Exit, E
 }
 
 fn write_target(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {
-    if let Some(number) = target.target_id.pull_request() {
-        write!(out, "\npull request {number}: ")?;
+    if let Some(preview) = target.target_id.preview_id() {
+        write!(out, "\n{}: ", preview.title())?;
     }
     match &target.commit {
         Some(commit) => writeln!(out, "{} {}", commit.id.short(), commit.summary)?,

@@ -67,7 +67,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let tenants = reports.iter().map(|report| TargetView::of(report, platform.router_url.as_ref())).collect();
     let synced = Synced { tenants };
     args.output.print(&synced, |out| output::functions(out, &synced.tenants))?;
-    synced.tenants.iter().for_each(output::troubles);
+    output::summaries(&synced.tenants, &platform);
     let exit = reports.iter().map(|report| exit_of(report)).max().unwrap_or(Exit::Fine);
     cut_short.map_or(Ok(exit), Err)
 }

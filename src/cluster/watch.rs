@@ -79,8 +79,8 @@ impl Cache {
     /// Returns once everything of `kind` is in the cache. The watch then goes on under `supervisor`.
     pub(crate) async fn watch(self: &Arc<Self>, api: &Api, kind: Kind, supervisor: &Supervisor) -> Result<(), Error> {
         let mut config = watcher::Config::default().page_size(page_size(kind.plural()));
-        // Other people's namespaces and routes can conflict with a tenant's, so those kinds are watched unfiltered.
-        if !kind.is_cluster_wide() && kind != Kind::HTTPTrigger {
+        // Other people's namespaces and triggers can conflict with a tenant's, so those kinds are watched unfiltered.
+        if !kind.is_cluster_wide() && !kind.is_trigger() {
             config = config.labels(&format!("{}={}", labels::INSTALLATION, self.installation));
         }
         let events = changes(api, kind.api_version(), kind.plural(), config).boxed();

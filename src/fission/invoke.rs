@@ -45,7 +45,9 @@ pub async fn invoke(
     let path = format!("/fission-function/{namespace}/{}{}", function.name, delivery.path);
     let variables = delivery.variables.iter().map(|(name, value)| (format!("X-Fission-Params-{name}"), value.clone()));
     let own = request.headers.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    let headers: Vec<_> = variables.chain(own).collect();
+    // An app's adapter reads this, since the router's own header has the path of the call by name.
+    let original = delivery.original.iter().map(|url| ("X-Original-Url".to_owned(), url.clone()));
+    let headers: Vec<_> = variables.chain(original).chain(own).collect();
     let attempt = async || -> Result<_, TransportError> {
         let method = Method::from_bytes(request.method.to_string().as_bytes())?;
         let headers = headers.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();

@@ -26,13 +26,14 @@ pub(crate) use self::{
     invoke::invoke,
     logs::LogCursor,
     routers::{RouterPods, Scrape, Scraper, watch_routers},
-    service::Services,
     start::{await_builder, start},
-    storage::{delete_archive, download_archive, upload_archive},
+    storage::{Download, download_archive, download_to, upload_archive},
 };
 pub use self::{
     discover::discover,
     enroll::{Enroller, withdraw},
     error::Error,
     pods::Pods,
+    service::Services,
+    storage::delete_archive,
 };

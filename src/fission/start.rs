@@ -100,7 +100,7 @@ impl<'a> PodMonitor<'a> {
 
 /// Waits until the Environment's builder pod is ready.
 pub async fn await_builder(services: &Services, namespace: &Namespace, environment: &Observed) -> Result<(), Fault> {
-    // Builders are given no secrets.
+    // No build has run yet, so none has printed a secret.
     let redactor = Redactor::default();
     let mut monitor = PodMonitor::new(Pods { api: &services.api, namespace }, &redactor);
     let selector = format!("owner=buildermgr,envName={}", environment.key.name);

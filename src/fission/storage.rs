@@ -13,17 +13,19 @@ use http_body_util::{BodyExt, StreamBody};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
+use tokio_util::io::StreamReader;
 use url::Url;
 
 use super::{
     Error,
-    service::{Call, Service, Services},
+    service::{Call, Service, Services, TransportError},
 };
 use model::{limits, names::Namespace, text::one_line};
 use planner::render::archive::Archive;
 
 const STORAGE: Service = Service::of("storagesvc", 8000);
 const PATH: &str = "/v1/archive";
+const TRANSFER_DEADLINE: Duration = Duration::from_secs(600);
 const CHUNK_BYTES: usize = 256 * 1024;
 
 /// The storage service's answer to an upload.
@@ -67,7 +69,7 @@ pub async fn upload_archive(services: &Services, namespace: &Namespace, archive:
     let whole = io::Cursor::new(opening).chain(tokio::fs::File::from_std(archive)).chain(io::Cursor::new(closing));
     let frames =
         tokio_util::io::ReaderStream::with_capacity(whole, CHUNK_BYTES).map_ok(hyper::body::Frame::<Bytes>::data);
-    let empty = Call::new(STORAGE, Method::POST, PATH, String::new(), Duration::from_secs(600));
+    let empty = Call::new(STORAGE, Method::POST, PATH, String::new(), TRANSFER_DEADLINE);
     let call =
         Call { headers, body: StreamBody::new(frames).boxed_unsync(), body_sha256, scope: Some(namespace), ..empty };
     let (status, reply) = services.call(call).await?;
@@ -109,10 +111,46 @@ fn stored_at(url: &str) -> Option<String> {
 /// Returns `None` if `url` does not point at the storage service.
 pub async fn download_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<Option<Bytes>, Error> {
     let Some(path) = stored_at(url) else { return Ok(None) };
-    let call = Call::new(STORAGE, Method::GET, &path, String::new(), Duration::from_secs(600));
+    let call = Call::new(STORAGE, Method::GET, &path, String::new(), TRANSFER_DEADLINE);
     match services.call_for_bytes(Call { scope: Some(namespace), ..call }, limits::SOURCE_BYTES as usize).await? {
         (StatusCode::OK, archive) => Ok(Some(archive)),
         (status, _) => Err(failed(format!("answered {status}"))),
+    }
+}
+
+pub enum Download {
+    Whole(File),
+    /// The storage service does not have it.
+    Missing,
+    TooLarge,
+}
+
+/// Streams an archive of up to `max` bytes into `file`.
+pub async fn download_to(
+    services: &Services,
+    namespace: &Namespace,
+    url: &str,
+    file: File,
+    max: u64,
+) -> Result<Download, Error> {
+    let Some(path) = stored_at(url) else { return Ok(Download::Missing) };
+    let call =
+        Call { scope: Some(namespace), ..Call::new(STORAGE, Method::GET, &path, String::new(), TRANSFER_DEADLINE) };
+    let transfer = async {
+        let (response, _connection) = services.send(services.connect(STORAGE).await?, call).await?;
+        match response.status() {
+            StatusCode::OK => {}
+            StatusCode::NOT_FOUND => return Ok(Download::Missing),
+            status => return Err(TransportError::from(format!("it answered {status}"))),
+        }
+        let body = StreamReader::new(response.into_body().into_data_stream().map_err(io::Error::other));
+        let mut out = tokio::io::BufWriter::with_capacity(CHUNK_BYTES, tokio::fs::File::from_std(file));
+        let size = tokio::io::copy_buf(&mut body.take(max + 1), &mut out).await?;
+        Ok(if size > max { Download::TooLarge } else { Download::Whole(out.into_inner().into_std().await) })
+    };
+    match tokio::time::timeout(TRANSFER_DEADLINE, transfer).await {
+        Ok(outcome) => outcome.map_err(|error| STORAGE.unreachable(&error)),
+        Err(_) => Err(failed(format!("did not answer in {TRANSFER_DEADLINE:?}"))),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A disposable bare copy of some of a remote's refs. Every call here blocks.
 
-use std::{cell::Cell, collections::BTreeMap, path::PathBuf, time::Instant};
+use std::{cell::Cell, collections::BTreeMap, io::Write, path::PathBuf, time::Instant};
 
 use git2::{
     AutotagOption, Direction, ErrorClass, FetchOptions, ObjectFormat, Remote, RemoteHead, Repository,
@@ -85,6 +85,19 @@ impl Mirror {
                 Err(Error::Damaged("the remote keeps changing its object format".to_owned()))
             }
         }
+    }
+
+    /// Adds objects that did not come from the remote, with no ref. Returns whether it is a pack that brings `commit`.
+    pub fn add_pack(&self, pack: &[u8], commit: &CommitId) -> Result<bool, Error> {
+        // A pack's header ends with the number of its objects.
+        let count = pack.get(8..12).and_then(<[u8]>::as_array).map_or(u32::MAX, |count| u32::from_be_bytes(*count));
+        let _writing = self.writing.lock();
+        let objects = self.open()?;
+        let database = objects.repo.odb()?;
+        let mut writer = database.packwriter()?;
+        let is_written =
+            u64::from(count) <= limits::REPO_ENTRIES && writer.write_all(pack).is_ok() && writer.commit().is_ok();
+        Ok(is_written && objects.has(commit))
     }
 
     /// Whether the remote says that `branch` is still at `tip`. Cheaper than a fetch, which opens the mirror.

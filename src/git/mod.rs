@@ -1,6 +1,7 @@
 //! Fetches repos into bare mirrors and reads their objects. A tenant's files are never checked out or run.
 
 mod access;
+mod checkout;
 mod http;
 mod local_size;
 mod merge;
@@ -14,6 +15,7 @@ use std::{sync::Once, time::Duration};
 use model::names::ObjectId;
 
 pub use access::{Access, Token};
+pub(crate) use checkout::Checkout;
 pub use mirror::Mirror;
 pub use objects::Objects;
 pub(crate) use worktree::Worktree;

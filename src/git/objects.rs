@@ -10,7 +10,7 @@ use super::{Error, object_id, oid};
 use model::{
     limits,
     names::{CommitId, ObjectId},
-    source::{Blobs, Dir, Entry, Unreadable},
+    source::{Blobs, Dir, Entry, SecretSource, Unreadable},
     text::one_line,
 };
 use planner::Commit;
@@ -68,6 +68,12 @@ impl<'a> Objects<'a> {
             folders.in_use = folders.loaded.len();
         }
         self.load(oid(tree)?, &mut folders.loaded, 0, &mut 0)
+    }
+
+    /// A preview's secrets, which come from the `tracked` branch's commit or else are withheld.
+    pub fn secrets_at(&self, tracked: Option<CommitId>) -> Result<SecretSource, Error> {
+        let Some(commit) = tracked else { return Ok(SecretSource::Withheld) };
+        Ok(SecretSource::Branch(self.root(self.commit(&commit)?.1)?))
     }
 
     /// The whole id of the one object whose id begins with `start`.
@@ -153,14 +159,22 @@ fn unreadable(error: git2::Error) -> Unreadable {
     Unreadable(error.message().to_owned())
 }
 
+pub(super) fn blob_size(repo: &Repository, id: ObjectId) -> Result<u64, Unreadable> {
+    let header = oid(id).and_then(|id| repo.odb()?.read_header(id));
+    Ok(header.map_err(unreadable)?.0 as u64)
+}
+
+pub(super) fn read_blob(repo: &Repository, id: ObjectId) -> Result<Vec<u8>, Unreadable> {
+    let blob = oid(id).and_then(|id| repo.find_blob(id));
+    Ok(blob.map_err(unreadable)?.content().to_vec())
+}
+
 impl Blobs for Objects<'_> {
     fn size(&self, id: ObjectId) -> Result<u64, Unreadable> {
-        let header = oid(id).and_then(|id| self.repo.odb()?.read_header(id));
-        Ok(header.map_err(unreadable)?.0 as u64)
+        blob_size(&self.repo, id)
     }
 
     fn read(&self, id: ObjectId) -> Result<Vec<u8>, Unreadable> {
-        let blob = oid(id).and_then(|id| self.repo.find_blob(id));
-        Ok(blob.map_err(unreadable)?.content().to_vec())
+        read_blob(&self.repo, id)
     }
 }

@@ -37,7 +37,7 @@ pub enum Code {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CodeError {
-    #[error("its archive includes `{0}`, which is not there; build or fetch it, then import again")]
+    #[error("its archive includes `{0}`, which is not there")]
     Missing(String),
     #[error("its archive includes `{0}`, which is outside the project")]
     Outside(String),

@@ -35,6 +35,9 @@ pub fn convert(inventory: Inventory, catalogue: &Catalogue, prefix: &str) -> Res
         carried: BTreeSet::new(),
         reported: BTreeSet::new(),
     };
+    for (title, note) in std::mem::take(&mut conversion.inventory.notes) {
+        conversion.report.advise(&title, note);
+    }
     for index in conversion.indices(&["Function"]) {
         let outcome = conversion.convert_function(index);
         conversion.record_outcome(index, outcome, Report::leave_out);
@@ -98,12 +101,17 @@ impl Conversion<'_> {
         if self.names.contains(&name) {
             return Err("another function has the same name; import each namespace into a repo of its own".into());
         }
+        let mut gap = None;
         let code = if function::is_container(object) {
             None
         } else {
             let inherited = self.environment(&environment.ok_or("it names no Environment")?)?;
-            let folder =
-                self.package(package.as_ref().ok_or("it names no Package")?)?.lay_out(&inherited, entrypoint)?;
+            let contents = self.package(package.as_ref().ok_or("it names no Package")?)?;
+            let folder = contents.lay_out(&inherited, entrypoint)?;
+            gap = contents
+                .gap
+                .as_ref()
+                .map(|why| format!("{why}; put the code in its folder, or pass `--source {name}=DIR`"));
             Some((inherited, folder))
         };
         let inherited = code.as_ref().map(|(inherited, _)| inherited);
@@ -114,8 +122,11 @@ impl Conversion<'_> {
             document.entrypoint = folder.entrypoint;
             document.build = folder.build;
         }
+        if let Some(gap) = &gap {
+            self.report.lack_code(&format!("Function {name}"), gap);
+        }
         self.names.insert(name.clone());
-        self.functions.insert(index, Converted { name, document, files, package: package.map(|it| it.name) });
+        self.functions.insert(index, Converted { name, document, files, gap, package: package.map(|it| it.name) });
         Ok(())
     }
 
@@ -161,7 +172,9 @@ impl Conversion<'_> {
         let wanted = trigger.take_reference("spec.functionref").ok_or("it names no function")?;
         let function = self.index.find("Function", &wanted).and_then(|index| self.functions.get_mut(&index));
         let function = function.ok_or_else(|| format!("its function `{}` was not imported", wanted.name))?;
-        triggers::attach(&mut self.inventory.objects[index], &mut function.document, prefix, &mut self.report)
+        let attached =
+            triggers::attach(&mut self.inventory.objects[index], &mut function.document, prefix, &mut self.report);
+        attached.inspect_err(|_| self.report.has_lost_trigger = true)
     }
 
     /// Copies the configs that functions name. Secrets are never read.

@@ -36,6 +36,8 @@ pub fn convert(function: &mut Object, inherited: Option<&Inherited>, report: &mu
         configs: names(fields, "spec.configmaps")?,
         ..Document::default()
     };
+    // Only the warm pool ever applied it.
+    document.requests_per_pod.take_if(|_| document.scale.is_some());
     fields.skip_default("spec.idletimeout", 120);
     fields.skip_default("spec.concurrency", 500);
     // The warm pool has only its Environment's resources. In a Deployment the Function's own override them.

@@ -16,6 +16,8 @@ pub struct Inventory {
     pub archives: BTreeMap<String, Result<Code, CodeError>>,
     /// ConfigMaps from the same namespace or project folder. Only those that a function names are imported.
     pub configs: Vec<Object>,
+    /// What had to be guessed, each with the title of its object.
+    pub notes: Vec<(String, String)>,
 }
 
 /// Metadata that the API server, kubectl or the Fission CLI wrote, and that means nothing elsewhere.

@@ -10,13 +10,18 @@ use super::{
     code::{File, Files},
     document::{Document, to_yaml},
 };
-use model::{manifest::FILE_NAMES, names::FunctionName};
+use model::{manifest::FILE_NAMES, names::FunctionName, text::one_line};
+
+/// The first line of a manifest whose code is missing.
+pub const GAP_HEADING: &str = "# The code is missing. While this line is here, importing again replaces this file.\n";
 
 pub struct Converted {
     pub name: FunctionName,
     pub document: Document,
     /// Empty for a container.
     pub files: Arc<Files>,
+    /// Why its code is missing, and what to do.
+    pub gap: Option<String>,
     pub package: Option<String>,
 }
 
@@ -38,7 +43,9 @@ pub fn lay_out(functions: Vec<Converted>, report: &mut Report) -> Result<Files, 
             folder += "-fn";
         }
         let documents = group.iter().map(|function| to_yaml(&function.document)).collect::<Result<Vec<_>, _>>()?;
-        files.insert(format!("{folder}/{}", FILE_NAMES[0]), File::plain(documents.join("---\n")));
+        let gap = group[0].gap.as_ref().map(|gap| format!("{GAP_HEADING}# {}.\n", one_line(gap, 400)));
+        let manifest = gap.unwrap_or_default() + &documents.join("---\n");
+        files.insert(format!("{folder}/{}", FILE_NAMES[0]), File::plain(manifest));
         let code = group[0].files.iter();
         files.extend(code.map(|(path, file)| (format!("{folder}/{path}"), file.clone())));
         report.imported.extend(group.into_iter().map(|function| (function.name, folder.clone())));

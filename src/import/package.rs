@@ -11,7 +11,11 @@ use super::{
     fields::Fields,
     inventory::Object,
 };
-use model::{manifest::is_manifest, names::RuntimeName, platform::Entrypoint};
+use model::{
+    manifest::is_manifest,
+    names::RuntimeName,
+    platform::{Entrypoint, Language},
+};
 
 /// What Fission's builder images put on the PATH.
 const DEFAULT_BUILD: &str = "build";
@@ -22,6 +26,8 @@ pub struct Contents {
     /// Whether the code must be built before it can run.
     is_source: bool,
     build_command: Option<String>,
+    /// Why there is no code, if the function is written without it.
+    pub gap: Option<String>,
 }
 
 /// The path of the archive that the Package was made from. A build's output is left behind, since it is built again.
@@ -60,11 +66,19 @@ pub fn convert(package: &mut Object, archives: &BTreeMap<String, Result<Code, Co
         },
         (None, None) => return Err("its Package has no archive".into()),
     };
+    if let Err(missing @ CodeError::Missing(_)) = &code {
+        return Ok(Contents {
+            code: Code::Tree(Arc::default()),
+            is_source,
+            build_command,
+            gap: Some(missing.to_string()),
+        });
+    }
     match code.map_err(|error| error.to_string())? {
         Code::Tree(files) if files.keys().any(|path| path.rsplit('/').next().is_some_and(is_manifest)) => {
             Err("its archive already holds a function.yaml".into())
         }
-        code => Ok(Contents { code, is_source, build_command }),
+        code => Ok(Contents { code, is_source, build_command, gap: None }),
     }
 }
 
@@ -81,6 +95,9 @@ impl Contents {
             return Err("its Package is a built archive, such as a jar; commit its source instead".into());
         }
         let (files, entrypoint) = match &self.code {
+            Code::Tree(files) if inherited.conventions.language == Language::Node => {
+                (files.clone(), written.or_else(|| node_main(files)))
+            }
             Code::Tree(files) => (files.clone(), written),
             Code::Single { name, file } => {
                 let name = self.file_name(name.as_deref(), inherited);
@@ -118,6 +135,16 @@ impl Contents {
             _ => format!("main{}", conventions.extensions.first().unwrap_or(&"")),
         }
     }
+}
+
+/// The script that Fission's Node runtime picks for a function that names none.
+fn node_main(files: &Files) -> Option<String> {
+    let is_script = |file: &&str| !file.contains('/') && [".js", ".mjs", ".cjs"].iter().any(|end| file.ends_with(end));
+    let scripts: Vec<_> = files.keys().map(String::as_str).filter(is_script).collect();
+    let package = files.get("package.json").and_then(|it| serde_json::from_slice::<serde_json::Value>(&it.bytes).ok());
+    let main = package.as_ref().and_then(|package| package["main"].as_str());
+    let usual = main.into_iter().chain(["index.js", "index.mjs", "index.cjs", "main.js"]);
+    usual.into_iter().find(|file| scripts.contains(file)).or(scripts.first().copied()).map(str::to_owned)
 }
 
 /// For a lone file, runtimes ignore the part of the entrypoint that names a file. In a folder they need it.

@@ -17,6 +17,11 @@ pub struct Report {
     pub imported: BTreeMap<FunctionName, String>,
     /// Functions that were not written.
     pub left_out: BTreeSet<Note>,
+    /// Functions that were written without their code.
+    pub without_code: BTreeSet<Note>,
+    /// A function was written without one of its routes, schedules or queues.
+    #[serde(skip)]
+    pub has_lost_trigger: bool,
     /// Settings and objects that have no place in `function.yaml`.
     pub not_carried_over: BTreeSet<Note>,
     pub advice: BTreeSet<Note>,
@@ -64,6 +69,10 @@ pub struct NewQueueRule {
 impl Report {
     pub(super) fn leave_out(&mut self, function: &str, reason: impl AsRef<str>) {
         self.left_out.insert(Note::new(function, reason));
+    }
+
+    pub(super) fn lack_code(&mut self, function: &str, reason: &str) {
+        self.without_code.insert(Note::new(function, reason));
     }
 
     pub(super) fn lose(&mut self, object: &str, what: impl AsRef<str>) {

@@ -1,27 +1,20 @@
 //! Reads a `fission spec` directory, and the files that its archives include.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Component, Path, PathBuf},
-};
+use std::{fs, path::Path};
 
-use globset::GlobBuilder;
-use ignore::WalkBuilder;
 use serde_json::Value as Json;
 
 use super::{
-    code::{Code, CodeError, Collector},
     inventory::{Inventory, Object},
+    project::{Project, Sources, walk},
 };
-use crate::git::Worktree;
 use model::{
     text::causes,
     yaml::{self, Diagnostic, Node, ScalarKind, Value},
 };
 
 /// Fails if any file cannot be read, since a trigger in it would otherwise be lost unnoticed.
-pub fn read(specs: &Path) -> Result<Inventory, Vec<Diagnostic>> {
+pub fn read(specs: &Path, sources: &Sources) -> Result<Inventory, Vec<Diagnostic>> {
     let project = Project::around(&specs.canonicalize().map_err(|error| vec![unreadable(specs, &error)])?);
     let mut inventory = Inventory::default();
     let mut problems = Vec::new();
@@ -39,10 +32,8 @@ pub fn read(specs: &Path) -> Result<Inventory, Vec<Diagnostic>> {
         return Err(problems);
     }
     inventory.objects.retain(|object| object.kind != "DeploymentConfig");
-    for spec in inventory.objects.iter_mut().filter(|object| object.kind == "ArchiveUploadSpec") {
-        inventory.archives.insert(format!("archive://{}", spec.name), project.pack(spec));
-    }
-    inventory.configs = project.config_maps();
+    pack_archives(&mut inventory, &project, sources)?;
+    inventory.configs = config_maps(&project);
     Ok(inventory)
 }
 
@@ -77,106 +68,52 @@ fn json(node: &Node) -> Json {
     }
 }
 
-fn walk(root: &Path) -> WalkBuilder {
-    let mut walk = WalkBuilder::new(root);
-    walk.standard_filters(false).follow_links(true).sort_by_file_name(Ord::cmp);
-    walk
+/// `fission spec` applies no ConfigMaps, so projects keep them beside the specs, for kubectl. Other
+/// files there may hold anything, so those that do not parse are skipped.
+fn config_maps(project: &Project) -> Vec<Object> {
+    let files = walk(&project.base).max_depth(Some(1)).build().flatten();
+    let objects = files.flat_map(|file| objects_in(file.path()).unwrap_or_default());
+    objects.filter(|object| object.kind == "ConfigMap").collect()
 }
 
-struct Project {
-    /// What patterns are relative to: the spec directory's parent.
-    base: PathBuf,
-    /// No file is read from outside this, since what is imported is about to be pushed.
-    boundary: PathBuf,
+/// The names by which `--source` may mean the archive `spec`: its own, its zip's, and those of whatever uses it.
+fn names_of(spec: &Object, objects: &[Object]) -> Vec<String> {
+    let url = Some(format!("archive://{}", spec.name));
+    let packages = objects
+        .iter()
+        .filter(|it| ["spec.source.url", "spec.deployment.url"].iter().any(|key| it.fields.peek(key) == url));
+    let packages: Vec<_> = packages.map(|package| package.name.clone()).collect();
+    let uses_one =
+        |it: &&Object| it.fields.peek("spec.package.packageref.name").is_some_and(|it| packages.contains(&it));
+    let functions: Vec<_> = objects.iter().filter(uses_one).map(|function| function.name.clone()).collect();
+    let zip = spec.fields.peek("include.0").unwrap_or_default();
+    let zips = [zip.clone(), zip.rsplit('/').next().unwrap_or_default().trim_end_matches(".zip").to_owned()];
+    [spec.name.clone()].into_iter().chain(zips).chain(packages).chain(functions).collect()
 }
 
-impl Project {
-    fn around(specs: &Path) -> Self {
-        let base = specs.parent().unwrap_or(specs);
-        let boundary = Worktree::top(base).unwrap_or(base);
-        Self { base: base.into(), boundary: boundary.into() }
-    }
-
-    /// `fission spec` applies no ConfigMaps, so projects keep them beside the specs, for kubectl. Other
-    /// files there may hold anything, so those that do not parse are skipped.
-    fn config_maps(&self) -> Vec<Object> {
-        let files = walk(&self.base).max_depth(Some(1)).build().flatten();
-        let objects = files.flat_map(|file| objects_in(file.path()).unwrap_or_default());
-        objects.filter(|object| object.kind == "ConfigMap").collect()
-    }
-
-    /// Packs as the Fission CLI does: a lone file as it is, otherwise each match under its base name.
-    /// The CLI never applies `exclude`, so that is left to be reported.
-    fn pack(&self, spec: &mut Object) -> Result<Code, CodeError> {
-        let base = self.base.join(spec.fields.text("rootdir").unwrap_or_default());
-        let mut matches = Vec::new();
-        for pattern in spec.fields.get::<Vec<String>>("include").unwrap_or_default() {
-            let found = expand(&base, &pattern)?;
-            if found.is_empty() {
-                return Err(CodeError::Missing(pattern));
-            }
-            matches.extend(found);
-        }
-        let mut tree = Collector::default();
-        for top in &matches {
-            self.collect(top, &mut tree)?;
-        }
-        let mut files = tree.finish();
-        match (&matches[..], files.first_entry()) {
-            ([only], Some(entry)) if only.is_file() => {
-                let (name, file) = entry.remove_entry();
-                Code::unpack(Some(name), file)
-            }
-            _ => Ok(Code::Tree(files.into())),
-        }
-    }
-
-    fn collect(&self, top: &Path, tree: &mut Collector) -> Result<(), CodeError> {
-        // A match such as `.` has no name of its own, so its content lands at the root.
-        let named =
-            top.as_os_str().to_string_lossy().rsplit('/').next().is_some_and(|name| !matches!(name, "." | ".."));
-        let parent = top.parent().filter(|_| named).unwrap_or(top);
-        for entry in walk(top).filter_entry(|entry| entry.file_name() != ".git").build() {
-            let path = entry.map_err(CodeError::unreadable)?.into_path();
-            let name = path.strip_prefix(parent).unwrap_or(&path).to_string_lossy();
-            if !path.canonicalize().map_err(CodeError::unreadable)?.starts_with(&self.boundary) {
-                return Err(CodeError::Outside(name.into()));
-            }
-            if path.is_file() {
-                let file = fs::File::open(&path).map_err(CodeError::unreadable)?;
-                let mode = file.metadata().map_err(CodeError::unreadable)?.mode();
-                tree.add(&name, mode & 0o111 != 0, file)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Matches a pattern one path segment at a time, as Go's `filepath.Glob` does.
-fn expand(base: &Path, pattern: &str) -> Result<Vec<PathBuf>, CodeError> {
-    let mut paths = vec![base.to_owned()];
-    for step in Path::new(pattern).components() {
-        let Component::Normal(name) = step else {
-            paths.iter_mut().for_each(|path| path.push(step));
+fn pack_archives(inventory: &mut Inventory, project: &Project, sources: &Sources) -> Result<(), Vec<Diagnostic>> {
+    let mut unused = sources.clone();
+    for index in 0..inventory.objects.len() {
+        let spec = &inventory.objects[index];
+        if spec.kind != "ArchiveUploadSpec" {
             continue;
+        }
+        let names = if sources.is_empty() { Vec::new() } else { names_of(spec, &inventory.objects) };
+        unused.retain(|name, _| !names.contains(name));
+        let (spec, mut notes) = (&mut inventory.objects[index], Vec::new());
+        let code = match names.iter().find_map(|name| sources.get(name)) {
+            Some(folder) => {
+                spec.fields.take("include");
+                Project::pack_folder(folder)
+            }
+            None => project.pack(spec, &mut notes),
         };
-        if !name.to_string_lossy().contains(['*', '?', '[', '{', '\\']) {
-            paths.iter_mut().for_each(|path| path.push(name));
-            paths.retain(|path| path.symlink_metadata().is_ok());
-            continue;
-        }
-        let glob = GlobBuilder::new(&name.to_string_lossy()).build().map_err(CodeError::unreadable)?.compile_matcher();
-        let mut matches = Vec::new();
-        for dir in paths.iter().filter(|path| path.is_dir()) {
-            for entry in fs::read_dir(dir).map_err(CodeError::unreadable)? {
-                let entry = entry.map_err(CodeError::unreadable)?;
-                if glob.is_match(entry.file_name()) {
-                    matches.push(entry.path());
-                }
-            }
-        }
-        paths = matches;
+        inventory.notes.extend(notes.into_iter().map(|note| (spec.title(), note)));
+        inventory.archives.insert(format!("archive://{}", spec.name), code);
     }
-    paths.sort();
-    Ok(paths)
+    let unknown = |(name, folder): (String, std::path::PathBuf)| {
+        let problem = Diagnostic::error(&folder.to_string_lossy(), format!("`--source {name}` matches no archive"));
+        problem.hint("give the name of a function, a Package, an archive or its zip")
+    };
+    if unused.is_empty() { Ok(()) } else { Err(unused.into_iter().map(unknown).collect()) }
 }

@@ -45,7 +45,7 @@ pub fn attach(trigger: &mut Object, document: &mut Document, prefix: &str, repor
             document.queues.push(queue);
         }
     }
-    report.advise(&title, "delete the old one once the function is live, or both will call");
+    report.advise(&title, "is replaced if the tenant adopts its namespace; elsewhere, delete it or both will call");
     Ok(())
 }
 
@@ -57,7 +57,8 @@ fn route(fields: &mut Fields, tenant_prefix: &str) -> Result<Route, String> {
     let exact = fields.text("spec.relativeurl");
     let prefix = fields.text("spec.prefix");
     let is_prefix = prefix.is_some();
-    let whole = prefix.or(exact).unwrap_or_default();
+    // This is the pattern of a variable that has none.
+    let whole = prefix.or(exact).unwrap_or_default().replace(":[^/]+}", "}");
     let path: RoutePath = match whole.strip_prefix(tenant_prefix) {
         Some("") => parse(Some("/".into()))?,
         Some(rest) if rest.starts_with('/') => parse(Some(rest.into()))?,

@@ -79,7 +79,7 @@ impl<'a> Account<'a> {
                 details.extend(replaced.iter().map(|replaced| format!("replaces {replaced}")));
                 details.extend(because.iter().map(|cause| format!("automatic: {cause}")));
                 details.extend((!checked).then(|| "applied while no Fission was running".to_owned()));
-                let change = match event.target_id.pull_request() {
+                let change = match event.target_id.preview_id() {
                     _ if *rollback => "rollback",
                     _ if credit.actor.is_some() => "revival",
                     None => "deploy",
@@ -136,6 +136,8 @@ impl<'a> Account<'a> {
             Happening::Concluded(_)
             | Happening::Degraded { .. }
             | Happening::Recovered { .. }
+            | Happening::DevBegan { .. }
+            | Happening::DevEnded { .. }
             | Happening::Invoked { .. } => return None,
         };
         if event.origin.late.is_some() {

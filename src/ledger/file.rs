@@ -86,7 +86,7 @@ impl Serving {
 }
 
 pub(super) fn function_path(tenant: &TenantName, target_id: TargetId, function: &FunctionName) -> String {
-    match target_id.pull_request() {
+    match target_id.preview_id() {
         None => format!("{tenant}/functions/{function}.yaml"),
         Some(_) => format!("{tenant}/{target_id}/{function}.yaml"),
     }

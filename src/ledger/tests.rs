@@ -26,7 +26,8 @@ fn fact(tenant: &str, function: Option<&str>, what: Happening, at: i64) -> Fact 
 }
 
 fn deployed(settings: &str) -> Happening {
-    let source = fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "")]);
+    let source =
+        fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "main = str")]);
     let version = source.functions.values().next().unwrap().definition.as_ref().unwrap().revision.clone();
     Happening::Deployed {
         version,

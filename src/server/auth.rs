@@ -119,6 +119,15 @@ impl Access {
         self.caller.services()
     }
 
+    /// For whatever runs the tenant's code at the caller's word.
+    pub fn require_developer(&self) -> Result<(), Refusal> {
+        if matches!(self.caller.principal.role, Role::Developer(_)) {
+            return Ok(());
+        }
+        let hint = format!("an admin can make one with `fission-gitops token create {} --role developer`", self.tenant);
+        Err(Refusal::new(StatusCode::FORBIDDEN, "this needs a developer's token").hint(hint))
+    }
+
     /// The tenant's entry in the platform file.
     pub fn listed(&self) -> Result<Arc<Tenant>, Refusal> {
         self.services().platform.get().tenants.get(&self.tenant).cloned().ok_or_else(Refusal::no_tenant)
@@ -138,9 +147,9 @@ impl Access {
 
     pub(crate) fn report(&self, target_id: TargetId) -> Result<Arc<Report>, Refusal> {
         self.listed()?;
-        self.services().reports.get(&self.tenant, target_id).ok_or_else(|| match target_id.pull_request() {
+        self.services().reports.get(&self.tenant, target_id).ok_or_else(|| match target_id.preview_id() {
             None => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the tenant is still being read"),
-            Some(number) => Refusal::not_found(format!("pull request {number} has no preview")),
+            Some(preview) => Refusal::not_found(format!("{} has no preview", preview.title())),
         })
     }
 }

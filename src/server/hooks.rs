@@ -3,17 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    body::{Body, HttpBody},
+    body::Body,
     extract::{Path, State},
     http::{HeaderMap, StatusCode},
 };
-use futures::TryStreamExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     forge::{
         FullName,
-        webhook::{self, Change, MAX_BODY_BYTES, Rejection},
+        webhook::{self, Change, Rejection},
     },
     store::Store,
     sync::Services,
@@ -24,8 +22,6 @@ use model::{
 };
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
-/// A body must be held before its signature can be checked. This is the limit in bytes over all senders.
-static BUDGET: Semaphore = Semaphore::const_new(4 * MAX_BODY_BYTES);
 
 type Answer = (StatusCode, String);
 
@@ -38,11 +34,8 @@ pub async fn receive(
     let platform = services.platform.get();
     let forge = name.parse().ok().and_then(|name| platform.forges.get(&name));
     let forge = forge.ok_or_else(|| answer(StatusCode::NOT_FOUND, "the platform file has no such forge"))?;
-    if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
-    }
-    let received = tokio::time::timeout(READ_DEADLINE, read(body)).await;
-    let (body, _charged) = received.map_err(|_| answer(StatusCode::REQUEST_TIMEOUT, "the body took too long"))??;
+    // A body must be held before its signature can be checked.
+    let (body, _charged) = super::body::read(body, READ_DEADLINE).await.map_err(|(status, why)| answer(status, why))?;
 
     let hint = webhook::receive(forge, &headers, &body).await.map_err(|rejection| match rejection {
         Rejection::Signature => answer(StatusCode::UNAUTHORIZED, rejection),
@@ -84,30 +77,6 @@ async fn store_pusher(store: Store, tenant: TenantName, commit: CommitId, pusher
     if let Err(error) = store.set_pusher(&tenant, &commit, &pusher).await {
         tracing::warn!(%tenant, %commit, pusher, error = causes(&error), "cannot store the pusher for the ledger");
     }
-}
-
-/// The budget is charged as the bytes come, so that merely declaring a large body costs none of it.
-async fn read(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Answer> {
-    let take = |bytes: usize| {
-        BUDGET
-            .try_acquire_many(bytes as u32)
-            .map_err(|_| answer(StatusCode::SERVICE_UNAVAILABLE, "too many deliveries"))
-    };
-    let mut chunks = body.into_data_stream();
-    let mut bytes = Vec::new();
-    let mut charged = take(0)?;
-    while let Some(chunk) = chunks.try_next().await.map_err(|error| answer(StatusCode::BAD_REQUEST, error))? {
-        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
-            return Err(too_large());
-        }
-        charged.merge(take(chunk.len())?);
-        bytes.extend(chunk);
-    }
-    Ok((bytes, charged))
-}
-
-fn too_large() -> Answer {
-    answer(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the body is larger than {} MiB", MAX_BODY_BYTES >> 20))
 }
 
 fn answer(status: StatusCode, reason: impl std::fmt::Display) -> Answer {

@@ -3,6 +3,7 @@
 pub mod api;
 mod app;
 pub mod auth;
+mod body;
 mod counters;
 mod error;
 mod health_index;

@@ -3,6 +3,7 @@
 mod alerts;
 mod call_errors;
 mod connection;
+mod dev_saves;
 mod error;
 mod events;
 mod ledger;
@@ -19,6 +20,7 @@ pub use self::{
     alerts::{Alert, AlertKind},
     call_errors::ErrorGroup,
     connection::Store,
+    dev_saves::DevSave,
     error::Error,
     events::{EventFilter, Stored},
     meter::{CheckCall, MeterState, MeterUpdate},

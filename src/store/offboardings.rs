@@ -14,6 +14,7 @@ impl Store {
             "DELETE FROM terms WHERE tenant = $1",
             "DELETE FROM notices WHERE tenant = $1",
             "DELETE FROM pull_heads WHERE tenant = $1",
+            "DELETE FROM dev_saves WHERE tenant = $1",
             "DELETE FROM last_calls WHERE tenant = $1",
             "DELETE FROM vitals WHERE tenant = $1",
             "DELETE FROM errors WHERE tenant = $1",

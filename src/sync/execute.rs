@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    io::{Cursor, Seek, Write},
+    io::Cursor,
     sync::Arc,
     time::Duration,
 };
@@ -47,11 +47,6 @@ fn refusal(error: cluster::Error) -> Refusal {
     (error.kind(), error.to_string())
 }
 
-/// Packs one archive into `out`. This call blocks.
-pub(super) fn pack_from<W: Write + Seek>(mirror: &Mirror, recipe: &Recipe, out: W) -> Result<W, String> {
-    pack(&mirror.open().map_err(|error| causes(&error))?, recipe, out)
-}
-
 async fn pack_in_background(tenant: &Arc<TenantState>, steps: Vec<Step>) -> HashMap<Key, Result<String, String>> {
     if steps.is_empty() {
         return HashMap::new();
@@ -63,8 +58,11 @@ async fn pack_in_background(tenant: &Arc<TenantState>, steps: Vec<Step>) -> Hash
 /// The Packages of `steps` with their archives inside, from one opening of the mirror. This call blocks.
 fn pack_all(mirror: &Mirror, steps: &[Step]) -> HashMap<Key, Result<String, String>> {
     let objects = mirror.open().map_err(|error| causes(&error));
-    let fill = |object: &DesiredObject, recipe| {
-        let packed = pack(objects.as_ref()?, recipe, Cursor::new(Vec::new()))?;
+    let fill = |object: &DesiredObject, recipe: &Recipe| {
+        let objects = objects.as_ref()?;
+        let root = objects.root(recipe.tree).map_err(|error| causes(&error))?;
+        let packed = archive::pack(&Reader::new(&root, objects), recipe, Cursor::new(Vec::new()));
+        let packed = packed.map_err(|error| causes(&error))?;
         Ok(archive::fill(object, Archive::Literal(packed.into_inner())).to_string())
     };
     let packs = steps.iter().filter_map(|step| match &step.action {
@@ -72,11 +70,6 @@ fn pack_all(mirror: &Mirror, steps: &[Step]) -> HashMap<Key, Result<String, Stri
         _ => None,
     });
     packs.collect()
-}
-
-fn pack<W: Write + Seek>(objects: &crate::git::Objects<'_>, recipe: &Recipe, out: W) -> Result<W, String> {
-    let root = objects.root(recipe.tree).map_err(|error| causes(&error))?;
-    archive::pack(&Reader::new(&root, objects), recipe, out).map_err(|error| causes(&error))
 }
 
 pub(super) struct Executor {
@@ -192,7 +185,7 @@ pub(super) struct ArchiveCleaner {
 impl ArchiveCleaner {
     /// Deletes the stored archives of a Package that has been deleted, in the background.
     pub fn discard(&self, package: &Observed) {
-        let (Some(namespace), Some(_)) = (&package.key.namespace, &package.function) else { return };
+        let Some(namespace) = package.key.namespace.as_ref().filter(|_| !package.is_pin()) else { return };
         let is_as_written = package.has_own_archive();
         for url in package.archive_urls().iter().filter(|_| is_as_written) {
             let url = url.clone();

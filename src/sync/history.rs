@@ -263,6 +263,8 @@ pub(super) fn log(event: &Event) {
         Happening::Shifted { release, share } => tracing::info!(function, %release, %share, "rolling out"),
         Happening::Degraded { failures, calls, .. } => tracing::warn!(function, failures, calls, "degraded"),
         Happening::Recovered { .. } => tracing::info!(function, "recovered"),
+        Happening::DevBegan { by } => tracing::info!(by, "dev began"),
+        Happening::DevEnded { by } => tracing::info!(by, "dev ended"),
         Happening::Invoked { by, request } => tracing::info!(function, by, request, "invoked"),
         Happening::Removed { .. } => tracing::info!(function, found_late, "removed"),
         Happening::Expired { .. } => tracing::info!(function, found_late, "expired"),

@@ -8,29 +8,25 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    commit_reader::Contexts, execute::pack_from, leadership::Leadership, queue::Queue, tenant::TenantState,
-    trials::Trials,
-};
+use super::{commit_reader::Contexts, leadership::Leadership, queue::Queue, tenant::TenantState, trials::Trials};
 use crate::{
     cluster::Writer,
     fission::{self, Enroller, Pods, Release},
     supervisor::catch_panic,
 };
 use model::{
-    names::Namespace,
-    release::{DataRef, Package},
+    release::DataRef,
     source::Blobs,
     text::{causes, count},
 };
 use planner::{
     Cause, CauseKind, Fault, Job, JobKey, JobState,
-    render::{DesiredObject, Key, Renderer, archive},
+    render::{Key, Renderer},
 };
 
 /// A job that failed and is still asked for is run again after this long.
 const RETRY: Duration = Duration::from_secs(20);
-const UPLOADS_AT_ONCE: usize = 2;
+const UPLOADS_AT_ONCE: usize = 4;
 
 /// The jobs of one target.
 #[derive(Default)]
@@ -102,15 +98,15 @@ pub(super) struct JobRunner {
     pub scratch: PathBuf,
     pub enroller: Enroller,
     pub trials: Trials,
-    pub uploads: Semaphore,
+    pub uploads: Arc<Semaphore>,
 }
 
 impl JobRunner {
-    pub fn upload_limit() -> Semaphore {
-        Semaphore::new(UPLOADS_AT_ONCE)
+    pub fn upload_limit() -> Arc<Semaphore> {
+        Semaphore::new(UPLOADS_AT_ONCE).into()
     }
 
-    fn services(&self) -> fission::Services {
+    pub(super) fn services(&self) -> fission::Services {
         fission::Services { api: self.writer.api.express(), capabilities: self.contexts.capabilities.get() }
     }
 
@@ -143,7 +139,7 @@ impl JobRunner {
                 .enroll(services.capabilities.namespace.clone(), namespace)
                 .await
                 .map_err(Fault::infrastructure),
-            Job::Upload(object, package) => self.upload(&object, package, tenant.clone(), namespace).await,
+            Job::Upload(upload) => self.upload(upload, tenant.clone(), namespace).await,
             Job::AwaitBuilder(environment) => fission::await_builder(&services, namespace, &environment).await,
             Job::Start(function, revision) => fission::start(&services, namespace, &function, &revision).await,
             Job::Restore(data) => self.restore(data, tenant.clone(), &renderer).await,
@@ -178,44 +174,10 @@ impl JobRunner {
         self.create(&object.key, object.json().to_owned()).await
     }
 
-    async fn create(&self, key: &Key, body: String) -> Result<(), Fault> {
+    pub(super) async fn create(&self, key: &Key, body: String) -> Result<(), Fault> {
         if !self.leadership.leads() {
             return Err(Cause::infrastructure("this replica no longer leads").into());
         }
         self.writer.create(key, body).await.map(drop).map_err(Fault::infrastructure)
-    }
-
-    async fn upload(
-        &self,
-        object: &DesiredObject,
-        package: Arc<Package>,
-        tenant: Arc<TenantState>,
-        namespace: &Namespace,
-    ) -> Result<(), Fault> {
-        let _permit = self.uploads.acquire().await;
-        let scratch = tempfile::tempfile_in(&self.scratch).map_err(Fault::infrastructure)?;
-        let packed = tokio::task::spawn_blocking(move || pack_from(&tenant.mirror, &package.artifact.recipe, scratch))
-            .await
-            .map_err(Fault::infrastructure)?;
-        let mut file = packed.map_err(Cause::infrastructure)?;
-        let services = self.services();
-        let archive = if file.metadata().map_err(Fault::infrastructure)?.len() <= archive::LITERAL_BYTES {
-            let mut bytes = Vec::new();
-            std::io::Seek::rewind(&mut file)
-                .and_then(|()| std::io::Read::read_to_end(&mut file, &mut bytes))
-                .map_err(Fault::infrastructure)?;
-            archive::Archive::Literal(bytes)
-        } else if services.capabilities.running.is_some() {
-            fission::upload_archive(&services, namespace, file).await.map_err(Fault::infrastructure)?
-        } else {
-            let message = "an archive over 256 KiB needs Fission's storage service, and no Fission is running";
-            return Err(Cause::new(
-                CauseKind::Rejected,
-                message,
-                "install Fission, or leave files out with `source.exclude`",
-            )
-            .into());
-        };
-        self.create(&object.key, archive::fill(object, archive).to_string()).await
     }
 }

@@ -27,7 +27,6 @@ use crate::{
 use model::{
     names::{CommitId, TargetId},
     platform::{Platform, Tenant},
-    source::SecretSource,
     text::causes,
 };
 use planner::{
@@ -129,11 +128,7 @@ impl PullWatcher {
             let reader = readers.entry(pull.number).or_default();
             let read = self.read_pull(platform, tenant, state, &repo, pull, reader).await;
             is_complete &= !matches!(read, Err(SourceError::Unreachable(_)));
-            let mut sources = state.sources.lock();
-            let source = sources.by_target.entry(TargetId::preview(pull.number)).or_default();
-            let before = source.clone();
-            source.update(read);
-            if source.differs_from(&before) {
+            if state.sources.lock().update(TargetId::preview(pull.number), read) {
                 self.queue.add(&state.name);
             }
         }
@@ -222,11 +217,7 @@ impl PullWatcher {
             .commits
             .on_blocking_thread(move |reader| {
                 let objects = fetch_head(&state.mirror, &tenant, reference, &head, &access)?;
-                let secrets = match secrets_from {
-                    Some(commit) => SecretSource::Branch(objects.root(objects.commit(&commit)?.1)?),
-                    None => SecretSource::Withheld,
-                };
-                reader.read(&objects, &head, &context, Some(secrets))?
+                reader.read(&objects, &head, &context, Some(objects.secrets_at(secrets_from)?))?
             })
             .await;
         if let Err(refusal @ SourceError::Refused { commit: None, .. }) = &read {

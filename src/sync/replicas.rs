@@ -44,6 +44,7 @@ impl Replicas {
         if tenant.seen_revision.fetch_max(newest, Ordering::Relaxed) < newest {
             tenant.fetch();
             tenant.list_pulls();
+            tenant.read_dev_runs();
         }
     }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::source::{SourceError, SourceState};
-use model::{digest::Digest, names::FunctionName, platform::TargetSpec, text::count, yaml::Diagnostic};
+use model::{digest::Digest, names::FunctionName, platform::TargetSpec, text::count, values::Day, yaml::Diagnostic};
 use planner::{Cause, CauseKind, Commit, Hold, State, Status, Suspension};
 
 #[derive(Debug)]
@@ -73,7 +73,10 @@ impl Report {
 
     /// Every error and warning in the commit's files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
-        self.source_state.snapshot.iter().flat_map(|snapshot| snapshot.source.problems()).collect()
+        let Some(snapshot) = &self.source_state.snapshot else { return Vec::new() };
+        // A day that was still to come at the push is no mistake.
+        let dated = snapshot.source.past_dates(Day::of(self.source_state.seen_at));
+        snapshot.source.problems().into_iter().chain(dated).collect()
     }
 
     /// Whether nothing more will change by itself.

@@ -9,7 +9,7 @@ use crate::{
     forge, git,
 };
 use model::{
-    names::{CommitId, TargetId},
+    names::{CommitId, PreviewId, TargetId},
     text::causes,
 };
 use planner::{Commit, Desired, Snapshot};
@@ -19,6 +19,8 @@ pub(super) struct Sources {
     pub by_target: BTreeMap<TargetId, SourceState>,
     /// The last list of pull requests was complete, so a preview with no entry has ended.
     pub knows_previews: bool,
+    /// The same for the runs of `dev`.
+    pub knows_dev_runs: bool,
     /// The tenant's keys as last seen, so that they can be stored again if their Secret is deleted.
     pub keys: Option<(Keys, PublicKeys)>,
     /// The term of the Lease in which all this was read.
@@ -38,8 +40,20 @@ impl Sources {
     /// A target's source, and whether it is a preview that has ended. `None` if it was read in another `term`.
     pub fn of_target(&self, target_id: TargetId, term: u64) -> Option<(SourceState, bool)> {
         let source = self.by_target.get(&target_id);
-        let is_ending = source.is_none() && target_id != TargetId::PRODUCTION && self.knows_previews;
+        let is_listed = target_id.preview_id().is_some_and(|preview| match preview {
+            PreviewId::PullRequest(_) => self.knows_previews,
+            PreviewId::Dev(_) => self.knows_dev_runs,
+        });
+        let is_ending = source.is_none() && is_listed;
         (self.term == term).then(|| (source.cloned().unwrap_or_default(), is_ending))
+    }
+
+    /// Stores a read of a preview's source, and returns whether it differs from the last.
+    pub fn update(&mut self, target_id: TargetId, read: Result<Arc<Snapshot>, SourceError>) -> bool {
+        let source = self.by_target.entry(target_id).or_default();
+        let before = source.clone();
+        source.update(read);
+        source.differs_from(&before)
     }
 
     /// The last usable commit of the tracked branch. `None` if the branch has had none.

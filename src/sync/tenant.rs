@@ -40,6 +40,7 @@ pub(crate) struct TenantState {
 pub(super) struct Requests {
     pub fetch: Debouncer,
     pub list_pulls: Debouncer,
+    pub read_dev_runs: Notify,
     pub update_comments: Notify,
     pub deliver_notices: Notify,
     pub forward_webhook: Notify,
@@ -70,7 +71,12 @@ impl TenantState {
         self.requests.list_pulls.send();
     }
 
-    /// Asks for the leader to be told that a webhook came to this standby.
+    /// Asks for the saves of `dev` to be read now.
+    pub fn read_dev_runs(&self) {
+        self.requests.read_dev_runs.notify_one();
+    }
+
+    /// Asks for the other replicas to be told that a webhook or a save came to this one.
     pub fn forward_webhook(&self) {
         self.requests.forward_webhook.notify_one();
     }

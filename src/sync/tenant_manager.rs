@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{
+    dev_watcher::DevWatcher,
     latest::Latest,
     leadership::Leadership,
     mode::Mode,
@@ -32,6 +33,7 @@ pub(super) struct TenantLoops {
     pub leadership: Leadership,
     pub source_watcher: SourceWatcher,
     pub pull_watcher: PullWatcher,
+    pub dev_watcher: DevWatcher,
     pub comments: CommentWriter,
     pub deliverer: Deliverer,
     pub replicas: Replicas,
@@ -99,6 +101,7 @@ impl TenantLoops {
                 if self.mode == Mode::Serve {
                     tokio::join!(
                         self.pull_watcher.run(&tenant),
+                        self.dev_watcher.run(&tenant),
                         self.comments.run(&tenant),
                         self.deliverer.run(&tenant)
                     );

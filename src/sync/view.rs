@@ -11,7 +11,7 @@ use super::{
 use crate::cluster::PublicKeys;
 use model::{
     names::{CommitId, FunctionName, Namespace, ObjectName, TargetId, TenantName},
-    platform::TargetSpec,
+    platform::{Branch, TargetSpec},
     values::Percent,
     yaml::Diagnostic,
 };
@@ -24,6 +24,9 @@ pub struct TargetView {
     #[serde(rename = "slot")]
     pub target_id: TargetId,
     pub namespace: Namespace,
+    /// The branch that production follows.
+    #[serde(default)]
+    pub branch: Option<Branch>,
     pub commit: Option<Commit>,
     pub outcome: Outcome,
     /// Why the repo cannot be read.
@@ -81,6 +84,7 @@ impl TargetView {
             tenant: target.tenant.clone(),
             target_id: target.id,
             namespace: target.namespace.clone(),
+            branch: target.branch.clone(),
             commit: report.commit().cloned(),
             outcome: report.outcome(),
             error: report.source_state.error.as_ref().map(ToString::to_string),

@@ -194,12 +194,12 @@ fn fifty_functions_build_once_and_their_stored_archive_can_be_imported() {
     lab.repo.write("shop/requirements.txt", "# Nothing, so that no index is needed.\n").write("shop/ballast", &ballast);
     lab.push().exits(0);
     let packages = lab.list(Kind::Package);
-    assert_eq!((lab.list(Kind::Function).len(), packages.len()), (50, 1));
+    assert_eq!((lab.list(Kind::Function).len(), packages.len()), (50, 2));
     assert_eq!(packages[0]["status"]["buildstatus"], "succeeded");
     assert_eq!([lab.answer("/f0"), lab.answer("/f49")], ["0", "49"]);
 
     // The same archive, under objects that are not ours.
-    let mut package = object("Package", "theirs", json!({ "deployment": packages[0]["spec"]["source"] }));
+    let mut package = object("Package", "theirs", json!({ "deployment": packages[1]["spec"]["deployment"] }));
     package["spec"]["environment"] = json!({ "name": "python", "namespace": lab.namespace });
     lab.cluster.create(&path(Kind::Package, &lab.namespace, ""), &package);
     let theirs = function("theirs", &lab.namespace, "python", "theirs", "main.f0");
@@ -209,4 +209,28 @@ fn fifty_functions_build_once_and_their_stored_archive_can_be_imported() {
     wait_until("it is gone", || lab.cluster.get(Kind::Function, &lab.namespace, "theirs").is_none());
     imported.exits(0);
     assert_eq!(std::fs::read(lab.file("out/theirs/ballast")).unwrap(), ballast);
+}
+
+#[test]
+fn an_old_schedule_is_replaced_and_does_not_fire_beside_ours() {
+    let world = World::new();
+    make_namespace(&world);
+    deploy_by_hand(&world);
+    world.cluster.delete(Kind::HTTPTrigger, &world.namespace, "by-hand");
+    let schedule = |name, function| {
+        let schedule = trigger("TimeTrigger", name, function, json!({ "cron": "@hourly" }));
+        world.cluster.create(&path(Kind::TimeTrigger, &world.namespace, ""), &schedule);
+    };
+    schedule("old", "hello");
+    move_in(&world, "/old");
+    schedule("unrelated", "other");
+    world.sync().exits(1).says("a schedule of `hello` belongs to the trigger `old`");
+    assert_eq!(world.cluster.names(Kind::TimeTrigger, &world.namespace), ["old", "unrelated"]);
+
+    let server = world.serve_api();
+    server.settled(&world.tenant, &world.repo.git(&["rev-parse", "HEAD"]));
+    server.run(&["approve", &world.tenant, "--hold", &server.hold(&world.tenant), "-r", "moving in"]).exits(0);
+    wait_until("the release serves", || hello(&world, &server)["release"].is_string());
+    let called = world.list(Kind::TimeTrigger).into_iter().map(|mut it| it["spec"]["functionref"]["name"].take());
+    assert_eq!(called.collect::<Vec<_>>(), [hello(&world, &server)["release"].take(), "other".into()]);
 }

@@ -30,7 +30,6 @@ http:
   - {prefix: /files, keepPrefix: true}
 scale: {min: 1, max: 2}
 resources: {cpu: 200m, memory: 200Mi}
-requestsPerPod: 2
 timeout: 8s
 env: {GREETING: hello}
 ttl: 30d
@@ -59,7 +58,9 @@ fn a_function_answers_as_each_key_of_its_manifest_says() {
     lab.repo.write("shop/function.yaml", MANIFEST).write("shop/src/app.py", APP).write("shop/src/build.sh", build);
     lab.repo.write("shop/src/notes.txt", "").write("lib/shared.py", "WORD = 'shared'");
     fs::set_permissions(lab.repo.path.join("shop/src/build.sh"), fs::Permissions::from_mode(0o755)).unwrap();
-    lab.repo.python("unbuilt", "unbuilt", "build: false").write("unbuilt/requirements.txt", "no-such-package");
+    lab.repo
+        .python("unbuilt", "unbuilt", "build: false\nrequestsPerPod: 2")
+        .write("unbuilt/requirements.txt", "no-such-package");
     lab.repo.python("quiet", "quiet", "http: false");
     lab.push().exits(0);
 

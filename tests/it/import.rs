@@ -63,7 +63,7 @@ impl<'a> Project<'a> {
 
     /// A function with a Package of the same name.
     fn lone_file(&self, name: &str, environment: &str, file: &str, entrypoint: &str) -> &Self {
-        self.files.write(file, name);
+        self.files.write(file, format!("{name}: main, hello and export default are all mentioned"));
         self.package(name, "deployment", &[file]).add(function(name, "default", environment, name, entrypoint))
     }
 
@@ -97,7 +97,7 @@ fn files_that_git_would_pass_over_are_named() {
     let world = World::new();
     let project = Project::new(&world);
     world.repo.write(".gitignore", "vendor/\n");
-    project.files.write("a/main.py", "").write("a/vendor/lib.py", "");
+    project.files.write("a/main.py", "main = str").write("a/vendor/lib.py", "");
     project.package("a", "deployment", &["a/*"]).add(function("a", "default", "py", "a", "main.main"));
     project.import(&[]).exits(0).says("git ignores 1 of its files, such as `vendor/lib.py`; use `git add --force a`");
 }
@@ -267,7 +267,7 @@ fn everything_that_is_not_carried_over_is_named() {
     // What it asks of the admin can be pasted as it is.
     let entries = run.stdout.split_once("in your plan):\n").unwrap().1.lines().map(|line| &line[2..]);
     world.configure(&entries.collect::<Vec<_>>().join("\n"), "");
-    world.run(&["check", "repo", "--config", "platform.yaml"]).exits(0);
+    world.run(&["check", "repo/odd", "--config", "platform.yaml"]).exits(0);
 }
 
 #[test]
@@ -279,18 +279,18 @@ fn an_import_can_be_repeated_and_replaces_nothing() {
 
     let mut zip = zip::ZipWriter::new(fs::File::create(project.files.path.join("app.zip")).unwrap());
     zip.start_file("app.py", zip::write::SimpleFileOptions::default()).unwrap();
-    zip.write_all(b"from the zip").unwrap();
+    zip.write_all(b"main = str").unwrap();
     zip.finish().unwrap();
     world.repo.write("hello/hello.py", "edited since");
     project.import(&[]).exits(1).says("nothing was written").says("hello/hello.py");
     assert_eq!(
-        (project.imported("hello/hello.py"), world.repo.path.join("app").exists()),
+        (project.imported("hello/hello.py"), world.repo.path.join("app/app.py").exists()),
         ("edited since".into(), false)
     );
 
-    world.repo.write("hello/hello.py", "hello");
+    world.repo.remove("hello/hello.py");
     project.import(&[]).exits(0);
-    assert_eq!(project.imported("app/app.py"), "from the zip");
+    assert_eq!(project.imported("app/app.py"), "main = str");
 }
 
 #[test]
@@ -325,4 +325,40 @@ fn a_namespace_gives_what_was_made_by_hand_and_not_what_came_from_git() {
     assert_eq!((&report["imported"], &report["notCarriedOver"]), (&json!({ "hello": "hello" }), &json!([])));
     assert_eq!(fs::read_to_string(world.file("out/hello/main.py")).unwrap(), "def main(): return 'hi'");
     import_namespace(&world, "no-such-namespace", &["--out", "out"]).exits(1).says("no Fission objects");
+}
+
+#[test]
+fn a_zip_that_a_script_builds_is_found_given_or_left_as_a_gap() {
+    let world = World::new();
+    let project = Project::new(&world);
+    for name in ["scripted", "beside", "given", "lost"] {
+        project.package(name, "deployment", &[&format!("{name}.zip")]).add(function(name, "default", "py", name, ""));
+    }
+    let code = |name: &str| format!("def main(): return '{name}'");
+    for (folder, name) in [("src/api", "scripted"), ("beside", "beside"), ("elsewhere", "given")] {
+        project.files.write(&format!("{folder}/main.py"), code(name));
+    }
+    project.files.write("src/api/notes.md", "").write("src/api/.hidden", "").write("late.py", "");
+    project.files.write(
+        "package.sh",
+        "touch RAN\npushd src/api\nzip -r ../../scripted.zip * -x '*.md'\npopd\nzip scripted.zip late.py",
+    );
+    let route = json!({ "relativeurl": "/orders/{id:[0-9]+}", "methods": ["GET"] });
+    project.add(trigger("HTTPTrigger", "orders", "scripted", route));
+
+    project.import(&["--source", "nothing=project/elsewhere"]).exits(1).says("`--source nothing` matches no archive");
+    let imported = project.import(&["--source", "given=project/elsewhere"]).exits(1).says("package.sh zips");
+    imported.says("Written without its code").says("--source lost=DIR");
+    for name in ["scripted", "beside", "given"] {
+        assert_eq!(project.imported(&format!("{name}/main.py")), code(name));
+    }
+    assert_eq!(fs::read_dir(world.repo.path.join("scripted")).unwrap().count(), 3);
+    assert!(
+        project.imported("lost/function.yaml").starts_with("# The code is missing")
+            && !world.file("project/RAN").exists()
+    );
+    world.repo.write("lost/main.py", code("lost"));
+    world.push().exits(0);
+    let route = &world.of("scripted", Kind::HTTPTrigger)[0]["spec"]["relativeurl"];
+    assert_eq!(*route, format!("/{}/orders/{{id:[0-9]+}}", world.tenant));
 }

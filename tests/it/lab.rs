@@ -53,6 +53,11 @@ pub fn capabilities() -> Capabilities {
     block_on(fission::discover(&cluster().api, &Platform::default())).unwrap()
 }
 
+/// A client for Fission's own services.
+pub fn services() -> fission::Services {
+    fission::Services { api: cluster().api.clone(), capabilities: capabilities().into() }
+}
+
 /// The status and body, or status 0 and the error.
 pub fn get(url: &str) -> (u16, String) {
     // Making a client reads every root certificate. With no idle connections, each call is a new caller's.

@@ -63,6 +63,7 @@ fn check_shows_every_problem_with_its_line_and_a_hint() {
     repo.python("ignored", "", "nonsense: 1").write(".gitignore", "ignored/");
     let checked = run(dir.path(), &["check"]).exits(1);
     let expected = "\
+read main before its first commit, with 5 uncommitted changes
 error: unknown key `timeuot`
  --> a/function.yaml:2:1
   |
@@ -116,4 +117,58 @@ fn render_prints_the_objects_that_a_sync_makes() {
         assert_eq!(labels(&live.unwrap()), labels(object), "{}", name(object));
     }
     render("yaml").says("value: \"on\"");
+}
+
+#[test]
+fn check_judges_what_git_would_commit_and_says_what_it_read() {
+    let dir = tempfile::tempdir().unwrap();
+    let repo = Repo::init(dir.path());
+    let check = || run(dir.path(), &["check", "functions/a"]);
+    repo.python("functions/a", "a", "schedule: 5 8 * * *")
+        .write(".gitignore", ".env\n")
+        .write("functions/a/.env", "A=b");
+    check().exits(0).says("main before its first commit").says("08:05:00");
+    repo.git(&["add", "--force", "functions/a/.env"]);
+    check().exits(1).says("looks like credentials");
+    repo.git(&["rm", "--quiet", "--cached", "functions/a/.env"]);
+
+    repo.write(".git/info/exclude", "main.py\n");
+    check().exits(1).says("has no source files");
+    repo.write(".git/info/exclude", "")
+        .write(".gitattributes", "*.bin filter=lfs\n")
+        .write("functions/a/m.bin", "model");
+    check().exits(1).says("Git LFS pointer");
+    repo.remove("functions/a/m.bin");
+    Repo::init(dir.path().join("functions/a/vendor")).write("file", "").commit("Start");
+    check().exits(1).says("a submodule cannot be packed");
+
+    let commit = repo.remove("functions/a/vendor").commit("Start");
+    repo.git(&["config", "core.autocrlf", "input"]);
+    let rendered = || run(dir.path(), &["render", "--tenant", "acme"]).exits(0);
+    let clean = rendered().says(&format!("read main at {}\n", &commit[..7]));
+    repo.write("functions/a/main.py", "def main():\r\n    return \"a\"\r\n");
+    assert_eq!(rendered().stdout, clean.stdout);
+
+    repo.git(&["update-index", "--split-index"]);
+    check().exits(0);
+    repo.git(&["update-index", "--no-split-index"]);
+
+    let objects = repo.git(&["count-objects"]);
+    repo.git(&["switch", "--quiet", "--create", "topic"]);
+    repo.python("functions/a", "edited", "expires: 2020-01-01");
+    repo.write(".git/platform.yaml", "tenants: {acme: {repo: https://git.example.com/acme/f.git}}");
+    let listed = run(dir.path(), &["check", "--config", ".git/platform.yaml", "--tenant", "acme"]).exits(0);
+    listed.says("2 uncommitted changes").says("deploys the branch main, which is not").says("2020-01-01 has passed");
+    assert_eq!(repo.git(&["count-objects"]), objects);
+}
+
+#[test]
+fn sync_says_when_it_has_read_something_else_than_is_checked_out() {
+    let world = World::new();
+    let commit = world.repo.python("a", "a", "").commit("Start");
+    let clean = world.sync().exits(0).says(&format!("read main at {}", &commit[..7]));
+    assert!(!clean.stderr.contains("checked out"));
+    world.repo.git(&["switch", "--quiet", "--create", "topic"]);
+    world.repo.python("a", "b", "").commit("Change");
+    world.sync().exits(0).says("not what is checked out").says("topic at");
 }

@@ -176,11 +176,11 @@ fn each_failure_has_its_own_cause_and_the_old_release_answers() {
     let cases: [(Spoil<'_>, &str, &str); 10] = [
         (&source("import os\n\ndef main(:\n", ""), "code", "a/main.py:3 SyntaxError"),
         (
-            &source("import os\nimport nowhere\n", "scale: {min: 1}"),
+            &source("import os\nimport nowhere\nmain = str\n", "scale: {min: 1}"),
             "code",
             "a/main.py:2 ModuleNotFoundError: No module named 'nowhere'",
         ),
-        (&source(fine, "entrypoint: main.handler"), "entrypoint", "`main.handler`"),
+        (&source("# This once had a handler.\n", "entrypoint: main.handler"), "entrypoint", "`main.handler`"),
         (&source(fine, "secrets: [absent]"), "missing-data", "secret"),
         (&source("HOG = b'x' * (300 << 20)\nmain = str\n", "resources: {memory: 96Mi}"), "out-of-memory", "memory"),
         (&|lab| built(lab, "a", "echo 'the tests did not pass' >&2; exit 1"), "build", "the tests did not pass"),
@@ -190,7 +190,12 @@ fn each_failure_has_its_own_cause_and_the_old_release_answers() {
             "No matching distribution found for no-such-thing",
         ),
         (
-            &|lab| _ = lab.repo.write("a/function.yaml", "runtime: nodejs").write("a/index.js", "\nconst = 1;\n"),
+            &|lab| {
+                _ = lab
+                    .repo
+                    .write("a/function.yaml", "runtime: nodejs")
+                    .write("a/index.js", "\nconst = 1;\nmodule.exports = f;\n")
+            },
             "code",
             "a/index.js:2 SyntaxError",
         ),

@@ -214,3 +214,24 @@ fn check_points_out_a_hard_coded_mount_path() {
     write("main.py", "def main():\n    return open('/secrets/default/db/password').read()\n");
     Run::of(binary().arg("check").arg(folder.path())).exits(0).says("main.py:2:18").says("SECRETS_DIR");
 }
+
+#[test]
+fn a_kubernetes_secret_a_json_file_and_the_usual_names_are_all_read() {
+    let world = World::new();
+    let [key, _] = onboard(&world);
+    let kubernetes = "apiVersion: v1\nkind: Secret\nimmutable: true\nmetadata: {name: db, creationTimestamp: null, \
+        finalizers: [a], generation: 2}\ndata: {user: c2hvcA==}\nstringData: {password: word}\n";
+    let encrypted = |options: &[&str], text| sops(&[&["encrypt", "--age", &key], options].concat(), None, text);
+    let partly = encrypted(&["--encrypted-regex", "^(data|stringData)$"], kubernetes);
+    world.repo.python("orders", "", "secrets: [partly, whole, tabs]").write("secrets/partly.sops.yaml", &partly);
+    world.repo.write("secrets/whole.enc.yml", encrypted(&[], kubernetes));
+    world.repo.write("secrets/tabs.json", encrypted(&["--output-type", "json"], "user: shop\npassword: word"));
+    world.push().exits(0);
+    for name in ["partly", "whole", "tabs"] {
+        assert_eq!(deployed(&world, name), json!({ "password": "word", "user": "shop" }));
+    }
+    world.repo.write("secrets/partly.sops.yaml", partly.replace("name: db", "name: other"));
+    world.push().exits(1).says("was changed after it was encrypted");
+    world.repo.write("secrets/partly.sops.yaml", encrypted(&["--encrypted-regex", "^data$"], kubernetes));
+    world.push().exits(1).says("`password` is not encrypted");
+}

@@ -68,6 +68,7 @@ fn what_a_function_prints_of_its_secrets_while_failing_to_start_is_in_no_output(
 token = read('SECRETS_DIR', 'admins/token')
 print(os.environ, token.encode(), base64.b64encode(token.encode()))
 raise ValueError('cannot log in with ' + token + ' or ' + read('SECRETS_DIR', 'db/password'))
+main = str
 ";
     lab.repo.python("leaky", "", "secrets: [db, admins]\nenv: {PASSWORD: {secret: db, key: password}}");
     let commit = lab.repo.write("leaky/main.py", [READ, main].concat()).commit("Leak");

@@ -17,6 +17,11 @@ impl Digest {
         Self::of_bytes(crate::text::json(value).as_bytes())
     }
 
+    /// Its first 32 bits.
+    pub fn number(self) -> u32 {
+        u32::from_be_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let full = Sha256::digest(bytes);
         Self(std::array::from_fn(|index| full[index]))

@@ -23,6 +23,12 @@ pub const FUNCTIONS: usize = 2_000;
 pub const SECRETS: usize = 2_000;
 /// The size of one `function.yaml`, secret or config.
 pub const MANIFEST_BYTES: u64 = 512 * KIB;
+/// The size of a `pyproject.toml` or of a Python lock file.
+pub const LOCK_BYTES: u64 = 4 * MIB;
+/// The size of a function's installed dependencies as an archive, which is the most that Fission stores.
+pub const DEPENDENCY_BYTES: u64 = 256 * MIB;
+/// The size of that archive's list of files, which is enough for about 60,000.
+pub const DEPENDENCY_INDEX_BYTES: u64 = 8 * MIB;
 /// The most keys and values in one `function.yaml`, which is enough for about a thousand functions.
 pub const MANIFEST_NODES: usize = 20_000;
 /// The size of all `function.yaml` files together.
@@ -44,6 +50,10 @@ pub const SETTINGS_BYTES: usize = 8 * 1024;
 pub const CHECKS: usize = 20;
 /// The part of a function's answer that a check searches, or that `invoke` shows.
 pub const ANSWER_BYTES: usize = 1 << 20;
+/// The most that `dev` sends for one save, compressed.
+pub const DEV_PACK_BYTES: u64 = 16 * MIB;
+/// A run of `dev` ends after this long with no save.
+pub const DEV_IDLE: crate::values::Span = crate::values::Span::seconds(1800);
 pub const YAML_DEPTH: usize = 32;
 /// The part of a build or start-up log that is kept.
 pub const LOG_BYTES: usize = 256 * 1024;

@@ -98,7 +98,7 @@ pub enum Job {
     /// Add the namespace to Fission's static list.
     Enroll(Namespace),
     /// Pack the archive, store it with Fission, and create the Package.
-    Upload(DesiredObject, Arc<Package>),
+    Upload(Upload),
     /// Read a secret or config that only an earlier commit has, and create its object.
     Restore(DataRef),
     /// Wait for this Environment's builder pod.
@@ -109,6 +109,14 @@ pub enum Job {
     Check(Arc<Observed>, Arc<Revision>),
     /// Follow the calls of this Function until its trial has an outcome.
     Trial(Arc<Observed>, Trial),
+}
+
+#[derive(Debug, Clone)]
+pub struct Upload {
+    pub object: DesiredObject,
+    pub package: Arc<Package>,
+    /// The Package whose build's output is packed with the code.
+    pub dependencies: Option<Arc<Observed>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -130,7 +138,7 @@ impl Job {
         match self {
             Self::Survey(namespace) => JobKey::Survey(namespace.clone()),
             Self::Enroll(namespace) => JobKey::Enroll(namespace.clone()),
-            Self::Upload(object, _) => JobKey::Upload(object.key.clone()),
+            Self::Upload(upload) => JobKey::Upload(upload.object.key.clone()),
             Self::Restore(data) => JobKey::Restore(data.clone()),
             Self::AwaitBuilder(live) | Self::Start(live, _) => JobKey::DesiredObject(live.uid.clone()),
             Self::Check(live, revision) => JobKey::Check(live.uid.clone(), revision.id),

@@ -184,6 +184,7 @@ pub struct TriggerSpec {
     pub functionref: FunctionReference,
     /// The Secret of a MessageQueueTrigger.
     pub secret: Option<String>,
+    pub topic: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -116,7 +116,8 @@ mod tests {
 
     /// The records of one function, which has served `code` since the given second.
     fn serving(code: &str, since: i64) -> Records {
-        let source = fixture::scan(&[("a/function.yaml", "runtime: python"), ("a/a.py", code)]);
+        let source =
+            fixture::scan(&[("a/function.yaml", "runtime: python"), ("a/a.py", &format!("main = str # {code}"))]);
         let (name, declared) = source.functions.iter().next().unwrap();
         let revision = declared.definition.as_ref().unwrap().revision.clone();
         let served = Served::new(revision, "a".repeat(40).parse().unwrap(), second(since), true);

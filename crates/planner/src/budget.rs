@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use model::{release::Revision, values::Span};
 
 use crate::{
-    Inputs, Observed, Wait,
+    Inputs, JobKey, JobState, Observed, Wait,
     intent::{Intent, Intents, Keep, Resolved},
     render::{
         Key,
@@ -18,12 +18,15 @@ use crate::{
 /// By then a Function has started or failed. One that waits for the router, say, no longer keeps the others waiting.
 const START_TURN: Span = Span::seconds(300);
 
-/// How many more builds and starts this target may begin.
+/// How many more builds, uploads and starts this target may begin.
 pub(crate) struct Budget {
     builds: usize,
     starts: usize,
+    uploads: usize,
     /// The Packages that have been given a build in this plan. Functions may share one.
     admitted: HashSet<Key>,
+    /// The same for uploads.
+    uploading: HashSet<Key>,
     /// Packages that nothing needs, but whose build cannot be stopped yet. They stay, so that they go on counting.
     pub unstoppable: Vec<Arc<Observed>>,
 }
@@ -33,18 +36,38 @@ fn take(places: &mut usize) -> Result<(), Stop> {
     Ok(())
 }
 
+fn take_once(places: &mut usize, holders: &mut HashSet<Key>, package: &Key) -> Result<(), Stop> {
+    if !holders.contains(package) {
+        take(places)?;
+        holders.insert(package.clone());
+    }
+    Ok(())
+}
+
 impl Budget {
     /// Work that has begun keeps its place, whatever else arrives. `steps` gets the end of abandoned builds.
     pub fn measure(intents: &Intents, steps: &mut Steps<'_>) -> Self {
         let (inputs, now) = (steps.inputs, steps.now);
-        let mut budget =
-            Self { builds: usize::MAX, starts: usize::MAX, admitted: HashSet::new(), unstoppable: Vec::new() };
+        let mut budget = Self {
+            builds: usize::MAX,
+            starts: usize::MAX,
+            uploads: usize::MAX,
+            admitted: HashSet::new(),
+            uploading: HashSet::new(),
+            unstoppable: Vec::new(),
+        };
         if !inputs.is_running() {
             return budget;
         }
         let candidates: Vec<_> = intents.functions.values().filter_map(|it| it.active_candidate(now)).collect();
         let packages = candidates.iter().filter_map(|revision| revision.package());
-        let making: HashSet<_> = packages.filter(|it| inputs.is_making(it)).map(|it| it.name.as_str()).collect();
+        let making: HashSet<_> = packages
+            .flat_map(|package| package.names().filter(|name| inputs.is_building(package, name)))
+            .map(|name| name.as_str())
+            .collect();
+        let uploads = inputs.jobs.iter().filter(|job| matches!(job, (JobKey::Upload(_), JobState::Running)));
+        // The server uploads only a few archives at once, so one target must not fill the queue for that.
+        budget.uploads = inputs.renderer.target.builds_at_once.saturating_sub(uploads.count());
         let has_started = |revision: &Revision| {
             let canary = inputs.records.functions.get(&revision.function).and_then(|record| record.canary.as_ref());
             canary.is_some_and(|canary| canary.revision.id == revision.id)
@@ -66,11 +89,11 @@ impl Budget {
     }
 
     pub fn take_build(&mut self, package: &Key) -> Result<(), Stop> {
-        if !self.admitted.contains(package) {
-            take(&mut self.builds)?;
-            self.admitted.insert(package.clone());
-        }
-        Ok(())
+        take_once(&mut self.builds, &mut self.admitted, package)
+    }
+
+    pub fn take_upload(&mut self, package: &Key) -> Result<(), Stop> {
+        take_once(&mut self.uploads, &mut self.uploading, package)
     }
 
     /// Deleting a Package does not stop its build. Only deleting the builder does, and that has to wait while the
@@ -88,7 +111,10 @@ impl Budget {
             making.contains(&*package.key.name)
                 || owned.any(|live| live.references().contains(&reference))
                 || function.is_some_and(is_left_alone)
-                || served.filter_map(|it| it.revision.package()).any(|it| it.name.as_str() == &*package.key.name)
+                || served
+                    .filter_map(|it| it.revision.package())
+                    .flat_map(|it| it.names())
+                    .any(|name| name.as_str() == &*package.key.name)
         };
         let (needed, abandoned): (Vec<_>, Vec<_>) = building.partition(|(package, _)| is_needed(package));
         for (package, builder) in abandoned {
@@ -124,9 +150,7 @@ fn builds_of_neighbours(inputs: &Inputs<'_>) -> usize {
     let objects = others.flat_map(|id| {
         let owned = inputs.inventory.owned_by(&Owner { tenant: target.tenant.clone(), part: Part::Target(id) });
         // A target's objects share one namespace, so stop at the first one that is in another.
-        owned
-            .filter(|live| live.function.is_some())
-            .take_while(|live| live.key.namespace.as_ref() == Some(&target.namespace))
+        owned.filter(|live| !live.is_pin()).take_while(|live| live.key.namespace.as_ref() == Some(&target.namespace))
     });
     objects.filter_map(|live| live.pending_builder()).count()
 }

@@ -3,23 +3,22 @@
 use std::sync::Arc;
 
 use model::{
-    release::{DataRef, Package, Revision},
+    release::{DataRef, Revision},
     source::Data,
     values::Span,
 };
 
 use crate::{
-    Action, Build, Cause, CauseKind, Job, JobState, Observed, Purpose, Record, Served, State, Wait,
+    Job, JobState, Observed, Purpose, Record, Served, State, Wait,
     budget::Budget,
-    diagnose,
     intent::{Reason, Run},
-    render::{DesiredObject, Rendered, archive::LITERAL_BYTES},
+    package::Packager,
+    render::Rendered,
     routes,
     status::{Stop, worst},
     steps::Steps,
 };
 
-pub(crate) const BUILD_DEADLINE: Span = Span::seconds(900);
 const RESTORE_PAUSE: Span = Span::seconds(5);
 
 /// Plans the objects of one function.
@@ -37,7 +36,7 @@ impl<'a> Deployer<'a, '_> {
     pub fn start(&mut self, run: &Run, record: &Record) -> Result<(), Stop> {
         let (inputs, revision, serving) = (self.steps.inputs, &run.revision, record.serving());
         let rendered = inputs.renderer.revision(revision);
-        routes::require_free(&mut self.steps, &rendered)?;
+        routes::require_free(&mut self.steps, run, &rendered)?;
         let function = self.ensure_release(revision, &rendered, Purpose::Deploy)?;
 
         let is_serving = serving.is_some_and(|it| it.checked && it.revision.release.name == revision.release.name);
@@ -92,14 +91,17 @@ impl<'a> Deployer<'a, '_> {
         purpose: Purpose,
     ) -> Result<&'a Arc<Observed>, Stop> {
         let inputs = self.steps.inputs;
-        // A pod whose volume is missing waits with a growing pause, so the Environment comes after the data.
-        let environment = self.ensure_data(revision, purpose).and_then(|()| {
+        // A pod whose volume or secret is missing waits with a growing pause, so Environments come after the data.
+        let environment = self.ensure_data(revision.data_for_running(), purpose).and_then(|()| {
             rendered.environment.iter().try_for_each(|object| self.steps.ensure(object, purpose).map(drop))
         });
-        let package = match revision.package().zip(rendered.package.as_ref()) {
-            Some((package, object)) => self.ensure_package(package, object, rendered.builder.as_ref(), purpose),
-            None => Ok(()),
-        };
+        let package = revision.package().zip(rendered.package.as_ref()).map_or(Ok(()), |(package, object)| {
+            if inputs.inventory.get(&object.key).is_none() {
+                self.ensure_data(package.build_secrets(), purpose)?;
+            }
+            let mut packager = Packager { steps: &mut self.steps, budget: self.budget, data: self.data, purpose };
+            packager.ensure(package, object, rendered.builder.as_ref()).map(drop)
+        });
         let parts = worst([environment, package]);
         // Fission acts on a Function at once, and fails it if its parts are not ready.
         if inputs.is_running() || matches!(parts, Err(Stop::Fail(_))) {
@@ -112,9 +114,9 @@ impl<'a> Deployer<'a, '_> {
         parts.map(|()| function)
     }
 
-    fn ensure_data(&mut self, revision: &Revision, purpose: Purpose) -> Result<(), Stop> {
+    fn ensure_data(&mut self, wanted: impl Iterator<Item = DataRef>, purpose: Purpose) -> Result<(), Stop> {
         let inputs = self.steps.inputs;
-        worst(revision.data().filter(|wanted| wanted.version.is_some()).map(|wanted| {
+        worst(wanted.filter(|wanted| wanted.version.is_some()).map(|wanted| {
             match self.data.iter().find(|data| data.reference() == wanted) {
                 Some(data) => self.steps.ensure(&inputs.renderer.data(data), purpose).map(drop),
                 // Its values are not at hand to compare, but it is immutable.
@@ -135,66 +137,5 @@ impl<'a> Deployer<'a, '_> {
             return Stop::Wait(Wait::Cluster);
         }
         self.steps.job(job, Wait::Cluster).err().unwrap_or(Stop::Wait(Wait::Cluster))
-    }
-
-    fn ensure_package(
-        &mut self,
-        package: &Arc<Package>,
-        object: &DesiredObject,
-        builder: Option<&DesiredObject>,
-        purpose: Purpose,
-    ) -> Result<(), Stop> {
-        let inputs = self.steps.inputs;
-        if inputs.inventory.get(&object.key).is_none() {
-            return self.create_package(package, object, builder, purpose).and(Err(Stop::Wait(Wait::Upload)));
-        }
-        let live = self.steps.ensure(object, purpose)?;
-        let pinned = self.steps.pin_archives(live).map(drop);
-        // A build that began before the platform changed finishes in the builder that it began in.
-        if let Some(builder) = builder.filter(|builder| live.pending_builder().is_some_and(|key| key == builder.key)) {
-            self.steps.ensure(builder, purpose)?;
-        }
-        let deadline = BUILD_DEADLINE.after(live.created);
-        match live.build() {
-            _ if !inputs.is_running() => Ok(()),
-            Build::Ready => pinned,
-            Build::Failed { log } => Err(Stop::Fail(diagnose::build(log, &package.artifact.recipe))),
-            Build::Pending if builder.is_none() => Err(Stop::Wait(Wait::Onboarding)),
-            Build::Pending if self.steps.is_before(deadline) => Err(Stop::Wait(Wait::Build)),
-            // Long past the deadline, the server was probably down or Fission was not installed, so it is retried.
-            Build::Pending if self.steps.now > BUILD_DEADLINE.after(deadline) => {
-                Err(Stop::fail(Cause::infrastructure("Fission has not built it yet")))
-            }
-            Build::Pending => {
-                let message = format!("the build did not finish in {BUILD_DEADLINE}");
-                Err(Stop::fail(Cause::new(CauseKind::Deadline, message, "make the build quicker, or `retry` it")))
-            }
-        }
-    }
-
-    /// `Ok` means that an upload has finished, and the watch is about to report its Package.
-    fn create_package(
-        &mut self,
-        package: &Arc<Package>,
-        object: &DesiredObject,
-        builder: Option<&DesiredObject>,
-        purpose: Purpose,
-    ) -> Result<(), Stop> {
-        let inputs = self.steps.inputs;
-        // Fission fails a Package for good if it comes before its builder.
-        if let Some(builder) = builder {
-            let live = self.steps.ensure(builder, Purpose::Deploy)?;
-            if inputs.is_running() {
-                self.steps.job(Job::AwaitBuilder(live.clone()), Wait::Builder)?;
-            }
-        }
-        let is_large = package.artifact.max_bytes > LITERAL_BYTES;
-        if (builder.is_some() || is_large) && !inputs.is_making(package) {
-            self.budget.take_build(&object.key)?;
-        }
-        if is_large {
-            return self.steps.job(Job::Upload(object.clone(), package.clone()), Wait::Upload);
-        }
-        Err(self.steps.create(Action::Pack(object.clone(), package.clone()), purpose))
     }
 }

@@ -104,6 +104,14 @@ pub enum Happening {
         by: String,
         request: String,
     },
+    /// Someone began a run of `dev`.
+    DevBegan {
+        by: String,
+    },
+    DevEnded {
+        /// `None` if it was idle for too long, or the plan no longer allows it.
+        by: Option<String>,
+    },
     Removed {
         /// The release that served until then. Older events lack it.
         #[serde(default)]

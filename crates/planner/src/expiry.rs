@@ -176,8 +176,10 @@ mod tests {
 
     impl Case {
         fn new(settings: &str) -> Self {
-            let source =
-                fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "")]);
+            let source = fixture::scan(&[
+                ("a/function.yaml", &*format!("runtime: python\n{settings}")),
+                ("a/a.py", "main = str"),
+            ]);
             let definition = source.functions.values().next().unwrap().definition.clone().unwrap();
             let mut record = Record::default();
             record.note_change(&definition, day(0.0));

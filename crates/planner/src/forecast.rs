@@ -179,7 +179,9 @@ impl Model {
 /// The write with which `job` would end, if it makes an object.
 fn write_of(job: Job, renderer: &Renderer) -> Option<Step> {
     let (function, action) = match job {
-        Job::Upload(object, package) => (Some(package.function.clone()), Action::Pack(object, package)),
+        Job::Upload(crate::Upload { object, package, .. }) => {
+            (Some(package.function.clone()), Action::Pack(object, package))
+        }
         Job::Restore(data) => (None, Action::Create(renderer.data_stand_in(data)?)),
         Job::Survey(_) | Job::Enroll(_) | Job::AwaitBuilder(_) | Job::Start(..) | Job::Check(..) | Job::Trial(..) => {
             return None;

@@ -5,7 +5,7 @@ use model::{digest::Digest, values::Span};
 use crate::{
     Cause, CauseKind, Condition, Detail, Job, Purpose, RejectionKind, Wait,
     capabilities::{Installation, Tenancy},
-    deploy::BUILD_DEADLINE,
+    package::BUILD_DEADLINE,
     quota::Fit,
     render::{DesiredObject, Key, Kind, labels},
     status::{Stop, worst},

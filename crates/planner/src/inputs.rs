@@ -14,7 +14,7 @@ use model::{
 use serde_json::Value;
 
 use crate::{
-    Activity, Build, Inventory, JobKey, JobState, Observed, Records, Rejection,
+    Activity, Inventory, JobKey, JobState, Observed, Records, Rejection,
     capabilities::Capabilities,
     render::{DesiredObject, Key, Kind, Renderer, guardrails::Guardrails},
 };
@@ -80,18 +80,27 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// Whether `package` is being uploaded or built.
-    pub(crate) fn is_making(&self, package: &Package) -> bool {
-        let key = self.renderer.key(Kind::Package, &package.name);
+    pub(crate) fn is_uploading(&self, package: &Key) -> bool {
+        self.jobs.contains_key(&JobKey::Upload(package.clone()))
+    }
+
+    /// Whether the Package with this name is being built, or is being uploaded for that.
+    pub(crate) fn is_building(&self, package: &Package, name: &ObjectName) -> bool {
+        let key = self.renderer.key(Kind::Package, name);
+        let is_built_alone = package.dependencies.as_ref().is_none_or(|it| it.name == *name);
         match self.inventory.get(&key) {
-            Some(live) => package.artifact.build.is_some() && *live.build() == Build::Pending,
-            None => self.jobs.contains_key(&JobKey::Upload(key)),
+            Some(live) => live.pending_builder().is_some(),
+            None => package.artifact.build.is_some() && is_built_alone && self.is_uploading(&key),
         }
     }
 
     /// Whether work on `revision` is under way.
     pub(crate) fn has_begun(&self, revision: &Revision) -> bool {
-        self.function_of(revision).is_some() || revision.package().is_some_and(|package| self.is_making(package))
+        let is_making = |package: &Arc<Package>| {
+            let key = self.renderer.key(Kind::Package, &package.name);
+            package.names().any(|name| self.is_building(package, name)) || self.is_uploading(&key)
+        };
+        self.function_of(revision).is_some() || revision.package().is_some_and(is_making)
     }
 }
 

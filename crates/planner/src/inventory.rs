@@ -25,7 +25,7 @@ pub struct Inventory {
     objects: Sharded<HashSet<ByKey>>,
     /// Sharded by tenant.
     owned: Sharded<BTreeMap<Owner, Arc<HashSet<ByKey>>>>,
-    /// Every HTTPTrigger in the cluster, ours or not, by the host and path that it claims.
+    /// Every HTTPTrigger in the cluster, and every other trigger that is not ours, by the place that it claims.
     claims: Sharded<HashMap<Digest, Vec<Arc<Observed>>>>,
 }
 

@@ -35,6 +35,7 @@ mod needs;
 mod observed;
 pub mod operation;
 mod origin;
+mod package;
 mod plan;
 mod policy;
 pub mod previews;
@@ -59,7 +60,7 @@ mod trial;
 mod verdict;
 mod watch;
 
-pub use action::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step, Verb};
+pub use action::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step, Upload, Verb};
 pub use activity::Activity;
 pub use calls::{Calls, LATENCY_BOUNDS};
 pub use cause::{Cause, CauseKind, Fault};

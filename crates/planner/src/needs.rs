@@ -6,13 +6,15 @@ use std::sync::Arc;
 use model::{names::FunctionName, release::Revision, values::Span};
 
 use crate::{
-    Claim, Inputs, Observed, Record, Served,
+    Build, Claim, Inputs, Observed, Record, Served,
     render::{Key, Kind},
     steps::Steps,
 };
 
 /// Pushes come in runs, so a builder stays this long after a build has begun.
 const BUILDER_LINGERS: Span = Span::seconds(600);
+/// The least time between two builds of dependencies that keep failing.
+const REBUILD_PAUSE: Span = Span::seconds(60);
 
 pub(crate) struct Needs {
     /// What serves, what drains, and what can be rolled back to.
@@ -115,27 +117,38 @@ impl Needed {
         for object in rendered.running_objects() {
             self.add_key(&object.key, steps);
         }
-        let package = self.add_stored(revision, steps);
+        let built = self.add_stored(revision, steps);
         if let Some(builder) = &rendered.builder
-            && package.is_none_or(|package| steps.is_before(BUILDER_LINGERS.after(package.created)))
+            && built.is_none_or(|package| steps.is_before(BUILDER_LINGERS.after(package.created)))
         {
             self.add_key(&builder.key, steps);
         }
     }
 
-    /// Adds what a rollback to `revision` would need, and returns its Package.
+    /// Adds what a rollback to `revision` would need, and returns the Package that was built for it.
     fn add_stored<'a>(&mut self, revision: &Revision, steps: &mut Steps<'a>) -> Option<&'a Arc<Observed>> {
-        let renderer = steps.inputs.renderer;
+        let Inputs { renderer, inventory, .. } = steps.inputs;
         for data in revision.data() {
             self.add_key(&renderer.data_key(&data), steps);
         }
-        let package = self.add_key(&renderer.key(Kind::Package, &revision.package()?.name), steps)?;
-        if let Some(builder) = package.pending_builder() {
-            self.add_key(&builder, steps);
+        let mut built = None;
+        let own = revision.package()?;
+        for name in own.names() {
+            let Some(package) = inventory.get(&renderer.key(Kind::Package, name)) else { continue };
+            // Dependencies that have failed to build must make way for another try, even if what serves needs them.
+            let has_failed = *name != own.name && matches!(package.build(), Build::Failed { .. });
+            if has_failed && (built.is_some() || !steps.is_before(REBUILD_PAUSE.after(package.created))) {
+                continue;
+            }
+            self.insert(package);
+            if let Some(builder) = package.pending_builder() {
+                self.add_key(&builder, steps);
+            }
+            if let Ok(Some(pin)) = steps.pin_archives(package) {
+                self.insert(pin);
+            }
+            built = Some(package);
         }
-        if let Ok(Some(pin)) = steps.pin_archives(package) {
-            self.insert(pin);
-        }
-        Some(package)
+        built
     }
 }

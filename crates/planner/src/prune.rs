@@ -41,11 +41,11 @@ impl Pruning<'_> {
             .flat_map(|live| live.references().iter().map(|(kind, name)| (*kind, &live.key.namespace, name)))
             .collect();
         let (pins, packages): (Vec<_>, Vec<_>) =
-            owned().filter(|it| it.key.kind == Kind::Package).partition(|it| is_pin(it));
+            owned().filter(|it| it.key.kind == Kind::Package).partition(|it| it.is_pin());
         let archives: HashSet<_> = packages.iter().flat_map(|package| package.archive_urls()).collect();
         let has_moved = self.has_moved();
         doomed.retain(|live| {
-            if is_pin(live) {
+            if live.is_pin() {
                 let is_used = live.archive_urls().first().is_some_and(|url| archives.contains(url));
                 return !is_used || self.has_newer_pin(live, &pins);
             }
@@ -97,11 +97,6 @@ fn breaks_the_plan(live: &Observed, inputs: &Inputs<'_>) -> bool {
         || live.function.as_ref().and_then(|name| inputs.records.functions.get(name)?.serving()).is_some();
     live.queue().is_some_and(|queue| !inputs.renderer.target.allows(&queue))
         || (live.key.kind.is_trigger() && is_replaced() && inputs.calls_outside_runtime_class(live))
-}
-
-/// Whether it is a placeholder Package, which protects archives from Fission's pruner.
-fn is_pin(live: &Observed) -> bool {
-    live.key.kind == Kind::Package && live.function.is_none()
 }
 
 fn is_guard(live: &Observed) -> bool {

@@ -6,7 +6,8 @@ use model::{digest::Digest, names::CommitId};
 
 use crate::{
     Action, Cause, CauseKind, Claim, Condition, Detail, Inputs, Observed, Purpose, Wait,
-    api::HttpTriggerSpec,
+    api::{HttpTriggerSpec, TriggerSpec},
+    intent::{Reason, Run},
     render::{DesiredObject, Kind, Rendered, labels},
     status::{Blocked, Stop, worst},
     steps::Steps,
@@ -16,29 +17,43 @@ fn conflict(message: String, hint: &str) -> Cause {
     Cause::new(CauseKind::RouteConflict, message, hint)
 }
 
-/// The triggers outside this target that ask for some of the same requests as `trigger`.
-fn rivals<'a>(inputs: &Inputs<'a>, trigger: &DesiredObject) -> Vec<&'a Arc<Observed>> {
-    if trigger.key.kind != Kind::HTTPTrigger {
-        return Vec::new();
-    }
-    let (claim, owner) = (Claim::of(&trigger.spec()), Some(inputs.renderer.owner()));
+/// The triggers outside this target that ask for some of the same requests as `trigger`. For a schedule or a queue,
+/// those that call a Function with the function's own name, which is what `import` made it from.
+fn rivals<'a>(inputs: &Inputs<'a>, run: &Run, trigger: &DesiredObject) -> Vec<&'a Arc<Observed>> {
+    let claim = match trigger.key.kind {
+        Kind::HTTPTrigger => Claim::of(&trigger.spec()),
+        // Going back must not wait for an approval that it can do without.
+        _ if run.reason != Reason::Git => return Vec::new(),
+        _ => Claim::of_calls(
+            &trigger.key,
+            run.revision.function.as_str(),
+            trigger.spec::<TriggerSpec>().topic.as_deref(),
+        ),
+    };
+    let owner = Some(inputs.renderer.owner());
     inputs.inventory.claimants(&claim).filter(|live| live.owner != owner && live.key != trigger.key).collect()
 }
 
 /// Goes on only if no one else has the routes, or they may be taken over.
-pub(crate) fn require_free(steps: &mut Steps<'_>, rendered: &Rendered) -> Result<(), Stop> {
+pub(crate) fn require_free(steps: &mut Steps<'_>, run: &Run, rendered: &Rendered) -> Result<(), Stop> {
+    let function = &run.revision.function;
     let mut outcomes = Vec::new();
     for trigger in &rendered.triggers {
-        for rival in rivals(steps.inputs, trigger) {
-            let HttpTriggerSpec { prefix, relativeurl, .. } = trigger.spec();
-            let path = prefix.unwrap_or(relativeurl);
+        for rival in rivals(steps.inputs, run, trigger) {
+            let what = match trigger.key.kind {
+                Kind::HTTPTrigger => {
+                    let HttpTriggerSpec { prefix, relativeurl, .. } = trigger.spec();
+                    format!("the route {}", prefix.unwrap_or(relativeurl))
+                }
+                Kind::TimeTrigger => format!("a schedule of `{function}`"),
+                _ => format!("a queue of `{function}`"),
+            };
             outcomes.push(if rival.owner.is_none() && rival.key.namespace == trigger.key.namespace {
-                let message =
-                    format!("the route {path} belongs to the trigger `{}`, which was made by hand", rival.key.name);
+                let message = format!("{what} belongs to the trigger `{}`, which was made by hand", rival.key.name);
                 let hint = "`fission-gitops approve` replaces that trigger once this release has started";
                 steps.require_approval(Digest::of(&("take over", &rival.uid)), || conflict(message, hint))
             } else {
-                let message = format!("the route {path} is taken by a trigger in another namespace");
+                let message = format!("{what} is taken by a trigger in another namespace");
                 Err(Stop::Block(Blocked::failed(conflict(message, "use another path, or ask an admin to free it"))))
             });
         }
@@ -47,10 +62,11 @@ pub(crate) fn require_free(steps: &mut Steps<'_>, rendered: &Rendered) -> Result
 }
 
 /// Moves the triggers to a candidate that has started. Ours are in place before one that they replace is deleted.
-pub(crate) fn switch(steps: &mut Steps<'_>, rendered: &Rendered, commit: &CommitId) -> Result<(), Stop> {
+pub(crate) fn switch(steps: &mut Steps<'_>, run: &Run, rendered: &Rendered) -> Result<(), Stop> {
     let inputs = steps.inputs;
-    let pointed = point(steps, &rendered.guards, &rendered.triggers, commit, Purpose::Deploy);
-    let replaced = rendered.triggers.iter().filter(|trigger| inputs.has(trigger)).flat_map(|it| rivals(inputs, it));
+    let pointed = point(steps, &rendered.guards, &rendered.triggers, &run.commit, Purpose::Deploy);
+    let replaced =
+        rendered.triggers.iter().filter(|trigger| inputs.has(trigger)).flat_map(|it| rivals(inputs, run, it));
     worst(replaced.map(|rival| Err(steps.write(Action::Delete(rival.clone()), Purpose::Deploy))))?;
     match pointed {
         // The function that has the route lets go of it only once this one is recorded as serving.

@@ -41,7 +41,10 @@ fn snapshot<P: AsRef<str>, T: AsRef<str>>(files: &[(P, T)]) -> Snapshot {
 }
 
 fn python(code: &str, settings: &str) -> Snapshot {
-    snapshot(&[("a/function.yaml", format!("runtime: python\n{settings}").as_str()), ("a/main.py", code)])
+    snapshot(&[
+        ("a/function.yaml", format!("runtime: python\n{settings}").as_str()),
+        ("a/main.py", &format!("main = str # {code}")),
+    ])
 }
 
 impl Bench {
@@ -253,8 +256,8 @@ fn the_newest_commit_wins_over_a_build_that_hangs() {
 
 #[test]
 fn a_tenant_may_start_only_a_few_releases_at_once() {
-    let files =
-        (0..10).flat_map(|n| [(format!("f{n}/function.yaml"), "runtime: python"), (format!("f{n}/main.py"), "")]);
+    let files = (0..10)
+        .flat_map(|n| [(format!("f{n}/function.yaml"), "runtime: python"), (format!("f{n}/main.py"), "main = str")]);
     let mut bench = Bench::new(Some(Tenancy::Static), snapshot(&files.collect::<Vec<_>>()));
     assert_eq!(bench.settle(succeeds).jobs.len(), 4);
     assert!(bench.deploy().states.iter().all(|(_, status)| status.state == State::Live));
@@ -290,8 +293,9 @@ fn a_renamed_function_keeps_its_route_until_its_heir_has_started() {
 }
 
 fn several(names: &[&str], manifest: &str) -> Snapshot {
-    let files =
-        names.iter().flat_map(|name| [(format!("{name}/function.yaml"), manifest), (format!("{name}/main.py"), "")]);
+    let files = names
+        .iter()
+        .flat_map(|name| [(format!("{name}/function.yaml"), manifest), (format!("{name}/main.py"), "main = str")]);
     let mut snapshot = snapshot(&files.collect::<Vec<_>>());
     snapshot.commit.confirms_deletion = false;
     snapshot
@@ -333,7 +337,11 @@ fn a_superseded_build_is_ended_with_its_builder() {
 fn a_config_stays_for_as_long_as_a_release_to_go_back_to_needs_it() {
     let mut bench = Bench::new(
         None,
-        snapshot(&[("a/function.yaml", "runtime: python\nconfigs: c"), ("a/main.py", ""), ("configs/c.yaml", "k: v")]),
+        snapshot(&[
+            ("a/function.yaml", "runtime: python\nconfigs: c"),
+            ("a/main.py", "main = str"),
+            ("configs/c.yaml", "k: v"),
+        ]),
     );
     bench.deploy();
     for (code, configs) in [("1", 1), ("2", 1), ("3", 0)] {
@@ -377,7 +385,8 @@ fn a_deploy_and_a_removal_at_one_time_are_two_events() {
 
 /// A function that serves with a config whose object is gone, and whose values git no longer has.
 fn with_lost_config() -> Bench {
-    let files = [("a/function.yaml", "runtime: python\nconfigs: c"), ("a/main.py", ""), ("configs/c.yaml", "k: v")];
+    let files =
+        [("a/function.yaml", "runtime: python\nconfigs: c"), ("a/main.py", "main = str"), ("configs/c.yaml", "k: v")];
     let mut bench = Bench::new(None, snapshot(&files));
     bench.deploy();
     bench.snapshot = snapshot(&files[..2]);

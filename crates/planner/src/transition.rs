@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use model::{
     digest::Digest,
     names::{CommitId, FunctionName},
+    release::Revision,
     source::Definition,
     values::Span,
 };
@@ -106,8 +107,9 @@ impl Transition<'_, '_> {
 
     /// The revision that is to serve already does.
     fn plan_serving(&mut self, run: &Run, served: &Served) -> Result<State, Stop> {
-        // The folder may have moved, which changes no release.
-        if served.revision.file != run.revision.file {
+        // The folder may have moved, or the dependencies may now be built apart. Neither changes the release.
+        let dependencies = |revision: &Revision| revision.package().and_then(|it| it.dependencies.clone());
+        if served.revision.file != run.revision.file || dependencies(&served.revision) != dependencies(&run.revision) {
             self.next.to_mut().traffic = Traffic::Serving(Served { revision: run.revision.clone(), ..served.clone() });
         }
         // A rollback to what git asks for has done its job.
@@ -160,7 +162,7 @@ impl Transition<'_, '_> {
         let rendered = inputs.renderer.revision(revision);
         let moved = started.and_then(|()| match self.steps_ahead(run) {
             Some((served, rules)) => Err(self.plan_step(run, &served, rules)),
-            None => routes::switch(&mut self.deployer.steps, &rendered, &run.commit),
+            None => routes::switch(&mut self.deployer.steps, run, &rendered),
         });
         let attempts = earlier.map_or(1, |it| it.attempts + 1);
         match moved {

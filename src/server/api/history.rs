@@ -57,6 +57,7 @@ pub enum EntryKind {
     Degraded,
     Recovered,
     Invoked,
+    Dev,
     Removed,
     Expired,
     Repaired,
@@ -106,6 +107,14 @@ impl Description {
                 of_release(EntryKind::Degraded, release, format!("degraded: {failures} of {calls} calls failed"))
             }
             Happening::Recovered { release } => of_release(EntryKind::Recovered, release, "recovered".to_owned()),
+            Happening::DevBegan { by } => {
+                Self { by: Some(by.clone()), ..plain(EntryKind::Dev, format!("`dev` begun by {by}")) }
+            }
+            Happening::DevEnded { by } => {
+                let message =
+                    by.as_ref().map_or("`dev` ended by itself".to_owned(), |by| format!("`dev` ended by {by}"));
+                Self { by: by.clone(), ..plain(EntryKind::Dev, message) }
+            }
             Happening::Invoked { by, request } => {
                 Self { by: Some(by.clone()), ..plain(EntryKind::Invoked, format!("invoked by {by}: {request}")) }
             }

@@ -14,10 +14,9 @@ use crate::{
         Refusal,
         auth::{Access, status_in},
     },
-    store::Role,
 };
 use model::{
-    names::{FunctionName, ObjectName, TargetId},
+    names::{FunctionName, ObjectName, PreviewId},
     release::{Request, Route},
     values::{HeaderName, HeaderValue, Method, RequestPath},
 };
@@ -33,8 +32,8 @@ const GRACE: Duration = Duration::from_secs(10);
 #[serde(deny_unknown_fields)]
 pub struct Invocation {
     pub function: FunctionName,
-    /// The preview of this pull request, in place of production.
-    pub preview: Option<u32>,
+    /// The preview of this pull request or run of `dev`, in place of production.
+    pub preview: Option<PreviewId>,
     /// Call it as its schedule does. That is the default for a function with no route.
     #[serde(default)]
     pub schedule: bool,
@@ -61,13 +60,9 @@ pub struct Invoked {
 }
 
 pub(super) async fn call(access: Access, Body(call): Body<Invocation>) -> Result<Json<Invoked>, Refusal> {
-    if !matches!(access.caller.principal.role, Role::Developer(_)) {
-        let hint =
-            format!("an admin can make one with `fission-gitops token create {} --role developer`", access.tenant);
-        return Err(Refusal::new(StatusCode::FORBIDDEN, "this needs a developer's token").hint(hint));
-    }
+    access.require_developer()?;
     let services = access.services();
-    let report = access.report(call.preview.map_or(TargetId::PRODUCTION, TargetId::preview))?;
+    let report = access.report(call.preview.into())?;
     let conflict = |why: &str| Refusal::new(StatusCode::CONFLICT, format!("`{}` {why}", call.function));
     let served = status_in(&report, &call.function)?.serving().ok_or_else(|| conflict("has no release that serves"))?;
     let (release, triggers) = (&served.revision.release, &served.revision.triggers);

@@ -167,13 +167,20 @@ async fn build(
 ) -> Result<Option<ReleaseLog>, Refusal> {
     let Some(version) = status.serving().map(|served| &served.revision) else { return Ok(None) };
     let Some(package) = version.package().filter(|package| package.artifact.build.is_some()) else { return Ok(None) };
-    let key = Key::new(Kind::Package, &report.target.namespace, package.name.as_str());
-    Ok(access.services().writer.api.find::<BuiltPackage>(&object_path(&key)).await?.map(|package| ReleaseLog {
-        function: function.clone(),
-        release: version.release.name.clone(),
-        failure: None,
-        log: package.status.buildlog,
-    }))
+    // A Package that was packed with its dependencies has no log of its own.
+    for name in package.names() {
+        let key = Key::new(Kind::Package, &report.target.namespace, name.as_str());
+        let built = access.services().writer.api.find::<BuiltPackage>(&object_path(&key)).await?;
+        if let Some(log) = built.map(|package| package.status.buildlog).filter(|log| !log.is_empty()) {
+            return Ok(Some(ReleaseLog {
+                function: function.clone(),
+                release: version.release.name.clone(),
+                failure: None,
+                log,
+            }));
+        }
+    }
+    Ok(None)
 }
 
 async fn read_pods(

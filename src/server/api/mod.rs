@@ -1,5 +1,6 @@
 //! `/api/v1`. The types here are what goes over the wire, and the commands read them back.
 
+pub mod dev;
 pub mod errors;
 mod extract;
 pub mod history;
@@ -45,6 +46,8 @@ fn routes() -> Routes {
         .get("/tenants/{tenant}/errors", "List the failures in calls, grouped, with their tracebacks", errors::list)
         .get("/tenants/{tenant}/outcome", "Show how one commit has gone", outcome::show)
         .post("/tenants/{tenant}/invoke", "Call a function once, with a developer's token", invoke::call)
+        .post("/tenants/{tenant}/dev", "Run a working tree as a preview, with a developer's token", dev::save)
+        .post("/tenants/{tenant}/dev/end", "End such a preview", dev::end)
         .post("/tenants/{tenant}/promote", "Finish a gradual rollout now", operations::promote)
         .post("/tenants/{tenant}/abort", "End a gradual rollout, and take its traffic back", operations::abort)
         .post("/tenants/{tenant}/rollback", "Go back to an earlier release", operations::rollback)

@@ -12,7 +12,7 @@ use axum::{
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{Body, Query, ROOT};
+use super::{Body, Query, ROOT, extract::LargeBody};
 use crate::server::{
     App, Refusal,
     auth::{Access, Admin, Caller},
@@ -124,6 +124,12 @@ impl<T: JsonSchema> Part for Query<T> {
 impl<T: JsonSchema> Part for Body<T> {
     fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
         operation["requestBody"] = json!({ "required": true, "content": content::<T>(schemas) });
+    }
+}
+
+impl<T: JsonSchema> Part for LargeBody<T> {
+    fn describe(operation: &mut Value, schemas: &mut SchemaGenerator) {
+        <Body<T> as Part>::describe(operation, schemas);
     }
 }
 

@@ -11,7 +11,7 @@ use crate::server::{
     auth::{Access, status_in},
 };
 use model::{
-    names::{FunctionName, TargetId},
+    names::{FunctionName, PreviewId, TargetId},
     release::is_default,
     values::Span,
 };
@@ -28,8 +28,8 @@ pub struct Step {
     pub reason: String,
     /// Only this function.
     pub function: Option<FunctionName>,
-    /// The preview of this pull request, in place of production.
-    pub preview: Option<u32>,
+    /// The preview of this pull request or run of `dev`, in place of production.
+    pub preview: Option<PreviewId>,
     /// For `rollback` alone: a release, the commit that deployed it, or `git` to end the rollback. The default is the one before.
     pub to: Option<String>,
     /// For `rollback` alone: keep today's secrets and configs, in place of those that the release had.
@@ -72,7 +72,7 @@ fn end_time(text: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
 }
 
 pub(in crate::server) async fn take(access: &Access, control: Control, step: Step) -> Result<Vec<Taken>, Refusal> {
-    let (services, target_id) = (access.services(), step.preview.map_or(TargetId::PRODUCTION, TargetId::preview));
+    let (services, target_id) = (access.services(), step.preview.into());
     let (report, manual) = (access.report(target_id)?, access.caller.manual(&step.reason)?);
     step.function.as_ref().map(|function| status_in(&report, function)).transpose()?;
     let operation = match (control, step.to, step.current_secrets, step.until, step.hold) {

@@ -15,7 +15,7 @@ use crate::{
     store::Role,
     sync::{Report, Services, TargetView},
 };
-use model::names::{FunctionName, TargetId, TenantName};
+use model::names::{FunctionName, PreviewId, RepoPath, TargetId, TenantName};
 use planner::{Commit, Hold, State, Suspension};
 
 /// A tenant's production at a glance.
@@ -24,6 +24,10 @@ pub struct TenantSummary {
     pub name: TenantName,
     pub health: Health,
     pub commit: Option<Commit>,
+    /// Its folder in the repo.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub path: RepoPath,
     /// How many are in each state.
     pub functions: BTreeMap<State, usize>,
     pub previews: usize,
@@ -44,13 +48,13 @@ pub struct TenantStatus {
 pub struct Filter {
     /// Only this function.
     pub function: Option<FunctionName>,
-    /// Only the preview of this pull request.
-    pub preview: Option<u32>,
+    /// Only the preview of this pull request or run of `dev`.
+    pub preview: Option<PreviewId>,
 }
 
 impl Filter {
     pub fn target_id(&self) -> TargetId {
-        self.preview.map_or(TargetId::PRODUCTION, TargetId::preview)
+        self.preview.into()
     }
 }
 
@@ -64,6 +68,7 @@ impl TenantSummary {
             name: name.clone(),
             health: Health::of(main),
             commit: main.and_then(Report::commit).cloned(),
+            path: services.platform.get().tenants.get(name).map(|tenant| tenant.path.clone()).unwrap_or_default(),
             functions,
             previews: reports.iter().filter(|report| report.target.id != TargetId::PRODUCTION).count(),
             trouble: main.and_then(|report| {

@@ -7,7 +7,7 @@ use crate::{
     sync::{Outcome, Report},
 };
 use model::{
-    names::{CommitId, FunctionName, TargetId},
+    names::{CommitId, FunctionName, PreviewId, TargetId},
     text::count,
 };
 use planner::Suspension;
@@ -16,16 +16,16 @@ use planner::Suspension;
 #[derive(Clone)]
 pub struct Links {
     pub home: String,
-    pub preview: Option<u32>,
+    pub preview: Option<PreviewId>,
 }
 
 impl Links {
-    pub fn new(access: &Access, preview: Option<u32>) -> Self {
+    pub fn new(access: &Access, preview: Option<PreviewId>) -> Self {
         Self { home: access.home(), preview }
     }
 
     pub fn in_target(&self, target_id: &TargetId) -> Self {
-        Self { home: self.home.clone(), preview: target_id.pull_request() }
+        Self { home: self.home.clone(), preview: target_id.preview_id() }
     }
 
     pub fn function(&self, name: &FunctionName) -> String {

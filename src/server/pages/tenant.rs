@@ -50,7 +50,7 @@ struct TenantPage<'a> {
     hold: Option<Hold>,
     functions: Vec<FunctionView>,
     next_skip: Option<usize>,
-    previews: Vec<(u32, &'a Report, Vec<FunctionView>)>,
+    previews: Vec<(model::names::PreviewId, &'a Report, Vec<FunctionView>)>,
     quota: Vec<Bar>,
     timeline: Timeline,
     plot: Plot,
@@ -117,7 +117,7 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
     let previews: Vec<_> = reports
         .iter()
         .filter(|it| !it.is_ending)
-        .filter_map(|it| Some((it.target.id.pull_request()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
+        .filter_map(|it| Some((it.target.id.preview_id()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
         .collect();
     let troubles = report.verdict().map(|verdict| verdict.troubles).unwrap_or_default();
     let trouble = troubles.iter().find(|trouble| trouble.cause.kind != CauseKind::Suspended);

@@ -27,8 +27,8 @@ use planner::Cause;
 pub const ENDED: &str = "This pull request no longer has a preview.\n";
 const LOG_BYTES: usize = 2000;
 const MAX_ROUTES: usize = 5;
-/// What each of the four lists may take up.
-const LIST_BYTES: usize = MAX_COMMENT_BYTES / 5;
+/// What each of the five lists may take up.
+const LIST_BYTES: usize = MAX_COMMENT_BYTES / 6;
 
 fn heading(tenant: &Tenant, state: &str) -> String {
     format!("### Preview for {}: {state}\n\n", span(tenant.name.as_str()))
@@ -93,6 +93,8 @@ impl Preview<'_> {
         text += "\n| Function | State | URL |\n|---|---|---|\n";
         text += &list(self.rows());
         text += &list(self.errors());
+        let warnings = report.problems().into_iter().filter(|problem| !problem.is_error());
+        text += &list(warnings.map(|it| format!("\n**Warning:** {}\n", explain(&it.into()))).collect());
         text += "\n#### Merging into production\n\n";
         match self.merging {
             Ok(merging) => text + &self.merge_effects(merging),

@@ -49,7 +49,7 @@ pub(super) fn link(platform: &Platform, tenant: &TenantName, commit: &CommitId) 
 /// The name of our statuses and comments. It has no number in it, so that a branch rule can require it.
 pub(super) fn context(forge: &Forge, tenant: &TenantName, target_id: TargetId) -> String {
     let name = platform_context(forge);
-    match target_id.pull_request() {
+    match target_id.preview_id() {
         None => format!("{name}/{tenant}"),
         Some(_) => format!("{name}/{tenant}/preview"),
     }

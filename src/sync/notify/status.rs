@@ -88,9 +88,10 @@ impl StatusWriter {
         let target_id = report.target.id;
         let tenant = platform.tenants.get(&state.name).filter(|tenant| tenant.statuses)?;
         let (_, forge) = platform.forge_of(&tenant.repo).filter(|(_, forge)| forge.has_credentials())?;
-        let branch = match target_id.pull_request() {
-            None => tenant.branch.to_string(),
-            Some(number) => state.pulls.lock().as_ref()?.get(&number)?.request.status_branch.clone()?,
+        let branch = match &report.target.branch {
+            Some(branch) => branch.to_string(),
+            // The commits of `dev` are on no forge.
+            None => state.pulls.lock().as_ref()?.get(&target_id.pull_request()?)?.request.status_branch.clone()?,
         };
         let commit = &report.commit()?.id;
         let (verdict, description) = verdict(report);

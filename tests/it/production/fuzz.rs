@@ -180,13 +180,12 @@ fn delivery(input: &[u8], platform: &Platform) -> bool {
 
 fn specs(input: &[u8], project: &Path) -> bool {
     fs::write(project.join("specs/all.yaml"), input).unwrap();
-    let inventory = import::specs::read(&project.join("specs"));
+    let inventory = import::specs::read(&project.join("specs"), &Default::default());
     inventory.is_ok_and(|inventory| import::convert(inventory, &Platform::default().runtimes, "/acme").is_ok())
 }
 
 fn failure_log(log: &str) -> bool {
-    let recipe =
-        Recipe { tree: any_id(), dir: RepoPath::default(), include: vec!["lib".parse().unwrap()], exclude: vec![] };
+    let recipe = Recipe { include: vec!["lib".parse().unwrap()], ..Recipe::of(any_id(), RepoPath::default()) };
     drop((diagnose::fetcher_error(log), diagnose::refusal(log)));
     let faults = [diagnose::build(log, &recipe), diagnose::start(log, log, Some(&recipe), "main.main")];
     faults.iter().any(|fault| fault.cause.line.is_some())

@@ -15,6 +15,7 @@ pub mod stand_in_fission;
 pub mod stand_in_forge;
 pub mod tls;
 pub mod tools;
+pub mod wheels;
 
 use std::time::{Duration, Instant};
 

@@ -41,6 +41,10 @@ pub struct Manifest {
     pub source: SourceSpec,
     /// The build command. Default: build if the runtime's marker file is there; `false` never builds.
     pub build: Option<Switch<String>>,
+    /// Variables for the build alone, such as `PIP_INDEX_URL` or `NPM_TOKEN`.
+    pub build_env: BTreeMap<Variable, TextOr<SecretKey>>,
+    /// Any text, such as a date. Changing it builds the function again, with the newest versions that are allowed.
+    pub refresh: Option<String>,
     /// Default, when there is no other trigger: `GET /<name>`; `false` for none.
     pub http: Option<Switch<Vec<RouteSpec>>>,
     /// One cron line, or a list.
@@ -82,7 +86,7 @@ pub struct SourceSpec {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct RouteSpec {
-    /// The exact path to match, made of literal segments and `{name}` variables.
+    /// The exact path to match, made of literal segments, `{name}` and `{name:pattern}`.
     pub path: Option<RoutePath>,
     /// Matches every path below this one.
     pub prefix: Option<RoutePath>,

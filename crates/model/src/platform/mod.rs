@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 pub use network::{Allow, Cidr, Destination, NetworkSettings};
 pub use queue_access::Namesake;
 pub use repo_url::RepoUrl;
-pub use runtimes::{Conventions, Entrypoint, Runtime, RuntimeSpec};
+pub use runtimes::{Conventions, Entrypoint, Language, Runtime, RuntimeSpec};
 pub use signing_key::SigningKey;
 pub use spec::*;
 pub use target::{Prefix, TargetSpec};

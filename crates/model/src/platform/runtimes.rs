@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::names::{ObjectName, RuntimeName};
+use crate::{
+    names::{ObjectName, RuntimeName},
+    values::Method,
+};
 
 /// Adds a runtime, or overrides the keys that it gives of a built-in one.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -30,6 +33,7 @@ pub struct Runtime {
 /// How a runtime's image finds and builds code.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Conventions {
+    pub language: Language,
     /// Source files end in one of these.
     pub extensions: &'static [&'static str],
     /// A top-level file whose name ends in one of these means that the source needs a build.
@@ -41,13 +45,38 @@ pub struct Conventions {
     pub loads_late: bool,
 }
 
+/// The runtimes that have rules of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Language {
+    Python,
+    PythonFastapi,
+    Node,
+    Jvm,
+    Ruby,
+    Php,
+    Dotnet,
+    Binary,
+    Other,
+}
+
+impl Language {
+    pub fn is_python(self) -> bool {
+        matches!(self, Self::Python | Self::PythonFastapi)
+    }
+
+    /// Whether the runtime passes calls with `method` on to the function.
+    pub fn answers(self, method: Method) -> bool {
+        method != Method::Patch || !matches!(self, Self::Python | Self::PythonFastapi | Self::Jvm | Self::Dotnet)
+    }
+}
+
 /// The entrypoint of a function that names none.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Entrypoint {
     /// The same for every function. Empty lets the runtime choose.
     Fixed(&'static str),
     /// Made from the first of `usual` that exists, or else from the only source file.
-    /// In `pattern`, `{file}` is that file's name and `{stem}` its name without the extension.
+    /// In `pattern`, `{file}` is that file's name. Python and Node have more rules, in `source::entrypoint`.
     File { usual: &'static [&'static str], pattern: &'static str },
     /// There is no convention; this is an example.
     Required(&'static str),
@@ -62,6 +91,7 @@ impl Conventions {
 
     /// For an image of which nothing is known.
     pub const NONE: Self = Self {
+        language: Language::Other,
         extensions: &[],
         markers: &[],
         entrypoint: Entrypoint::Fixed(""),
@@ -72,17 +102,18 @@ impl Conventions {
 
 pub fn built_in() -> BTreeMap<RuntimeName, Runtime> {
     use Entrypoint::{File, Fixed, Required};
-    let python = File { usual: &["main.py"], pattern: "{stem}.main" };
+    let python = File { usual: &["main.py"], pattern: "{file}" };
+    let for_pip = &["requirements.txt", "pyproject.toml", "pylock.toml", "Pipfile.lock"];
     let table: [(_, _, _, &[_], &[_], _); 10] = [
-        ("python", "python", "1.35.0", &[".py"], &["requirements.txt"], python),
-        ("python-fastapi", "python-fastapi", "1.35.0", &[".py"], &["requirements.txt"], python),
+        ("python", "python", "1.35.0", &[".py"], for_pip, python),
+        ("python-fastapi", "python-fastapi", "1.35.0", &[".py"], for_pip, python),
         (
             "nodejs",
             "node",
             "1.35",
             &[".js", ".mjs", ".cjs"],
             &["package.json"],
-            File { usual: &["index.js"], pattern: "{stem}" },
+            File { usual: &["index.js"], pattern: "{file}" },
         ),
         ("go", "go", "1.34.0", &[".go"], &[".go", "go.mod"], Fixed("Handler")),
         ("jvm", "jvm", "1.32.0", &[".java"], &["pom.xml"], Required("io.example.Hello")),
@@ -100,16 +131,28 @@ pub fn built_in() -> BTreeMap<RuntimeName, Runtime> {
         ("binary", "binary", "1.33.0", &[""], &["build.sh"], File { usual: &["main.sh", "main"], pattern: "{file}" }),
     ];
     let runtime = |(name, image, tag, extensions, markers, entrypoint): (&str, &str, &str, _, _, _)| {
+        let language = match name {
+            "python" => Language::Python,
+            "python-fastapi" => Language::PythonFastapi,
+            "nodejs" => Language::Node,
+            "jvm" => Language::Jvm,
+            "ruby" => Language::Ruby,
+            "php" => Language::Php,
+            "dotnet8" => Language::Dotnet,
+            "binary" => Language::Binary,
+            _ => Language::Other,
+        };
         let runtime = Runtime {
             image: format!("ghcr.io/fission/{image}-env:{tag}"),
             builder: Some(format!("ghcr.io/fission/{image}-builder:{tag}")),
             pull_secret: None,
             conventions: Conventions {
+                language,
                 extensions,
                 markers,
                 entrypoint,
-                keep_archive: name == "jvm",
-                loads_late: matches!(name, "php" | "dotnet8" | "binary"),
+                keep_archive: language == Language::Jvm,
+                loads_late: matches!(language, Language::Php | Language::Dotnet | Language::Binary),
             },
         };
         Some((name.parse().ok()?, runtime))

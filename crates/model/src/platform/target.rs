@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use url::Url;
 
-use super::{Namesake, Plan, Tenant};
+use super::{Branch, Namesake, Plan, Tenant};
 use crate::{
     manifest::Strategy,
     names::{Namespace, ObjectName, RepoPath, TargetId, TenantName},
@@ -19,6 +19,8 @@ pub const PREVIEW_SEGMENT: &str = "pr";
 pub struct TargetSpec {
     pub tenant: TenantName,
     pub id: TargetId,
+    /// `None` for a preview.
+    pub branch: Option<Branch>,
     pub namespace: Namespace,
     pub prefix: Prefix,
     pub plan: Arc<Plan>,
@@ -91,6 +93,7 @@ impl Tenant {
         let production = TargetSpec {
             tenant: self.name.clone(),
             id,
+            branch: Some(self.branch.clone()),
             namespace: self.namespace.clone(),
             prefix: self.prefix.clone(),
             plan: self.plan.clone(),
@@ -105,10 +108,11 @@ impl Tenant {
             builds_at_once: 2,
             starts_at_once: 4,
         };
-        let Some(number) = id.pull_request() else { return production };
+        let Some(preview) = id.preview_id() else { return production };
         TargetSpec {
+            branch: None,
             namespace: self.name.preview_namespace(),
-            prefix: Prefix { host: None, path: format!("/{PREVIEW_SEGMENT}/{}/{number}", self.name) },
+            prefix: Prefix { host: None, path: format!("/{PREVIEW_SEGMENT}/{}/{preview}", self.name) },
             secrets_folder: production.secrets_folder.child("preview"),
             secrets_dir: "/preview/secrets".to_owned(),
             configs_dir: "/preview/configs".to_owned(),

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::SharedEnvironment;
-use crate::names::{FunctionName, ObjectId, ObjectName, RepoPath};
+use super::{DataKind, DataRef, Recipe, SharedEnvironment};
+use crate::names::{FunctionName, ObjectName};
 
 /// Code, and how it is built. Nothing in it depends on a target.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,29 +33,43 @@ pub struct Package {
     pub artifact: Artifact,
     /// Where the artifact is built if the target does not have it yet. This has no effect on the result.
     pub builder: Option<SharedEnvironment>,
+    /// Set if the build only installs dependencies. They are then built once, and packed with each version of the code.
+    pub dependencies: Option<Dependencies>,
 }
 
-/// Which files of the repo are packed. The archive can be packed again from this at any time.
+/// A Package of a function's dependency files alone. Functions with the same files share it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Recipe {
-    /// The root tree of a commit.
-    pub tree: ObjectId,
-    pub dir: RepoPath,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub include: Vec<RepoPath>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub exclude: Vec<String>,
+#[serde(rename_all = "camelCase")]
+pub struct Dependencies {
+    /// Ends in a digest of the files and the build.
+    pub name: ObjectName,
+    pub files: Vec<String>,
+    pub max_bytes: u64,
 }
 
-impl Recipe {
-    /// Where in the repo a packed file came from.
-    pub fn origin_of(&self, packed: &str) -> Option<RepoPath> {
-        let packed = packed.trim_start_matches("./");
-        let (first, rest) = packed.split_once('/').unwrap_or((packed, ""));
-        match self.include.iter().find(|included| included.name() == Some(first)) {
-            Some(included) => included.join(rest),
-            None => self.dir.join(packed),
-        }
+impl Package {
+    /// The Package whose build installs this one's dependencies.
+    pub fn of_dependencies(&self) -> Option<Self> {
+        let Dependencies { name, files, max_bytes } = self.dependencies.clone()?;
+        let mut package = Self { name, dependencies: None, ..self.clone() };
+        package.artifact.recipe.only = files;
+        package.artifact.max_bytes = max_bytes;
+        Some(package)
+    }
+
+    /// `None` for a Package of dependencies, which is no one function's.
+    pub fn owner(&self) -> Option<&FunctionName> {
+        self.artifact.recipe.only.is_empty().then_some(&self.function)
+    }
+
+    pub fn build_secrets(&self) -> impl Iterator<Item = DataRef> {
+        let pods = self.builder.iter().map(|builder| &builder.spec.pod);
+        pods.flat_map(|pod| pod.secrets_in_variables().map(|name| pod.versions.get(DataKind::Secret, name)))
+    }
+
+    /// Its own name, and that of its dependencies.
+    pub fn names(&self) -> impl Iterator<Item = &ObjectName> {
+        std::iter::once(&self.name).chain(self.dependencies.as_ref().map(|it| &it.name))
     }
 }
 
@@ -69,6 +83,8 @@ struct StoredPackage {
     build: Option<StoredBuild>,
     recipe: Recipe,
     max_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dependencies: Option<Dependencies>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,18 +94,18 @@ struct StoredBuild {
 }
 
 impl From<StoredPackage> for Package {
-    fn from(StoredPackage { name, function, build, recipe, max_bytes }: StoredPackage) -> Self {
+    fn from(StoredPackage { name, function, build, recipe, max_bytes, dependencies }: StoredPackage) -> Self {
         let builder = build.as_ref().map(|build| build.environment.clone());
         let build =
             build.and_then(|it| Some(Build { image: it.environment.spec.builder.clone()?, command: it.command }));
-        Self { name, function, artifact: Artifact { recipe, build, max_bytes }, builder }
+        Self { name, function, artifact: Artifact { recipe, build, max_bytes }, builder, dependencies }
     }
 }
 
 impl From<Package> for StoredPackage {
-    fn from(Package { name, function, artifact, builder }: Package) -> Self {
+    fn from(Package { name, function, artifact, builder, dependencies }: Package) -> Self {
         let Artifact { recipe, build, max_bytes } = artifact;
         let build = build.zip(builder).map(|(build, environment)| StoredBuild { command: build.command, environment });
-        Self { name, function, build, recipe, max_bytes }
+        Self { name, function, build, recipe, max_bytes, dependencies }
     }
 }

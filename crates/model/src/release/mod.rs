@@ -6,6 +6,7 @@
 mod artifact;
 mod data;
 mod naming;
+mod recipe;
 mod request;
 mod triggers;
 mod variants;
@@ -15,10 +16,11 @@ use std::{
     sync::Arc,
 };
 
-pub use artifact::{Artifact, Build, Package, Recipe};
+pub use artifact::{Artifact, Build, Dependencies, Package};
 pub use data::{DataKind, DataRef, DataVersions, Mounts};
 use internment::ArcIntern;
 pub(crate) use naming::{Draft, object_name};
+pub use recipe::{ADAPTER_SETTINGS, Adapter, AdapterKind, Extra, Recipe};
 pub use request::{Check, Delivery, Request, Unroutable};
 use serde::{Deserialize, Serialize};
 pub use triggers::{Matching, Route, Triggers};
@@ -162,8 +164,12 @@ impl Revision {
         }
     }
 
-    /// Every secret and config that the release or its queues read. One may come more than once.
+    /// Every secret and config that the release, its queues or its build read. One may come more than once.
     pub fn data(&self) -> impl Iterator<Item = DataRef> {
+        self.data_for_running().chain(self.package().into_iter().flat_map(|package| package.build_secrets()))
+    }
+
+    pub fn data_for_running(&self) -> impl Iterator<Item = DataRef> {
         let pod = self.pod();
         let in_variables = pod.secrets_in_variables().map(|name| (DataKind::Secret, name));
         let in_pod = self.release.spec.mounts.iter().chain(pod.volumes.iter()).chain(in_variables);

@@ -42,6 +42,8 @@ pub struct Delivery {
     pub path: String,
     /// The name and value of each `{variable}` in the route.
     pub variables: Vec<(String, String)>,
+    /// What a caller would have asked the router for, with the query. `None` if there is no route.
+    pub original: Option<String>,
 }
 
 /// Why a request would not reach a function.
@@ -101,6 +103,7 @@ impl Request {
         Ok(Delivery {
             path: format!("/{}{query}", passed.trim_start_matches('/')),
             variables: variables.into_iter().map(|(name, value)| (name.to_owned(), decoded(value))).collect(),
+            original: (!routes.is_empty()).then(|| format!("{}{path}{query}", prefix.path)),
         })
     }
 }
@@ -166,7 +169,7 @@ mod tests {
         let prefix = Prefix { host: None, path: "/acme".to_owned() };
         let request = Request::to(&routes, method, path.map(|path| path.parse().unwrap()));
         match request.and_then(|request| Ok((request.method, request.deliver(&routes, &prefix)?))) {
-            Ok((method, Delivery { path, variables })) => format!("{method} {path} {variables:?}"),
+            Ok((method, Delivery { path, variables, .. })) => format!("{method} {path} {variables:?}"),
             Err(error) => error.to_string(),
         }
     }

@@ -1,30 +1,33 @@
 //! Reads an encrypted file: first its shape, which needs no key, and then its values.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
 
 use super::{
     METADATA, PrivateKey, Values,
     cipher::{Ciphertext, FileKey},
-    context, entries, error_at, mac, parse,
+    error_at,
+    layout::{self, Leaf, Stored},
+    mac, parse,
 };
 use crate::{
     manifest::DataKey,
-    yaml::{self, Diagnostic, Node, Position, Value},
+    yaml::{self, Diagnostic, Node, Value},
 };
 
-const LEAKED_HINT: &str = "treat the value as leaked if it was pushed, and encrypt a new one with `sops` or \
+pub(super) const LEAKED_HINT: &str = "treat the value as leaked if it was pushed, and encrypt a new one with `sops` or \
                       `fission-gitops encrypt`";
 const PLAIN_COMMENT_HINT: &str = "delete it, and treat what it held as leaked if it was pushed; `sops edit` encrypts the \
     comments of a file that has no `encrypted_regex`";
-const ALTERED_HINT: &str = "restore the file from git, or encrypt it again; edit it only through `sops`";
+pub(super) const ALTERED_HINT: &str = "restore the file from git, or encrypt it again; edit it only through `sops`";
 
 /// A well-formed file in which every value is encrypted.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Sealed {
     file: Box<str>,
-    /// The values in document order, which the MAC depends on. An empty one is `None`, as SOPS does not encrypt it.
-    values: Vec<(DataKey, Position, Option<Ciphertext>)>,
+    /// Every value in document order, which the MAC depends on.
+    leaves: Vec<Leaf>,
     /// The file's key, encrypted to each recipient.
     envelopes: Vec<Envelope>,
     mac: Ciphertext,
@@ -44,18 +47,7 @@ impl Sealed {
         let Some(metadata) = document.root.get(METADATA) else {
             return Err(error_at(&document, &document.root, "this secret is not encrypted").hint(LEAKED_HINT));
         };
-        let mut values = Vec::new();
-        for entry in entries(&document)? {
-            let problem = |message: &str| error_at(&document, entry.node, format!("`{}` {message}", entry.key));
-            let value = match Ciphertext::parse(entry.text) {
-                None if entry.text.starts_with(Ciphertext::OPENING) => {
-                    return Err(problem("is damaged").hint(ALTERED_HINT));
-                }
-                None if !entry.text.is_empty() => return Err(problem("is not encrypted").hint(LEAKED_HINT)),
-                value => value,
-            };
-            values.push((entry.key, entry.node.position, value));
-        }
+        let leaves = layout::leaves(&document)?;
         // A line that was commented out may be an old password.
         let is_plain = |comment: &str| !comment.is_empty() && Ciphertext::parse(comment).is_none();
         if let Some((position, _)) = document.comments().find(|(_, comment)| is_plain(comment.trim())) {
@@ -77,11 +69,11 @@ impl Sealed {
             );
         };
         let mac_only_encrypted = text("mac_only_encrypted").and_then(yaml::boolean).unwrap_or(false);
-        Ok(Self { file: file.into(), values, envelopes, mac, last_modified: last_modified.into(), mac_only_encrypted })
+        Ok(Self { file: file.into(), leaves, envelopes, mac, last_modified: last_modified.into(), mac_only_encrypted })
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &DataKey> {
-        self.values.iter().map(|(key, ..)| key)
+        self.leaves.iter().filter_map(|leaf| leaf.key.as_ref())
     }
 
     /// Decrypts every value. Fails if any was changed, added, removed or moved since the file was encrypted.
@@ -92,20 +84,28 @@ impl Sealed {
             digest.update(Sha256::digest(b"sops"));
         }
         let mut values = Values::new();
-        for (key, position, sealed) in &self.values {
-            let altered = || Diagnostic { position: Some(*position), ..self.altered(&format!("`{key}`")) };
-            let mut plain = match sealed {
-                Some(sealed) => file_key.open(sealed, &context(key)).ok_or_else(altered)?,
-                None => Vec::new(),
+        for Leaf { key, context, position, value, is_base64 } in &self.leaves {
+            let name = key.as_ref().map_or("a value".to_owned(), |key| format!("`{key}`"));
+            let altered = || Diagnostic { position: Some(*position), ..self.altered(&name) };
+            let mut plain = match value {
+                Stored::Encrypted(sealed) => file_key.open(sealed, context).ok_or_else(altered)?,
+                Stored::Plain(_) if self.mac_only_encrypted => Vec::new(),
+                Stored::Plain(text) => text.clone().into_bytes(),
             };
             digest.update(&plain);
+            let Some(key) = key else { continue };
             // SOPS stores `True`, and gives back `true`.
-            if sealed.as_ref().is_some_and(Ciphertext::is_boolean) && matches!(&plain[..], b"True" | b"False") {
+            if matches!(value, Stored::Encrypted(it) if it.is_boolean()) && matches!(&plain[..], b"True" | b"False") {
                 plain.make_ascii_lowercase();
             }
-            let binary =
-                |_| Diagnostic::error(&self.file, format!("`{key}` is not text")).hint("encode it, as with `base64`");
-            values.insert(key.clone(), String::from_utf8(plain).map_err(binary)?.into());
+            let refuse = |what: &str, hint: &str| Diagnostic::error(&self.file, format!("{name} {what}")).hint(hint);
+            if *is_base64 {
+                plain.retain(|byte| !byte.is_ascii_whitespace());
+                plain =
+                    BASE64_STANDARD.decode(plain).map_err(|_| refuse("is not base64", "move it to `stringData`"))?;
+            }
+            let text = String::from_utf8(plain).map_err(|_| refuse("is not text", "encode it, as with `base64`"))?;
+            values.insert(key.clone(), text.into());
         }
         match file_key.open(&self.mac, &self.last_modified) {
             Some(expected) if expected.ct_eq(mac(digest).as_bytes()).into() => Ok(values),

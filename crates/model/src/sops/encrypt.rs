@@ -49,7 +49,7 @@ pub fn read_plain(file: &str, bytes: &[u8]) -> Result<Values, Diagnostic> {
     if let Some(metadata) = document.root.get(METADATA) {
         return Err(error_at(&document, metadata, "this is already encrypted"));
     }
-    Ok(entries(&document)?.into_iter().map(|entry| (entry.key, entry.text.into())).collect())
+    Ok(entries(&document, &document.root)?.into_iter().map(|entry| (entry.key, entry.text.into())).collect())
 }
 
 /// The text of a file that each of `recipients` can decrypt.

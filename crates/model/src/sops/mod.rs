@@ -1,4 +1,4 @@
-//! Secrets in git: flat YAML files in the format of SOPS, encrypted with age.
+//! Secrets in git: YAML or JSON files in the format of SOPS, encrypted with age.
 //!
 //! No diagnostic from here quotes the file, since the line at fault may be a password in plain text.
 
@@ -6,6 +6,7 @@ mod cipher;
 mod decrypt;
 mod encrypt;
 mod key;
+mod layout;
 mod redact;
 
 use std::collections::BTreeMap;
@@ -57,14 +58,15 @@ struct Entry<'a> {
     node: &'a Node,
 }
 
-/// The document's entries, apart from SOPS's own.
-fn entries(document: &Document) -> Result<Vec<Entry<'_>>, Diagnostic> {
+/// The entries of `map`, apart from SOPS's own.
+fn entries<'a>(document: &Document, map: &'a Node) -> Result<Vec<Entry<'a>>, Diagnostic> {
     const SHAPE: &str = "a secret is a flat map with one `key: value` for each file or variable";
-    let Value::Map(pairs) = &document.root.value else {
-        return Err(error_at(document, &document.root, "expected keys and values").hint(SHAPE));
+    let Value::Map(pairs) = &map.value else {
+        return Err(error_at(document, map, "expected keys and values").hint(SHAPE));
     };
     let mut entries = Vec::new();
-    for (name, node) in pairs.iter().filter(|(name, _)| name.text() != Some(METADATA)) {
+    let is_top = std::ptr::eq(map, &document.root);
+    for (name, node) in pairs.iter().filter(|(name, _)| !is_top || name.text() != Some(METADATA)) {
         let key = name.text().and_then(|name| name.parse().ok()).ok_or_else(|| {
             error_at(document, name, "this key cannot name a file").hint("use letters, digits and `-._`")
         })?;

@@ -1,11 +1,15 @@
 //! Removes secret values from text that a function or its build produced.
 
-use std::{collections::BTreeSet, fmt, ops::Bound};
+use std::{collections::BTreeSet, fmt, ops::Bound, sync::Arc};
 
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
 };
+
+use secrecy::ExposeSecret;
+
+use crate::{release::DataKind, source::Data};
 
 const MARK: &str = "<hidden>";
 
@@ -20,6 +24,14 @@ pub struct Redactor {
 }
 
 impl Redactor {
+    /// Knows the values of the secrets among `data`.
+    pub fn of(data: &[Arc<Data>]) -> Self {
+        let mut redactor = Self::default();
+        let secrets = data.iter().filter(|data| data.kind == DataKind::Secret);
+        secrets.flat_map(|secret| secret.values.values()).for_each(|it| redactor.add(it.expose_secret().as_bytes()));
+        redactor
+    }
+
     /// Adds every value of a Kubernetes Secret.
     pub fn add_secret(&mut self, secret: &serde_json::Value) {
         let values = secret["data"].as_object().into_iter().flat_map(|data| data.values());
@@ -47,6 +59,8 @@ impl Redactor {
                 form,
             ]);
         }
+        // Tools take an address apart, and may print its password alone.
+        spellings.extend(url::Url::parse(text.trim()).ok().and_then(|url| url.password().map(str::to_owned)));
         self.spellings.extend(spellings.into_iter().filter(|spelling| !spelling.trim().is_empty()));
     }
 

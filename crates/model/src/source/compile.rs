@@ -8,10 +8,10 @@ use crate::{
     limits,
     manifest::{Manifest, Resources, Scale},
     names::{DataName, FunctionName, RepoPath},
-    release::{DataKind, Draft, EnvValue, Environment, Mounts, Pod, Settings, Triggers, Workload},
+    release::{DataKind, Draft, Environment, Mounts, Pod, Settings, Triggers, Workload},
     text::{self, suggest},
     values::Span,
-    yaml::{self, Diagnostic, Document, Node, TextOr, Value},
+    yaml::{self, Diagnostic, Document, Node, Value},
 };
 
 const MAX_TIMEOUT: Span = Span::seconds(3600);
@@ -110,6 +110,15 @@ impl Job<'_> {
         }
     }
 
+    pub fn warn(&mut self, key: &str, message: impl Into<String>, hint: impl Into<String>) {
+        self.problems.push(self.document.error(key, message).hint(hint).warning());
+    }
+
+    /// A secret or config from the repo that the function has been found to use.
+    pub fn opened(&self, kind: DataKind, name: &DataName) -> Option<Arc<Data>> {
+        self.data.get(&(kind, name.clone())).cloned()
+    }
+
     /// Keeps a problem and goes on; only a failure of the store stops the work.
     pub fn tolerate<T>(&mut self, result: Result<T, Error>) -> Result<Option<T>, Unreadable> {
         match result {
@@ -141,14 +150,19 @@ impl Job<'_> {
         is_whole: bool,
         packs: &mut code::Packs,
     ) -> Result<Option<Definition>, Unreadable> {
-        let triggers = triggers::resolve(self, manifest, name);
+        let project = match (&manifest.runtime, &manifest.image) {
+            (Some(runtime), None) => code::Project::read(self, manifest, runtime, packs)?,
+            _ => None,
+        };
+        let triggers = triggers::resolve(self, manifest, name, project.as_ref().and_then(code::Project::app_language));
         self.check_limits(manifest);
         let is_container = manifest.image.is_some();
         let scale = manifest.scale.or(is_container.then_some(Scale { min: 1, max: None }));
         let (pod, files) = self.pod(manifest, &triggers)?;
         let (workload, content) = match (&manifest.runtime, &manifest.image) {
-            (Some(runtime), None) => {
-                let Some(code) = code::resolve(self, manifest, runtime, name, packs)? else { return Ok(None) };
+            (Some(_), None) => {
+                let Some(project) = project else { return Ok(None) };
+                let code = project.finish(self, manifest, name, &triggers.routes, packs)?;
                 // The Package is named after the file's first function, which is the tenant's doing too.
                 let shared_with = code.package.function.clone();
                 // A function with its own Deployment needs no warm pods, and carries its own resources.
@@ -210,11 +224,18 @@ impl Job<'_> {
             rollout: self.context.target.strategy(manifest.rollout.as_ref()),
             ttl: manifest.ttl,
             expires: manifest.expires,
+            if_past: manifest.expires.map(|day| {
+                let warning = self.document.error("expires", format!("{day} has passed, so the function expires"));
+                Box::new(warning.hint("give a later day, or remove `expires`").warning())
+            }),
         }))
     }
 
     fn container_port(&mut self, manifest: &Manifest) -> u16 {
-        for key in ["entrypoint", "source", "build"].into_iter().filter(|key| self.document.root.get(key).is_some()) {
+        for key in ["entrypoint", "source", "build", "buildEnv", "refresh"]
+            .into_iter()
+            .filter(|key| self.document.root.get(key).is_some())
+        {
             self.refuse(key, format!("`{key}` has no meaning for a container"), "remove it, or use a `runtime`");
         }
         if self.document.root.get("port").is_none() {
@@ -241,48 +262,22 @@ impl Job<'_> {
         if manifest.scale.is_some_and(|scale| scale.max() < scale.min.max(1)) {
             self.refuse("scale.max", "`max` must be at least 1, and no less than `min`", "raise `max`");
         }
+        if manifest.requests_per_pod.is_some() && (manifest.scale.is_some() || manifest.image.is_some()) {
+            let message = "Fission applies `requestsPerPod` only in the warm pool, and not with `scale` or an `image`";
+            self.refuse("requestsPerPod", message, "remove it; such a pod takes any number of calls at once");
+        }
     }
 
     /// The pod without its image, and the secrets and configs that are to appear in it as files.
     fn pod(&mut self, manifest: &Manifest, triggers: &Triggers) -> Result<(Pod, Mounts), Unreadable> {
-        let target = &self.context.target;
-        let given = [
-            ("SECRETS_DIR", target.secrets_dir.clone()),
-            ("CONFIGS_DIR", target.configs_dir.clone()),
-            ("ROUTER_URL", format!("http://router.{}", self.context.fission_namespace)),
-            ("ROUTE_PREFIX", target.prefix.path.clone()),
-        ];
-        let host = target.prefix.host.as_ref().map(|host| ("ROUTER_HOST", host.to_string()));
-        let mut env: BTreeMap<_, _> = given
-            .into_iter()
-            .chain(host)
-            .filter_map(|(name, value)| Some((name.parse().ok()?, EnvValue::Text(value))))
-            .collect();
-        for (name, value) in &manifest.env {
-            let key = format!("env.{name}");
-            let value = match value {
-                TextOr::Text(text) => EnvValue::Text(text.clone()),
-                TextOr::Nested(wanted) if self.uses(DataKind::Secret, &wanted.secret, &key)? => {
-                    let secret = self.data.get(&(DataKind::Secret, wanted.secret.clone())).cloned();
-                    if let Some(secret) = secret.filter(|secret| !secret.values.contains_key(&wanted.key)) {
-                        let hint = suggest(wanted.key.as_str(), secret.values.keys().map(|key| key.as_str()));
-                        self.refuse(&key, format!("the secret `{}` has no key `{}`", wanted.secret, wanted.key), hint);
-                    }
-                    EnvValue::Secret(wanted.clone())
-                }
-                TextOr::Nested(_) => continue,
-            };
-            if env.insert(name.clone(), value).is_some() {
-                self.refuse(&key, format!("`{name}` is set for every function"), "remove it, or use another name");
-            }
-        }
+        let (target, env) = (&self.context.target, self.function_variables(manifest)?);
         let secrets = self.mounted(DataKind::Secret, "secrets", &manifest.secrets)?;
         let mounts = Mounts { secrets, configs: self.mounted(DataKind::Config, "configs", &manifest.configs)? };
         let pod = Pod { runtime_class: target.plan.runtime_class.clone(), env, ..Pod::default() };
         for (index, queue) in triggers.queues.iter().enumerate() {
             let (Some(name), key) = (&queue.secret, format!("queues.{index}.secret")) else { continue };
             self.uses(DataKind::Secret, name, &key)?;
-            if let Some(secret) = self.data.get(&(DataKind::Secret, name.clone())).cloned() {
+            if let Some(secret) = self.opened(DataKind::Secret, name) {
                 triggers::check_queue_secret(self, &key, queue, &secret);
             }
         }
@@ -300,7 +295,7 @@ impl Job<'_> {
     }
 
     /// Opens a secret or config that is named at `key`. False if the function is to run without it.
-    fn uses(&mut self, kind: DataKind, name: &DataName, key: &str) -> Result<bool, Unreadable> {
+    pub fn uses(&mut self, kind: DataKind, name: &DataName, key: &str) -> Result<bool, Unreadable> {
         let Context { target, runtimes, .. } = self.context;
         if kind == DataKind::Secret {
             let mut pull_secrets =
@@ -321,7 +316,13 @@ impl Job<'_> {
                 let hint = if kind == DataKind::Config { "commit it" } else { "commit it to the tracked branch" };
                 self.refuse(key, format!("there is no {path}"), hint);
             }
-            _ => {}
+            Some(None) => {
+                if let Some(file) = self.library.file_named_like(name) {
+                    let message = format!("`{name}` is taken for a Secret that an admin made, and not for {file}");
+                    self.warn(key, message, format!("to use that file, name it {name}.yaml"));
+                }
+            }
+            None => {}
         }
         Ok(true)
     }

@@ -109,7 +109,9 @@ impl<'a> Library<'a> {
     pub fn open(&self, kind: DataKind, name: &DataName) -> Result<Option<Arc<Data>>, Error> {
         let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
         let mut found = Vec::new();
-        for path in ["yaml", "yml"].map(|extension| self.context.folder(kind).child(&format!("{name}.{extension}"))) {
+        let marks: &[_] = if kind == DataKind::Secret { &["", ".sops", ".enc"] } else { &[""] };
+        let files = marks.iter().flat_map(|mark| ["yaml", "yml", "json"].map(|end| format!("{name}{mark}.{end}")));
+        for path in files.map(|file| self.context.folder(kind).child(&file)) {
             found.extend(matches!(reader.resolve(&path)?, Some((_, Entry::File { .. }))).then_some(path));
         }
         let path = match &found[..] {
@@ -128,6 +130,18 @@ impl<'a> Library<'a> {
         let data = self.read(kind, path, &bytes).map(|values| Arc::new(Data { kind, name: name.clone(), id, values }));
         self.opened.borrow_mut().insert((kind, name.clone()), data.clone());
         Ok(Some(data?))
+    }
+
+    /// A file among the secrets that was probably meant to be `name`.
+    pub fn file_named_like(&self, name: &DataName) -> Option<RepoPath> {
+        let folder = self.context.folder(DataKind::Secret);
+        let Ok(Some((_, Entry::Dir(dir)))) = self.secrets.resolve(&folder) else { return None };
+        let is_like = |file: &str| {
+            let stem = file.split('.').next().unwrap_or_default().to_lowercase().replace('_', "-");
+            stem.trim_start_matches("secret-").trim_end_matches("-secret") == name.as_str()
+        };
+        let mut files = dir.entries().filter(|(_, entry)| matches!(entry, Entry::File { .. }));
+        files.find(|(file, _)| is_like(file)).map(|(file, _)| folder.child(file))
     }
 
     fn read(&self, kind: DataKind, path: &RepoPath, bytes: &[u8]) -> Result<Values, Diagnostic> {

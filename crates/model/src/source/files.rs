@@ -1,11 +1,12 @@
 //! Decides which files go into a function's archive, and refuses those that cannot.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
-use super::{Entry, Reader, reader::Error};
+use super::{Blobs, Entry, Reader, Unreadable, extras, reader::Error, unwanted};
 use crate::{
     limits,
     manifest::is_manifest,
@@ -21,12 +22,35 @@ const MAX_PROBLEMS: usize = 20;
 /// By path in the archive. Its JSON is the digest's input.
 pub type Files = BTreeMap<String, File>;
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct File {
     pub id: ObjectId,
     pub executable: bool,
     #[serde(skip)]
     pub size: u64,
+    /// The contents of a file that is not in the repo.
+    #[serde(skip)]
+    made: Option<Arc<str>>,
+}
+
+impl File {
+    pub(super) fn made(text: String) -> Self {
+        let id = ObjectId::Sha256(Sha256::digest(&text).into());
+        Self { id, executable: false, size: text.len() as u64, made: Some(text.into()) }
+    }
+
+    pub fn read(&self, blobs: &dyn Blobs) -> Result<Vec<u8>, Unreadable> {
+        self.made.as_ref().map_or_else(|| blobs.read(self.id), |text| Ok(text.as_bytes().to_vec()))
+    }
+
+    pub(super) fn text(&self, blobs: &dyn Blobs) -> Result<String, Unreadable> {
+        Ok(encoding_rs::UTF_8.decode(&self.read(blobs)?).0.into_owned())
+    }
+
+    /// Whether it is of a size that people write, and so worth looking into.
+    pub(super) fn is_small(&self) -> bool {
+        self.size <= limits::MANIFEST_BYTES
+    }
 }
 
 pub fn exclusions(patterns: &[String]) -> Result<Gitignore, ignore::Error> {
@@ -45,11 +69,42 @@ pub fn collect(reader: &Reader<'_>, recipe: &Recipe, problems: &mut Vec<Diagnost
     let excluded =
         exclusions(&recipe.exclude).map_err(|error| Diagnostic::error(recipe.dir.as_str(), error.to_string()))?;
     let mut walk = Walk { reader, top: &recipe.dir, excluded, problems, files: Files::new(), entries: 0, bytes: 0 };
-    let included = recipe.include.iter().map(|path| (path, path.name().unwrap_or_default()));
-    for (path, name) in [(&recipe.dir, "")].into_iter().chain(included) {
-        walk.follow(path, &RepoPath::default().child(name))?;
+    for (path, packed) in recipe.roots() {
+        walk.follow(path, &packed)?;
     }
-    Ok(walk.files)
+    let mut files = walk.files;
+    for extra in &recipe.extras {
+        extras::apply(extra, &mut files, recipe, reader.blobs)?;
+    }
+    Ok(if recipe.only.is_empty() { files } else { only(files, &recipe.only) })
+}
+
+/// Those of `files` that are, or are below, one of `paths`.
+pub(super) fn only(mut files: Files, paths: &[String]) -> Files {
+    files.retain(|file, _| paths.iter().any(|path| Path::new(file).starts_with(path)));
+    files
+}
+
+/// Every path that `recipe` would pack if nothing were left out, and whether it is a folder. `None` if there are too
+/// many to list.
+pub(super) fn paths(reader: &Reader<'_>, recipe: &Recipe) -> Option<Vec<(RepoPath, bool)>> {
+    let mut pending: Vec<_> = recipe.roots().map(|(path, packed)| (path.clone(), packed)).collect();
+    let mut paths = Vec::new();
+    while let Some((path, packed)) = pending.pop() {
+        let found = match reader.root.find(&path) {
+            Some(Entry::Link(_)) | None => reader.resolve(&path).ok().flatten(),
+            Some(entry) => Some((path, entry)),
+        };
+        if let Some((real, Entry::Dir(dir))) = &found {
+            pending.extend(dir.entries().map(|(name, _)| (real.child(name), packed.child(name))));
+        }
+        paths.push((packed, matches!(found, Some((_, Entry::Dir(_) | Entry::Submodule)))));
+        reader.walked.update(|walked| walked + 1);
+        if paths.len() + pending.len() > limits::SOURCE_FILES || reader.walked.get() > limits::TOTAL_SOURCE_FILES / 2 {
+            return None;
+        }
+    }
+    Some(paths)
 }
 
 struct Walk<'a> {
@@ -75,9 +130,16 @@ impl Walk<'_> {
 
     fn visit(&mut self, path: &RepoPath, entry: &Entry, packed: &RepoPath) -> Result<(), Error> {
         let is_dir = matches!(entry, Entry::Dir(_) | Entry::Submodule);
+        let (name, matched) = (packed.name().unwrap_or_default(), self.excluded.matched(packed.as_str(), is_dir));
         let is_left_out =
-            packed.name().is_some_and(is_manifest) || self.excluded.matched(packed.as_str(), is_dir).is_ignore();
-        if (is_left_out && !packed.is_root()) || self.problems.len() >= MAX_PROBLEMS {
+            is_manifest(name) || matched.is_ignore() || (matched.is_none() && unwanted::is_leftover(name));
+        if (is_left_out && !packed.is_root()) || self.has_enough_errors() {
+            return Ok(());
+        }
+        if matched.is_none() && !packed.is_root() && unwanted::is_virtual_environment(entry) {
+            let warning = Diagnostic::error(path.as_str(), "this virtual environment is not shipped").warning();
+            let hint = "take it out of git, and list its packages in `requirements.txt`";
+            self.problems.extend(self.problems.is_empty().then(|| warning.hint(hint)));
             return Ok(());
         }
         self.count(packed)?;
@@ -111,10 +173,14 @@ impl Walk<'_> {
                 "this is a Git LFS pointer, not the file itself",
                 "commit the file without LFS, or exclude it",
             );
-        } else if self.files.insert(packed.to_string(), File { id, executable, size }).is_some() {
+        } else if self.files.insert(packed.to_string(), File { id, executable, size, made: None }).is_some() {
             self.refuse(path, &format!("two files would be packed as `{packed}`"), "rename one, or exclude it");
         }
         Ok(())
+    }
+
+    fn has_enough_errors(&self) -> bool {
+        self.problems.iter().filter(|problem| problem.is_error()).nth(MAX_PROBLEMS - 1).is_some()
     }
 
     fn count(&mut self, packed: &RepoPath) -> Result<(), Error> {

@@ -1,18 +1,29 @@
 //! Turns one commit's files into the functions that it declares. Pure: files come through [`Blobs`].
 
+mod build;
 mod code;
 mod compile;
 mod data;
+mod entrypoint;
+mod extras;
 pub mod files;
 mod mount_paths;
+mod package_json;
 mod pools;
 mod reader;
+mod recipe;
+mod requirements;
+mod runtime_rules;
 mod sealed;
 mod tree;
 mod triggers;
+mod unwanted;
+mod variables;
 
 #[cfg(any(test, feature = "testing"))]
 pub mod fixture;
+#[cfg(test)]
+mod project_tests;
 #[cfg(test)]
 mod tests;
 
@@ -79,6 +90,8 @@ pub struct Definition {
     pub rollout: Strategy,
     pub ttl: Option<Span>,
     pub expires: Option<Day>,
+    /// The warning to give once `expires` has passed.
+    if_past: Option<Box<Diagnostic>>,
 }
 
 impl Source {
@@ -100,6 +113,12 @@ impl Source {
         })
     }
 
+    /// The warnings that depend on the date.
+    pub fn past_dates(&self, today: Day) -> impl Iterator<Item = &Diagnostic> {
+        let definitions = self.functions.values().flat_map(|function| &function.definition);
+        definitions.filter(move |it| it.expires <= Some(today)).filter_map(|it| it.if_past.as_deref())
+    }
+
     /// Every error and warning once, in the order of the files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
         let declared = self.functions.values().flat_map(|function| &function.problems);
@@ -108,6 +127,12 @@ impl Source {
         problems.dedup();
         problems
     }
+}
+
+fn json_error(file: &str, error: &serde_json::Error) -> Diagnostic {
+    let position = Some(crate::yaml::Position { line: error.line(), column: error.column().max(1), length: 1 });
+    let message = format!("this cannot be read: {}", crate::text::one_line(&error.to_string(), 200));
+    Diagnostic { position, ..Diagnostic::error(file, message).hint("correct the file") }
 }
 
 /// Why a commit says nothing about which functions there are.

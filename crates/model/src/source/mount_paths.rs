@@ -21,7 +21,7 @@ impl Source {
             for (packed, file) in files::collect(reader, recipe, &mut Vec::new()).unwrap_or_default() {
                 let is_code = file.size <= limits::MANIFEST_BYTES && !packed.ends_with(".md");
                 let Some(path) = recipe.origin_of(&packed).filter(|_| is_code) else { continue };
-                let Ok(text) = String::from_utf8(reader.blobs.read(file.id)?) else { continue };
+                let Ok(text) = String::from_utf8(file.read(reader.blobs)?) else { continue };
                 for (folder, variable) in FOLDERS {
                     let Some(position) = find(&text, folder) else { continue };
                     let missed = if namespace.as_str() == "default" { "in previews" } else { "outside `default`" };

@@ -53,7 +53,7 @@ fn functions_whose_pools_do_not_fit_the_plan_scale_from_zero() {
             let manifest = format!("runtime: python\nconfigs: [c{n}]\n{settings}");
             [
                 (format!("f{n}/function.yaml"), manifest),
-                (format!("f{n}/main.py"), String::new()),
+                (format!("f{n}/main.py"), "main = str".to_owned()),
                 (format!("configs/c{n}.yaml"), "k: v".to_owned()),
             ]
         });
@@ -182,12 +182,19 @@ fn two_files_for_one_config_are_refused() {
 #[test]
 fn a_clash_invalidates_both_sides_and_no_one_else() {
     let rival = ("b/function.yaml", "runtime: python\nhttp: [{path: /a}]");
-    let source = scan(&[PYTHON, MAIN, rival, ("b/main.py", ""), ("c/function.yaml", PYTHON.1), ("c/main.py", "")]);
+    let source = scan(&[
+        PYTHON,
+        MAIN,
+        rival,
+        ("b/main.py", "main = str"),
+        ("c/function.yaml", PYTHON.1),
+        ("c/main.py", "main = str"),
+    ]);
     let valid: Vec<_> = source.functions.values().map(|function| function.definition.is_some()).collect();
     assert_eq!(valid, [false, false, true]);
     let twin = ("b/function.yaml", "runtime: python\nname: a");
     assert!(
-        problems(&[PYTHON, MAIN, twin, ("b/main.py", "")])[0]
+        problems(&[PYTHON, MAIN, twin, ("b/main.py", "main = str")])[0]
             .ends_with("the name `a` is also used in b/function.yaml:1")
     );
 }
@@ -210,7 +217,10 @@ fn a_check_or_a_rollout_that_cannot_work_is_refused_at_its_line() {
         ("rollout:\n  steps: [5, 25]", "a/function.yaml:3 `5` is not a percentage"),
         ("rollout: {steps: [25%, 5%]}", "a/function.yaml:2 `[25%, 5%]` is not a list of steps"),
     ] {
-        let source = fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/main.py", "")]);
+        let source = fixture::scan(&[
+            ("a/function.yaml", &*format!("runtime: python\n{settings}")),
+            ("a/main.py", "main = str"),
+        ]);
         assert_eq!(source.problems()[0].to_string(), expected);
     }
 }

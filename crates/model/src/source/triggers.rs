@@ -9,6 +9,7 @@ use crate::{
     limits,
     manifest::{CheckSpec, Manifest, Queue, QueueKind, Reach, RouteSpec},
     names::FunctionName,
+    platform::Language,
     release::{Check, Matching, Request, Route, Triggers},
     text::one_line,
     values::{Method, RoutePath},
@@ -17,14 +18,15 @@ use crate::{
 
 const ASK: &str = "ask an admin to add it to the plan's `queues`";
 
-pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> Triggers {
+/// `app` is the language of a function that is a web framework's app.
+pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName, app: Option<Language>) -> Triggers {
     let usual = || {
-        vec![Route {
-            path: RoutePath::of_function(name),
-            matching: Matching::Exact,
-            methods: vec![Method::Get],
-            cors: None,
-        }]
+        let (matching, methods) = match app {
+            // An app has routes of its own, so it is given every path below its name.
+            Some(app) => (Matching::StripPrefix, Method::ALL.into_iter().filter(|it| app.answers(*it)).collect()),
+            None => (Matching::Exact, vec![Method::Get]),
+        };
+        vec![Route { path: RoutePath::of_function(name), matching, methods, cors: None }]
     };
     let routes = match &manifest.http {
         Some(Switch::Off) => Vec::new(),
@@ -48,6 +50,11 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName) -> T
             routes
         }
     };
+    for (index, cron) in manifest.schedule.iter().enumerate() {
+        if let Some((message, hint)) = cron.objection() {
+            job.refuse(&format!("schedule.{index}"), message, hint);
+        }
+    }
     for (index, queue) in manifest.queues.iter().enumerate() {
         check_queue(job, &format!("queues.{index}"), queue);
     }

@@ -27,6 +27,18 @@ impl Cron {
         Self("0 3 * * *".to_owned())
     }
 
+    /// What is wrong, and what to write, if Fission would not do what this line says. Stored lines may be like that.
+    pub fn objection(&self) -> Option<(String, String)> {
+        let (zone, line) = split_zone(&self.0);
+        let spelled = zone.and_then(|zone| Some((zone, TimeZone::get(zone).ok()?.iana_name()?.to_owned())));
+        if let Some((zone, right)) = spelled.filter(|(zone, right)| zone != right) {
+            return Some((format!("Fission knows no time zone `{zone}`"), format!("write `{right}`")));
+        }
+        let message = "this is a schedule of AWS, and Fission would take its minutes for seconds";
+        from_aws(line)
+            .map(|ours| (message.to_owned(), format!("write `{}{ours}`", &self.0[..self.0.len() - line.len()])))
+    }
+
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
         match timing(&self.0).ok()? {
             Timing::Every(span) => Some(span.after(time)),
@@ -44,14 +56,48 @@ impl Cron {
     }
 }
 
+fn split_zone(line: &str) -> (Option<&str>, &str) {
+    match line.strip_prefix("CRON_TZ=").or_else(|| line.strip_prefix("TZ=")) {
+        Some(rest) => rest.split_once(' ').map_or((Some(rest), ""), |(zone, line)| (Some(zone), line)),
+        None => (None, line),
+    }
+}
+
+/// Our line for one in the dialect of AWS, which has no seconds, ends with a year, and counts Sunday as 1.
+fn from_aws(line: &str) -> Option<String> {
+    if let Some(rate) = regex::regex!(r"(?i)^rate\( ?([0-9]{1,6}) (minute|hour|day)s? ?\)$").captures(line) {
+        let number: u32 = rate[1].parse().ok()?;
+        return Some(match &*rate[2].to_lowercase() {
+            "minute" => format!("@every {number}m"),
+            "hour" => format!("@every {number}h"),
+            _ => format!("@every {}h", 24 * number),
+        });
+    }
+    let wrapped = line.strip_prefix("cron(").and_then(|line| line.strip_suffix(')'));
+    let [minute, hour, day, month, weekday, _year] =
+        *wrapped.unwrap_or(line).split(' ').collect::<Vec<_>>().as_array()?;
+    // With seconds first, these two fields are the hour and the month, where no dialect has a `?`.
+    if wrapped.is_none() && day != "?" && weekday != "?" {
+        return None;
+    }
+    let weekday = regex::regex!(r"(^|[,-])([1-7])").replace_all(weekday, |found: &regex::Captures<'_>| {
+        format!("{}{}", &found[1], found[2].parse::<u8>().unwrap_or(1) - 1)
+    });
+    Some([minute, hour, day, month, &weekday].join(" ").replace('?', "*"))
+}
+
+/// Our line for one that Fission refuses, if it is in another well-known dialect.
+fn translated(line: &str) -> Option<String> {
+    let sunday = |line: &str| regex::regex!(r"([ ,])7$").replace(line, "${1}0").replace("-7", "-6,0");
+    let without_year = |line: &str| line.rsplit_once(' ').map(|(start, _)| start.to_owned());
+    let quartz = without_year(line).filter(|start| start.split(' ').count() == 6);
+    [from_aws(line), Some(sunday(line)), quartz].into_iter().flatten().find(|ours| timing(ours).is_ok())
+}
+
 fn timing(line: &str) -> Result<Timing, String> {
-    let (zone, line) = match line.strip_prefix("CRON_TZ=").or_else(|| line.strip_prefix("TZ=")) {
-        Some(rest) => {
-            let (name, line) = rest.split_once(' ').unwrap_or((rest, ""));
-            (TimeZone::get(name).map_err(|_| "name a time zone as in CRON_TZ=Europe/Paris".to_owned())?, line)
-        }
-        None => (TimeZone::UTC, line),
-    };
+    let (zone, line) = split_zone(line);
+    let zone = zone.map_or(Ok(TimeZone::UTC), TimeZone::get);
+    let zone = zone.map_err(|_| "name a time zone as in CRON_TZ=Europe/Paris".to_owned())?;
     if let Some(interval) = line.strip_prefix("@every ") {
         let go_units = interval.split(|c: char| c.is_ascii_digit()).all(|unit| matches!(unit, "" | "h" | "m" | "s"));
         let span = interval.parse().ok().filter(|_| go_units);
@@ -121,7 +167,8 @@ impl FromStr for Cron {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let word = |word: &str| if word.starts_with('@') { word.to_lowercase() } else { word.to_owned() };
         let line = Self(text.split_whitespace().map(word).collect::<Vec<_>>().join(" "));
-        timing(&line.0).map_err(|rule| Invalid::new(text, "a cron line", rule))?;
+        let advice = |rule| translated(&line.0).map_or(rule, |ours| format!("in Fission's dialect, write `{ours}`"));
+        timing(&line.0).map_err(|rule| Invalid::new(text, "a cron line", advice(rule)))?;
         match line.next_after(Timestamp::UNIX_EPOCH) {
             Some(_) => Ok(line),
             None => Err(Invalid::new(text, "a cron line that ever fires", "that month has no such day")),
@@ -163,6 +210,30 @@ mod tests {
     fn what_fission_would_reject_or_never_fire_is_refused() {
         for line in ["", "* * * *", "0 0 * * 7", "0 0 L * *", "5-1 * * * *", "*/0 * * * *", "0 0 30 2 *", "@every 1d"] {
             assert!(line.parse::<Cron>().is_err(), "{line}");
+        }
+    }
+
+    #[test]
+    fn another_dialect_is_refused_with_ours_spelled_out() {
+        for (line, ours) in [
+            ("5 8 * * ? *", "`5 8 * * *`"),
+            ("0/15 * * * ? *", "`0/15 * * * *`"),
+            ("0 18 ? * 2-6 *", "`0 18 * * 1-5`"),
+            ("0 8 ? * MON 2027", "`0 8 * * MON`"),
+            ("CRON_TZ=Asia/Tokyo 5 8 * * ? *", "`CRON_TZ=Asia/Tokyo 5 8 * * *`"),
+            ("cron(5 8 * * ? *)", "`5 8 * * *`"),
+            ("rate(5 minutes)", "`@every 5m`"),
+            ("rate(1 day)", "`@every 24h`"),
+            ("0 4 * * 7", "`0 4 * * 0`"),
+            ("0 4 * * 5-7", "`0 4 * * 5-6,0`"),
+            ("0 0 12 * * ? *", "`0 0 12 * * ?`"),
+            ("CRON_TZ=europe/paris @daily", "`Europe/Paris`"),
+        ] {
+            let advice = line.parse::<Cron>().map_or_else(|error| error.to_string(), |it| it.objection().unwrap().1);
+            assert!(advice.ends_with(&format!("write {ours}")), "{line}: {advice}");
+        }
+        for line in ["0 0 12 * * ?", "0 12 ? * MON", "CRON_TZ=UTC @daily", "TZ=US/Eastern @daily"] {
+            assert_eq!(line.parse::<Cron>().unwrap().objection(), None, "{line}");
         }
     }
 

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 use crate::checked::checked_text;
 
 checked_text!(
-    /// `/` and literal segments or `{name}`: no patterns, escapes or dot segments.
+    /// `/` and literal segments, `{name}`, or `{name:pattern}` with a pattern that cannot leave its segment.
     RoutePath,
     "a route",
     is_route,
-    "start with `/`, and use only letters, digits, `-._~` or a whole `{name}` between slashes",
+    "start with `/`, and use only letters, digits, `-._~`, or a whole `{name}` or `{name:[0-9]+}` between slashes",
     { "type": "string", "pattern": "^/", "examples": ["/orders/{id}"] }
 );
 
@@ -25,16 +25,35 @@ checked_text!(
     { "type": "string" }
 );
 
-fn variable(segment: &str) -> Option<&str> {
-    segment.strip_prefix('{')?.strip_suffix('}')
+/// The name of the variable that `segment` is, and its pattern if it has one.
+fn variable(segment: &str) -> Option<(&str, Option<&str>)> {
+    let inner = segment.strip_prefix('{')?.strip_suffix('}')?;
+    Some(inner.split_once(':').map_or((inner, None), |(name, pattern)| (name, Some(pattern))))
+}
+
+/// Fission splices a pattern into the whole route's expression as it is. So only characters, classes that list no `/`,
+/// counts and alternatives are allowed: no group, no `.` and no negation.
+fn is_pattern(pattern: &str) -> bool {
+    let allowed = regex::regex!(
+        r"(?x-u)^(?:
+            (?: [\w~-] | \\[dw.-] | \[ -? (?: (?:[a-z]-[a-z] | [A-Z]-[A-Z] | [0-9]-[0-9]) -? | [\w.] | \\[dw.-] )+ ~? -? \] )
+            (?: [+*?] | \{ [0-9]{1,2} (?: , [0-9]{0,2} )? \} )?
+        )+$"
+    );
+    pattern.split('|').all(|choice| allowed.is_match(choice)) && whole_match(pattern).is_some()
+}
+
+/// `None` for a pattern that is not valid, as with `[z-a]`. Its classes are ASCII's, as they are in the router.
+fn whole_match(pattern: &str) -> Option<regex::Regex> {
+    regex::Regex::new(&format!("^(?-u:{pattern})$")).ok()
 }
 
 fn is_route(text: &str) -> bool {
     let Some(rest) = text.strip_prefix('/') else { return false };
     let mut variables = Vec::new();
     let mut is_segment = |segment| match variable(segment) {
-        Some(name) if variables.contains(&name) => false,
-        Some(name) => {
+        Some((name, pattern)) if variables.contains(&name) || !pattern.is_none_or(is_pattern) => false,
+        Some((name, _)) => {
             variables.push(name);
             name.starts_with(|c: char| c.is_ascii_alphabetic())
                 && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
@@ -68,9 +87,13 @@ impl RoutePath {
     /// The name and value of each variable, if `path` matches this route exactly.
     pub fn captures<'a>(&'a self, path: &'a str) -> Option<Vec<(&'a str, &'a str)>> {
         let pairs = || self.0.split('/').zip(path.split('/'));
-        let fits = |(own, given): (&str, &str)| own == given || (variable(own).is_some() && !given.is_empty());
+        let fits = |(own, given): (&str, &str)| match variable(own) {
+            None => own == given,
+            Some((_, None)) => !given.is_empty(),
+            Some((_, Some(pattern))) => whole_match(pattern).is_some_and(|it| it.is_match(given)),
+        };
         let matches = self.0.split('/').count() == path.split('/').count() && pairs().all(fits);
-        matches.then(|| pairs().filter_map(|(own, given)| Some((variable(own)?, given))).collect())
+        matches.then(|| pairs().filter_map(|(own, given)| Some((variable(own)?.0, given))).collect())
     }
 
     /// A function's default route, `/<name>`.
@@ -91,6 +114,10 @@ pub enum Method {
     Options,
 }
 
+impl Method {
+    pub const ALL: [Self; 7] = [Self::Get, Self::Head, Self::Post, Self::Put, Self::Patch, Self::Delete, Self::Options];
+}
+
 impl std::fmt::Display for Method {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
@@ -99,17 +126,33 @@ impl std::fmt::Display for Method {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
     fn only_literal_segments_and_names_pass() {
-        for good in ["/", "/a", "/a/", "/a.json", "/orders/{id}/items/{item_id}"] {
+        for good in ["/", "/a", "/a/", "/a.json", "/orders/{id}/items/{item_id}", r"/{id:[0-9a-f]{8}-\d+}/{v:v1|v2}"] {
             assert!(good.parse::<RoutePath>().is_ok(), "{good}");
         }
         for bad in
             ["", "a", "//", "/a//b", "/../b", "/a/.", "/{x:.*}", "/{x:a)|(?:.*}", "/a{x}", "/%2e%2e", "/*", "/{a}/{a}"]
         {
             assert!(bad.parse::<RoutePath>().is_err(), "{bad}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_accepted_pattern_matches_a_slash(
+            pattern in r"(\[|\]|\^|\.|-|0|9|a|~|\\d|\\D|\\W|\\x2f|\+|\*|\||\{2\}|\[\.-0\]|\[--9\]|\[0-9\.-\]){1,4}",
+        ) {
+            if is_pattern(&pattern) {
+                let anywhere = regex::Regex::new(&pattern).unwrap();
+                prop_assert!(anywhere.find_iter("/a//0/./").all(|found| !found.as_str().contains('/')));
+            }
         }
     }
 }

@@ -140,6 +140,9 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value, Error> {
         match (name, self.node.text()) {
             (super::switch::SCALAR_OR_NESTED, Some(text)) => visitor.visit_str(text),
+            (super::switch::SCALAR_OR_NESTED, None) if self.node.value == Value::Null => {
+                Err(Error::hinted("this key has no value".to_owned(), "write \"\" for an empty one".to_owned()))
+            }
             _ => visitor.visit_newtype_struct(self),
         }
     }

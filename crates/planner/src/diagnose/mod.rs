@@ -7,7 +7,7 @@ pub use tracebacks::{Traceback, tracebacks};
 use super::{Cause, CauseKind, Fault};
 use model::{
     limits,
-    release::Recipe,
+    release::{AdapterKind, Recipe},
     text::{one_line, printable, tail},
 };
 
@@ -66,7 +66,7 @@ pub fn build(log: &str, recipe: &Recipe) -> Fault {
     let package_manager = || {
         let is_detail =
             |line: &&str| !line.contains(" code ") && !line.contains("complete log") && line.split(' ').count() > 3;
-        let pip = own().rfind(|line| line.starts_with("ERROR: "));
+        let pip = own().rfind(|line| line.starts_with("ERROR: ") && !line.contains("for help visit"));
         pip.or_else(|| {
             own().filter(is_detail).find(|line| line.starts_with("npm error") || line.starts_with("npm ERR!"))
         })
@@ -107,12 +107,18 @@ fn exception(line: &str) -> Option<&str> {
 /// The packed file and the line of a frame in a Python traceback, if it is in the function's own code.
 fn python_frame(line: &&str) -> Option<(String, usize)> {
     let (file, rest) = line.trim().strip_prefix("File \"")?.strip_prefix(CODE_DIR)?.split_once("\", line ")?;
-    Some((file.to_owned(), rest.split(',').next()?.parse().ok()?))
+    Some((file.to_owned(), rest.split(',').next()?.parse().ok()?)).filter(|(file, _)| !is_adapter(file))
+}
+
+fn is_adapter(file: &str) -> bool {
+    AdapterKind::ALL.iter().any(|kind| kind.file() == file)
 }
 
 /// The same for the runtimes that write a place as `file:line`.
 fn node_frame(line: &&str) -> Option<(String, usize)> {
-    position(line.split_once(CODE_DIR)?.1).map(|(file, line, _)| (file.to_owned(), line))
+    position(line.split_once(CODE_DIR)?.1)
+        .filter(|(file, ..)| !is_adapter(file))
+        .map(|(file, line, _)| (file.to_owned(), line))
 }
 
 /// Why a function did not start, from its runtime's `log` and from what Fission said.
@@ -230,7 +236,7 @@ mod tests {
 
     fn recipe() -> Recipe {
         let (tree, include) = ("0".repeat(40).parse().unwrap(), vec!["shared/lib".parse().unwrap()]);
-        Recipe { tree, dir: "orders".parse().unwrap(), include, exclude: Vec::new() }
+        Recipe { include, ..Recipe::of(tree, "orders".parse().unwrap()) }
     }
 
     fn told(fault: Fault) -> String {

@@ -100,7 +100,7 @@ mod tests {
 
     fn read(log: &str) -> Vec<Traceback> {
         let tree = "0".repeat(40).parse().unwrap();
-        let recipe = Recipe { tree, dir: "orders".parse().unwrap(), include: Vec::new(), exclude: Vec::new() };
+        let recipe = Recipe::of(tree, "orders".parse().unwrap());
         tracebacks(&log.lines().collect::<Vec<_>>(), Some(&recipe))
     }
 

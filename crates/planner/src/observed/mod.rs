@@ -58,6 +58,8 @@ pub enum Detail {
     Package {
         build: Build,
         urls: Box<[String]>,
+        /// The first of `urls` is the archive that runs.
+        has_output: bool,
         /// The Environment that builds it, if it has source to build.
         builder: Option<Arc<str>>,
     },
@@ -100,7 +102,7 @@ pub enum Condition {
     False { reason: Box<str>, message: Box<str> },
 }
 
-/// The requests that an HTTPTrigger asks for.
+/// The requests that an HTTPTrigger asks for, or the calls that a schedule or a queue trigger makes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Claim {
     /// Digest of the host and the shape of the path.
@@ -117,6 +119,14 @@ impl Claim {
         Self {
             place: Digest::of(&(spec.host.as_deref().unwrap_or_default(), path, prefix.is_none())),
             methods: methods.map(|method| method.as_str().into()).collect(),
+        }
+    }
+
+    /// For a schedule or a queue trigger that calls the Function named `function`.
+    pub fn of_calls(trigger: &Key, function: &str, topic: Option<&str>) -> Self {
+        Self {
+            place: Digest::of(&(trigger.kind, &trigger.namespace, function, topic)),
+            methods: ["POST".into()].into(),
         }
     }
 
@@ -180,8 +190,18 @@ impl Observed {
 
     /// Whether a Package still names the archive that we packed for it.
     pub fn has_own_archive(&self) -> bool {
-        let spec = &self.owned_fields()["spec"];
-        [&spec["source"], &spec["deployment"]].contains(&&Value::from(owned_fields::AS_PACKED))
+        self.owned_fields()["spec"][owned_fields::ARCHIVE] == owned_fields::AS_PACKED
+    }
+
+    /// The URL of what a Package's build gave. Fission may publish that as an image instead.
+    pub fn build_output(&self) -> Option<&str> {
+        let Detail::Package { has_output: true, urls, .. } = &self.detail else { return None };
+        urls.first().map(String::as_str)
+    }
+
+    /// Whether it is a placeholder Package, which protects archives from Fission's pruner.
+    pub fn is_pin(&self) -> bool {
+        matches!(self.detail, Detail::Package { builder: None, .. }) && self.function.is_none()
     }
 
     /// Where a Package's archives are stored.

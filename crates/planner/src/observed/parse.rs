@@ -69,7 +69,7 @@ impl Observed {
             applied: digest(labels::APPLIED),
             is_as_accepted: false,
             manager: others.max_by_key(|entry| entry.time).map(|entry| text::one_line(entry.manager, 80).into()),
-            detail: if is_state { state(&object) } else { detail(kind, &metadata, &object) },
+            detail: if is_state { state(&object) } else { detail(&key, owner.is_some(), &metadata, &object) },
             owned_fields: Compact::default(),
             owner,
             key,
@@ -88,8 +88,8 @@ fn state(object: &Value) -> Detail {
     Detail::State(entries.into_iter().map(|(name, text)| (name.to_owned(), Compact::entry(name, text))).collect())
 }
 
-fn detail(kind: Kind, metadata: &Metadata<'_>, object: &Value) -> Detail {
-    match kind {
+fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -> Detail {
+    match key.kind {
         Kind::Namespace => {
             Detail::Namespace { created_by_us: metadata.annotations.get(labels::CREATED) == Some(&"true") }
         }
@@ -102,11 +102,16 @@ fn detail(kind: Kind, metadata: &Metadata<'_>, object: &Value) -> Detail {
         }
         Kind::Function => Detail::Workload { references: parts_of(&field(object, "spec")) },
         Kind::HTTPTrigger | Kind::TimeTrigger | Kind::MessageQueueTrigger => {
-            let TriggerSpec { functionref, secret } = field(object, "spec");
+            let TriggerSpec { functionref, secret, topic } = field(object, "spec");
+            let claim = match key.kind {
+                Kind::HTTPTrigger => Some(Claim::of(&field(object, "spec"))),
+                _ if has_owner => None,
+                _ => functionref.functions().next().map(|function| Claim::of_calls(key, function, topic.as_deref())),
+            };
             let functions = functionref.functions().map(|name| (Kind::Function, name.into()));
             Detail::Trigger {
                 references: functions.chain(secret.map(|name| (Kind::Secret, name.into()))).collect(),
-                claim: (kind == Kind::HTTPTrigger).then(|| Claim::of(&field(object, "spec"))),
+                claim,
                 admitted: condition(metadata, object, "RouteAdmitted"),
             }
         }
@@ -126,10 +131,13 @@ fn package(spec: Option<PackageSpec<ArchiveLocation>>, status: &PackageStatus) -
         "failed" => Build::Failed { log: text::tail(&status.buildlog, limits::LOG_BYTES).into() },
         _ => Build::Pending,
     };
-    let Some(spec) = spec else { return Detail::Package { build, urls: Box::default(), builder: None } };
+    let Some(spec) = spec else {
+        return Detail::Package { build, urls: Box::default(), has_output: false, builder: None };
+    };
+    let has_output = spec.deployment.as_ref().and_then(|it| it.url.as_ref()).is_some_and(|url| !url.is_empty());
     let urls = [spec.deployment, spec.source].into_iter().filter_map(|archive| archive?.url);
     let builder = spec.buildcmd.map(|_| spec.environment.name.into());
-    Detail::Package { build, urls: urls.filter(|url| !url.is_empty()).collect(), builder }
+    Detail::Package { build, urls: urls.filter(|url| !url.is_empty()).collect(), has_output, builder }
 }
 
 fn parts_of(function: &FunctionSpec) -> References {

@@ -1,10 +1,14 @@
 //! Archives whose bytes depend on nothing but the files in them.
 
-use std::io::{Seek, Write};
+use std::{
+    cell::Cell,
+    collections::HashSet,
+    io::{self, Read, Seek, Write},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use zip::{CompressionMethod, DateTime, ZipWriter, write::SimpleFileOptions};
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, result::ZipError, write::SimpleFileOptions};
 
 use super::{DesiredObject, labels, owned_fields::AS_PACKED};
 use crate::api;
@@ -12,7 +16,10 @@ use model::{
     digest::sha256_hex,
     limits,
     release::Recipe,
-    source::{self, Reader, files},
+    source::{
+        self, Reader,
+        files::{self, Files},
+    },
 };
 
 /// The most that Fission takes inside a Package.
@@ -26,17 +33,81 @@ pub enum Error {
     #[error(transparent)]
     Source(#[from] source::Error),
     #[error("cannot write the archive")]
-    Write(#[from] std::io::Error),
+    Write(#[from] io::Error),
+    #[error("the installed dependencies have too many files")]
+    TooManyFiles,
+}
+
+impl From<ZipError> for Error {
+    fn from(error: ZipError) -> Self {
+        Self::Write(error.into())
+    }
 }
 
 /// Holds one file in memory at a time.
 pub fn pack<W: Write + Seek>(reader: &Reader<'_>, recipe: &Recipe, out: W) -> Result<W, Error> {
+    let mut zip = ZipWriter::new(out);
+    add_files(&mut zip, reader, &collect(reader, recipe)?)?;
+    Ok(zip.finish()?)
+}
+
+/// Packs the code together with the archive that a build of its `dependencies` gave. Their entries are copied as
+/// they are, and never unpacked.
+pub fn pack_with<W: Write + Seek>(
+    reader: &Reader<'_>,
+    recipe: &Recipe,
+    dependencies: impl Read + Seek,
+    out: W,
+) -> Result<W, Error> {
+    let (files, mut zip) = (collect(reader, recipe)?, ZipWriter::new(out));
+    add_files(&mut zip, reader, &files)?;
+    // Opening an archive takes memory for each entry in its index.
+    let allowance = Cell::new(limits::DEPENDENCY_INDEX_BYTES);
+    let opened = ZipArchive::new(Metered { inner: dependencies, allowance: &allowance });
+    let mut dependencies = if allowance.replace(u64::MAX) == 0 { Err(Error::TooManyFiles)? } else { opened? };
+    // As when pip installs beside the code, a file or folder of the code hides a package of the same name.
+    let top = |path: &str| path.split('/').next().unwrap_or_default().to_owned();
+    let taken: HashSet<_> = files.keys().map(|path| top(path)).collect();
+    for index in 0..dependencies.len() {
+        let entry = dependencies.by_index_raw(index)?;
+        if !entry.is_symlink() && !taken.contains(&top(&entry.name()?)) {
+            zip.raw_copy_file(entry)?;
+        }
+    }
+    Ok(zip.finish()?)
+}
+
+/// A reader that fails once it has used up its allowance of bytes.
+struct Metered<'a, R> {
+    inner: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        self.allowance.update(|left| left.saturating_sub(read as u64));
+        if self.allowance.get() == 0 { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(read) }
+    }
+}
+
+impl<R: Seek> Seek for Metered<'_, R> {
+    fn seek(&mut self, position: io::SeekFrom) -> io::Result<u64> {
+        self.inner.seek(position)
+    }
+
+    fn stream_position(&mut self) -> io::Result<u64> {
+        self.inner.stream_position()
+    }
+}
+
+fn collect(reader: &Reader<'_>, recipe: &Recipe) -> Result<Files, source::Error> {
     let mut problems = Vec::new();
     let files = files::collect(reader, recipe, &mut problems)?;
-    if let Some(problem) = problems.pop() {
-        return Err(source::Error::from(problem).into());
-    }
-    let mut zip = ZipWriter::new(out);
+    problems.into_iter().find(|problem| problem.is_error()).map_or(Ok(files), |problem| Err(problem.into()))
+}
+
+fn add_files(zip: &mut ZipWriter<impl Write + Seek>, reader: &Reader<'_>, files: &Files) -> Result<(), Error> {
     for (path, file) in files {
         let options = SimpleFileOptions::default()
             .compression_method(if file.size < COMPRESS_FROM {
@@ -47,10 +118,10 @@ pub fn pack<W: Write + Seek>(reader: &Reader<'_>, recipe: &Recipe, out: W) -> Re
             .last_modified_time(DateTime::default())
             .system(zip::System::Unix)
             .unix_permissions(if file.executable { 0o755 } else { 0o644 });
-        zip.start_file(path, options).map_err(std::io::Error::from)?;
-        zip.write_all(&reader.blobs.read(file.id).map_err(source::Error::from)?)?;
+        zip.start_file(path, options)?;
+        zip.write_all(&file.read(reader.blobs).map_err(source::Error::from)?)?;
     }
-    Ok(zip.finish().map_err(std::io::Error::from)?)
+    Ok(())
 }
 
 pub enum Archive {
@@ -84,12 +155,38 @@ mod tests {
     use super::*;
     use model::source::fixture::{Repo, scan};
 
+    fn with_dependencies(names: impl Iterator<Item = String>) -> Result<Vec<String>, Error> {
+        let mut built = ZipWriter::new(Cursor::new(Vec::new()));
+        built.add_symlink("link", "/etc", SimpleFileOptions::default()).unwrap();
+        let options =
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).unix_permissions(0o755);
+        names.for_each(|name| built.start_file(name, options).unwrap());
+        let mut repo = Repo::default();
+        let root = repo.tree(&[("main.py", "x"), ("tests/mine.py", "y")]);
+        let recipe = Recipe::of(root.id, Default::default());
+        let packed = pack_with(&Reader::new(&root, &repo), &recipe, built.finish().unwrap(), Cursor::new(Vec::new()));
+        let mut zip = ZipArchive::new(packed?).unwrap();
+        let indices = 0..zip.len();
+        let entry =
+            |index| zip.by_index(index).map(|it| format!("{} {:o}", it.name().unwrap(), it.unix_mode().unwrap()));
+        Ok(indices.map(entry).map(Result::unwrap).collect())
+    }
+
+    #[test]
+    fn dependencies_keep_their_modes_and_never_replace_the_code() {
+        let names = ["main.py", "tests/theirs.py", "bin/tool"].map(str::to_owned);
+        let expected = ["main.py 100644", "tests/mine.py 100644", "bin/tool 100755"];
+        assert_eq!(with_dependencies(names.into_iter()).unwrap(), expected);
+        let many = (0..9_000).map(|number| format!("{number:01000}"));
+        assert!(matches!(with_dependencies(many), Err(Error::TooManyFiles)));
+    }
+
     #[test]
     fn an_archive_is_reproducible_and_holds_what_was_asked_for() {
         let manifest = "runtime: python\nsource: {include: [../lib], exclude: ['tests/']}";
         let files = [
             ("a/function.yaml", manifest),
-            ("a/main.py", "x"),
+            ("a/main.py", "main = str"),
             ("a/run", "#!"),
             ("a/tests/t.py", ""),
             ("lib/l.py", "y"),

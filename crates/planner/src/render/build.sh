@@ -6,6 +6,9 @@ set -eu
 exec 2>&1
 "$@"
 
+# A command that builds in place need not copy the result.
+[ -e "$DEPLOY_PKG" ] || cp -RPp "$SRC_PKG" "$DEPLOY_PKG"
+
 # Fission refuses to unpack an archive that has a symlink, so each becomes a copy of its target.
 [ -d "$DEPLOY_PKG" ] || exit 0
 # A copy of a package's command would look for its files in the wrong folder, and a dangling link has no target.

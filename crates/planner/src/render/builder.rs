@@ -1,8 +1,8 @@
 //! The builder of an Environment, and the script that wraps each of its builds.
 
 use k8s_openapi::api::core::v1::{
-    Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, ObjectFieldSelector, PodSpec, ResourceRequirements,
-    Volume,
+    Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource, EnvVar, ObjectFieldSelector, PodSpec,
+    ResourceRequirements, Volume,
 };
 use model::{
     digest::Digest,
@@ -34,7 +34,7 @@ pub(super) fn command(command: &str) -> String {
 }
 
 /// The `builder` field of an Environment.
-pub(super) fn spec(image: &str, pod: &Pod) -> EnvironmentPod {
+pub(super) fn spec(image: &str, pod: &Pod, env: Option<Vec<EnvVar>>) -> EnvironmentPod {
     // Annotations are not compared, so a new script changes the spec through the volume's name.
     let name = format!("build-script-{:.8}", Digest::of(&SCRIPT).to_string());
     let field_path = format!("metadata.annotations['{}']", labels::BUILD_SCRIPT);
@@ -48,6 +48,7 @@ pub(super) fn spec(image: &str, pod: &Pod) -> EnvironmentPod {
         ResourceRequirements { requests: Some(quantities(REQUEST)), limits: Some(quantities(LIMIT)), claims: None };
     let container = Container {
         name: CONTAINER.to_owned(),
+        env,
         resources: Some(resources),
         volume_mounts: Some(vec![read_only_mount(name.clone(), SCRIPT_DIR.to_owned())]),
         ..Container::default()

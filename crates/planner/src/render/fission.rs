@@ -5,12 +5,13 @@ use k8s_openapi::{
         autoscaling::v2::{MetricSpec, MetricTarget, ResourceMetricSource},
         core::v1::{Container, ContainerPort, LocalObjectReference, PodSpec, Probe, TCPSocketAction},
     },
-    apimachinery::pkg::util::intstr::IntOrString,
+    apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
 };
 use model::{
     digest::Digest,
     names::{DataName, Namespace, ObjectName},
-    release::{Environment, Mounts, Named, Package, Pod, Revision, Settings, Workload},
+    release::{Artifact, Environment, Mounts, Named, Package, Pod, Revision, Settings, Workload},
+    values::Cpu,
 };
 
 use super::{
@@ -29,13 +30,15 @@ const NO_BUILDER: &str = "prebuilt";
 const NO_RUNTIME: &str = "container";
 /// The share of its CPU request at which a function with `scale` gets another pod.
 const BUSY_PERCENT: i32 = 80;
+/// The same for one that requests no CPU. The default request is so small that any call would count as busy.
+const BUSY_CPU: Cpu = Cpu(400);
 
 impl Renderer {
     fn reference(&self, name: &str) -> Reference {
         Reference { name: name.to_owned(), namespace: self.target.namespace.to_string() }
     }
 
-    pub(super) fn environment(&self, Named { name, spec }: &Named<Environment>) -> DesiredObject {
+    pub(crate) fn environment(&self, Named { name, spec }: &Named<Environment>) -> DesiredObject {
         let pod = &spec.pod;
         let container = self.container(name.as_str(), pod);
         let needs_podspec = pod.volumes != Mounts::default() || pod.runtime_class.is_some();
@@ -43,7 +46,7 @@ impl Renderer {
         let mut body = Resource::new(EnvironmentSpec {
             version: 3,
             runtime: EnvironmentPod { image: pod.image.clone(), command: None, container: Some(container), podspec },
-            builder: spec.builder.as_ref().map(|image| builder::spec(image, pod)),
+            builder: spec.builder.as_ref().map(|image| builder::spec(image, pod, non_empty(self.variables(pod)))),
             poolsize: spec.pool_size,
             resources: guaranteed(spec.resources),
             keeparchive: spec.keep_archive,
@@ -56,7 +59,7 @@ impl Renderer {
         self.object(self.key(Kind::Environment, name), None, body)
     }
 
-    pub(super) fn package(&self, package: &Package) -> DesiredObject {
+    pub(crate) fn package(&self, package: &Package) -> DesiredObject {
         let build = package.artifact.build.as_ref();
         let spec = PackageSpec {
             environment: self.reference(package.builder.as_ref().map_or(NO_BUILDER, |builder| builder.name.as_str())),
@@ -64,7 +67,13 @@ impl Renderer {
             deployment: build.is_none().then_some(AS_PACKED),
             buildcmd: build.map(|build| builder::command(&build.command)),
         };
-        self.object(self.key(Kind::Package, &package.name), Some(&package.function), Resource::new(spec))
+        self.object(self.key(Kind::Package, &package.name), package.owner(), Resource::new(spec))
+    }
+
+    /// `package` as one whose archive has its dependencies in it, so that it needs no build.
+    pub(crate) fn prebuilt(&self, package: &Package) -> DesiredObject {
+        let artifact = Artifact { build: None, ..package.artifact.clone() };
+        self.package(&Package { artifact, builder: None, ..package.clone() })
     }
 
     /// A Package that does nothing but name `urls` where Fission's archive pruner looks.
@@ -140,10 +149,17 @@ fn invoke_strategy(settings: &Settings) -> InvokeStrategy {
         (Workload::Code { .. }, None) => "poolmgr",
     };
     let busy = || {
-        let target = MetricTarget {
-            type_: "Utilization".to_owned(),
-            average_utilization: Some(BUSY_PERCENT),
-            ..Default::default()
+        let target = match settings.resources.cpu {
+            Some(_) => MetricTarget {
+                type_: "Utilization".to_owned(),
+                average_utilization: Some(BUSY_PERCENT),
+                ..Default::default()
+            },
+            None => MetricTarget {
+                type_: "AverageValue".to_owned(),
+                average_value: Some(Quantity(BUSY_CPU.to_string())),
+                ..Default::default()
+            },
         };
         let resource = Some(ResourceMetricSource { name: "cpu".to_owned(), target });
         vec![MetricSpec { type_: "Resource".to_owned(), resource, ..MetricSpec::default() }]

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::Key;
 use model::{
     digest::Digest,
-    names::{FunctionName, Namespace, TargetId, TenantName},
+    names::{FunctionName, Namespace, PreviewId, TargetId, TenantName},
 };
 
 pub const MANAGER: &str = "fission-gitops";
@@ -58,7 +58,7 @@ impl Owner {
         let part = match self.part {
             Part::Guardrails => Some((PART, "guardrails".to_owned())),
             Part::State => Some((PART, "state".to_owned())),
-            Part::Target(id) => id.pull_request().map(|number| (PREVIEW, number.to_string())),
+            Part::Target(id) => id.preview_id().map(|preview| (PREVIEW, preview.to_string())),
         };
         let always = [
             (MANAGED_BY, MANAGER.to_owned()),
@@ -77,7 +77,7 @@ impl Owner {
         let part = match (label(PART), label(PREVIEW)) {
             (Some("guardrails"), _) => Part::Guardrails,
             (Some("state"), _) => Part::State,
-            (_, Some(number)) => Part::Target(TargetId::preview(number.parse().ok()?)),
+            (_, Some(preview)) => Part::Target(preview.parse::<PreviewId>().ok()?.into()),
             (_, None) => Part::Target(TargetId::PRODUCTION),
         };
         Some(Self { tenant: label(TENANT)?.parse().ok()?, part })

@@ -15,6 +15,8 @@ use model::digest::sha256_hex;
 
 /// Stands for a Package's archive, so that one can be compared without packing it.
 pub const AS_PACKED: &str = "<archive>";
+/// The owned field that stands for a Package's `source`, or else its `deployment`.
+pub const ARCHIVE: &str = "archive";
 const HIDDEN: &str = "<hidden>";
 /// The most characters of one value in a [`FieldChange`].
 const MAX_SHOWN: usize = 400;
@@ -72,6 +74,10 @@ fn summarize_archives(spec: &mut Map<String, Value>, packed: Option<&str>) {
         };
         let is_as_packed = sum.is_some() && sum.as_deref() == packed && archive.get("oci").is_none();
         *archive = if is_as_packed { AS_PACKED } else { "<another archive>" }.into();
+    }
+    // A Package of one name may have been built whole, or packed with dependencies that were built before.
+    if let Some(archive) = spec.remove("source").or_else(|| spec.remove("deployment")) {
+        spec.insert(ARCHIVE.to_owned(), archive);
     }
 }
 

@@ -60,9 +60,8 @@ impl Renderer {
         pod.versions.get(kind, name).object_name(self.target.id).to_string()
     }
 
-    /// A container with the pod's variables and mounts.
-    pub(super) fn container(&self, name: &str, pod: &Pod) -> Container {
-        let env = pod.env.iter().map(|(name, value)| match value {
+    pub(super) fn variables(&self, pod: &Pod) -> impl Iterator<Item = EnvVar> {
+        pod.env.iter().map(|(name, value)| match value {
             // Kubernetes would expand `$(NAME)`.
             EnvValue::Text(text) => {
                 EnvVar { name: name.to_string(), value: Some(text.replace('$', "$$")), value_from: None }
@@ -73,7 +72,11 @@ impl Renderer {
                 let source = EnvVarSource { secret_key_ref: Some(key), ..EnvVarSource::default() };
                 EnvVar { name: name.to_string(), value: None, value_from: Some(source) }
             }
-        });
+        })
+    }
+
+    /// A container with the pod's variables and mounts.
+    pub(super) fn container(&self, name: &str, pod: &Pod) -> Container {
         let mounts = pod.volumes.iter().map(|(kind, name)| {
             let dir = match kind {
                 DataKind::Secret => &self.target.secrets_dir,
@@ -83,7 +86,7 @@ impl Renderer {
         });
         Container {
             name: name.to_owned(),
-            env: non_empty(env.chain(node_preload(pod))),
+            env: non_empty(self.variables(pod).chain(node_preload(pod))),
             volume_mounts: non_empty(mounts),
             ..Container::default()
         }

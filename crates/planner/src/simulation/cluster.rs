@@ -146,7 +146,10 @@ impl Cluster {
     fn reconciled(&self, live: &Observed, facts: &Facts) -> Detail {
         let mut detail = live.detail.clone();
         match &mut detail {
-            Detail::Package { build, .. } => {
+            Detail::Package { build, urls, has_output, builder } => {
+                if builder.is_some() && live.function.is_none() {
+                    (*urls, *has_output) = ([format!("http://storage/{}", live.key.name)].into(), true);
+                }
                 *build = match facts.code[&live.key.name] {
                     Code::BuildsForEver => Build::Pending,
                     Code::FailsToBuild => Build::Failed { log: "ERROR: no such package".into() },

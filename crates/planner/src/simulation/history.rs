@@ -271,12 +271,20 @@ impl<'a> History<'a> {
                     continue;
                 }
                 let state = self.cluster.finish(&job, &self.stage.facts, self.is_stormy.then_some(&mut self.rng));
-                if let (Job::Restore(data), JobState::Done) = (&job, &state) {
-                    let create = Action::Create(setup.renderer.data(&self.stage.facts.data[data]));
+                let create = match (&job, &state) {
+                    (Job::Restore(data), JobState::Done) => {
+                        Some(Action::Create(setup.renderer.data(&self.stage.facts.data[data])))
+                    }
+                    (Job::Upload(upload), JobState::Done) => {
+                        Some(Action::Pack(upload.object.clone(), upload.package.clone()))
+                    }
+                    _ => None,
+                };
+                if let Some(create) = create {
                     if !self.cluster.conflicts_with(&create) {
-                        self.story.push(format!("restored {}", create.key()));
+                        self.story.push(format!("a job made {}", create.key()));
                         self.cluster.apply(&create, &self.stage.home, &mut self.stage.facts);
-                        self.stage.tally.restores += 1;
+                        self.stage.tally.restores += u64::from(matches!(job, Job::Restore(_)));
                     }
                     self.watch.see(create.key(), &self.cluster);
                 }

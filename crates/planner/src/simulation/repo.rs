@@ -209,10 +209,14 @@ impl Repo {
         files.extend(["secrets/db.yaml", "secrets/preview/db.yaml"].map(|path| (path.to_owned(), secret(self.secret))));
         for (name, function) in &self.functions {
             files.push((format!("{name}/function.yaml"), function.manifest(name, keda)));
-            files.push((format!("{name}/main.py"), format!("# {name} {:?}", function.code)));
-            if function.builds || matches!(function.code, Code::FailsToBuild | Code::BuildsForEver) {
-                files.push((format!("{name}/requirements.txt"), String::new()));
-            }
+            files.push((format!("{name}/main.py"), format!("def main(): pass # {name} {:?}", function.code)));
+            // Functions with the same dependencies share their build, and one that installs itself is built whole.
+            let requirements = match function.code {
+                Code::FailsToBuild | Code::BuildsForEver => Some(format!("{:?}", function.code)),
+                _ => function.builds.then(|| "library".to_owned()),
+            };
+            let whole = if name.ends_with(['a', 'c']) { "" } else { "\n-e ." };
+            files.extend(requirements.map(|it| (format!("{name}/requirements.txt"), it + whole)));
         }
         files
     }

@@ -107,7 +107,7 @@ impl Stage {
         for definition in source.functions.values().flat_map(|declared| &declared.definition) {
             let package = definition.revision.package().unwrap();
             let code = repo.functions[package.artifact.recipe.dir.as_str()].code;
-            self.facts.code.insert(package.name.as_str().into(), code);
+            self.facts.code.extend(package.names().map(|name| (name.as_str().into(), code)));
             self.facts.data.extend(definition.data.iter().map(|data| (data.reference(), data.clone())));
         }
         source

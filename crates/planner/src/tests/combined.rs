@@ -7,7 +7,7 @@ use crate::operation::{Declined, Request};
 fn commit(functions: &[(&str, &str)]) -> Snapshot {
     let files = functions.iter().flat_map(|(name, settings)| {
         let manifest = (format!("{name}/function.yaml"), format!("runtime: python\n{settings}"));
-        [manifest, (format!("{name}/main.py"), String::new())]
+        [manifest, (format!("{name}/main.py"), "main = str".to_owned())]
     });
     snapshot(&files.collect::<Vec<_>>())
 }
@@ -141,7 +141,7 @@ fn a_new_runtime_class_ends_the_old_release_under_a_suspension_and_is_no_step_to
 fn functions_with_different_configs_fit_a_plan_of_one_environment() {
     let files = [
         ("a/function.yaml", "runtime: python\nconfigs: x\n---\nname: b\nruntime: python\nconfigs: y"),
-        ("a/main.py", ""),
+        ("a/main.py", "main = str"),
         ("configs/x.yaml", "k: v"),
         ("configs/y.yaml", "k: v"),
     ];

@@ -22,7 +22,7 @@ impl Bench {
 
     fn deploy_queue(&mut self, code: &str, metadata: &str) -> Plan {
         let manifest = format!("runtime: python\nqueues: [{{type: kafka, topic: orders, metadata: {{{metadata}}}}}]");
-        self.scan(&[("a/function.yaml", &manifest), ("a/main.py", code)]);
+        self.scan(&[("a/function.yaml", &manifest), ("a/main.py", &format!("main = str # {code}"))]);
         self.deploy()
     }
 }

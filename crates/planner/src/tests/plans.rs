@@ -6,8 +6,10 @@ use model::{digest::Digest, manifest::QueueKind, platform::QueueRule};
 
 use super::*;
 
-const WITH_QUEUE: [(&str, &str); 2] =
-    [("a/function.yaml", "runtime: python\nhttp: true\nqueues: [{type: kafka, topic: orders}]"), ("a/main.py", "")];
+const WITH_QUEUE: [(&str, &str); 2] = [
+    ("a/function.yaml", "runtime: python\nhttp: true\nqueues: [{type: kafka, topic: orders}]"),
+    ("a/main.py", "main = str"),
+];
 
 /// A function whose queue has just been taken out of the plan, which makes its manifest invalid.
 fn with_revoked_queue() -> Bench {
@@ -42,7 +44,7 @@ fn a_revoked_queue_goes_while_the_release_without_it_waits() {
 /// Gives the plan this RuntimeClass, and reads the function `a` with these `settings` under it.
 fn set_runtime_class(bench: &mut Bench, class: Option<&str>, settings: &str) {
     bench.change_plan(|plan| plan.runtime_class = class.map(|class| class.parse().unwrap()));
-    bench.scan(&[("a/function.yaml", &format!("runtime: python\n{settings}")), ("a/main.py", "1")]);
+    bench.scan(&[("a/function.yaml", &format!("runtime: python\n{settings}")), ("a/main.py", "main = str # 1")]);
 }
 
 #[test]

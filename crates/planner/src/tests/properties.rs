@@ -21,7 +21,7 @@ fn repos() -> impl Strategy<Value = Vec<(String, String)>> {
     let function = ("[A-Za-z0-9_ .-]{0,70}x", manifest, "[ab]").prop_map(|(folder, (routes, settings), code)| {
         let http = if routes.is_empty() { String::new() } else { format!("http: [{}]\n", routes.join(", ")) };
         let manifest = format!("runtime: python\n{http}{}", settings.concat());
-        [(format!("{folder}/function.yaml"), manifest), (format!("{folder}/main.py"), code)]
+        [(format!("{folder}/function.yaml"), manifest), (format!("{folder}/main.py"), format!("main = str # {code}"))]
     });
     proptest::collection::vec(function, 0..5).prop_map(|functions| functions.concat())
 }

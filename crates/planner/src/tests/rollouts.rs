@@ -188,7 +188,7 @@ fn a_canary_whose_function_is_deleted_loses_its_weight_until_it_is_back() {
 #[test]
 fn a_plan_sets_the_default_and_a_new_runtime_class_does_not_wait_for_steps() {
     let mut bench = Bench::deployed(Some(Tenancy::Static), python("first", ""));
-    let files = [("a/function.yaml", "runtime: python"), ("a/main.py", "second")];
+    let files = [("a/function.yaml", "runtime: python"), ("a/main.py", "main = str # second")];
     bench.change_plan(|plan| plan.rollout = Some(model::manifest::Strategy::Gradual(Arc::default())));
     bench.scan(&files);
     assert_eq!(state(&bench.until_trial()), State::RollingOut);
@@ -279,7 +279,10 @@ fn a_change_to_the_platform_brings_back_no_code_that_was_taken_back_or_aborted()
         };
         let authored = |plan: &Plan| plan.states[0].1.serving().unwrap().revision.authored;
         bench.change_plan(|plan| plan.runtime_class = Some("sandbox".parse().unwrap()));
-        bench.scan(&[("a/function.yaml", &format!("runtime: python\n{settings}")), ("a/main.py", "second")]);
+        bench.scan(&[
+            ("a/function.yaml", &format!("runtime: python\n{settings}")),
+            ("a/main.py", "main = str # second"),
+        ]);
         let after = bench.until_trial();
         assert_eq!((state(&after), authored(&after)), (State::Failed, authored(&plan)));
         assert!(after.states[0].1.serving().unwrap().revision.has_runtime_class_of(&bench.renderer.target));

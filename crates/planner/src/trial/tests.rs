@@ -27,7 +27,7 @@ fn draw(rng: &mut Rng, behaviour: Behaviour, number: u64) -> Calls {
 }
 
 fn trial(gradual: Option<Gradual>) -> Trial {
-    let source = fixture::scan(&[("a/function.yaml", "runtime: python"), ("a/main.py", "")]);
+    let source = fixture::scan(&[("a/function.yaml", "runtime: python"), ("a/main.py", "main = str")]);
     let revision = source.functions.values().next().unwrap().definition.as_ref().unwrap().revision.clone();
     let baseline = [revision.release.name.clone()].into();
     Trial { revision, baseline, since: Timestamp::UNIX_EPOCH, gradual: gradual.map(Arc::new) }

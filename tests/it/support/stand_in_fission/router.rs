@@ -57,6 +57,7 @@ pub fn internal_service(fission: Arc<Fission>) -> Router {
             return (StatusCode::NOT_FOUND, "404 page not found\n").into_response();
         };
         let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        head.headers.insert("x-fission-full-url", HeaderValue::try_from(head.uri.to_string()).unwrap());
         head.uri = format!("/{rest}{query}").parse().unwrap();
         call(&fission, &function, "", Request::from_parts(head, body)).await
     };

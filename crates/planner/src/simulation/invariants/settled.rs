@@ -85,7 +85,8 @@ pub fn has_converged(controller: &Controller, cluster: &Cluster) -> Checked {
             expected.insert(object.key.clone());
         }
         let earlier = controller.records.functions[name].previous.iter().filter_map(|it| it.revision.package());
-        expected.extend(earlier.map(|package| renderer.key(Kind::Package, &package.name)));
+        let packages = earlier.chain(definition.revision.package()).flat_map(|package| package.names());
+        expected.extend(packages.map(|name| renderer.key(Kind::Package, name)));
         let earlier_data = controller.records.functions[name].previous.iter().flat_map(|it| it.revision.data());
         expected.extend(earlier_data.map(|data| renderer.data_key(&data)));
     }

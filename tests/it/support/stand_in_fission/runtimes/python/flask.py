@@ -9,6 +9,7 @@ class Request:
 
     method: str
     path: str
+    full_path: str
     args: dict[str, str]
     headers: Message
     data: bytes

@@ -65,7 +65,7 @@ def dispatch() -> object:
     return ""
 
 
-def respond() -> tuple[int, dict[str, str], bytes]:
+def respond() -> tuple[int, list[tuple[str, str]], bytes]:
     """Makes a status, headers and a body of what a handler returns, by Flask's rules."""
     result = dispatch()
     body, *rest = result if isinstance(result, tuple) else (result,)
@@ -77,7 +77,8 @@ def respond() -> tuple[int, dict[str, str], bytes]:
         raise TypeError(f"a handler cannot return {body!r}")
     status = next((it for it in rest if isinstance(it, int)), 200)
     headers |= next((it for it in rest if isinstance(it, dict)), {})
-    return status, headers, body.encode() if isinstance(body, str) else body
+    listed = next((it for it in rest if isinstance(it, list)), None) or list(headers.items())
+    return status, listed, body.encode() if isinstance(body, str) else body
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -86,18 +87,19 @@ class Handler(BaseHTTPRequestHandler):
         request.method = self.command
         # Flask takes any number of leading slashes for one.
         request.path = "/" + unquote(path).lstrip("/")
+        request.full_path = f"{request.path}?{query}"
         request.args = dict(parse_qsl(query))
         request.headers = self.headers
         request.data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         try:
-            status, headers, body = (405, {}, b"Method Not Allowed") if self.command == "PATCH" else respond()
+            status, headers, body = (405, [], b"Method Not Allowed") if self.command == "PATCH" else respond()
         except Exception:  # noqa: BLE001 - The traceback goes to the log alone, and the caller gets a bare 500.
             # The real runtime has two log handlers, each with its own format.
             for heading in ("[now] ERROR in server:", "now - ERROR -"):
                 print(f"{heading} Exception on {request.path} [{request.method}]\n{traceback.format_exc()}", end="")
-            status, headers, body = 500, {}, b"Internal Server Error"
+            status, headers, body = 500, [], b"Internal Server Error"
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+        for name, value in [*headers, ("Content-Length", str(len(body)))]:
             self.send_header(name, value)
         self.end_headers()
         # A caller that expects no body has hung up by now.

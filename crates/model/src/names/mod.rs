@@ -1,7 +1,10 @@
 //! Names that are known to be valid, so that no later layer has to check them again.
 
-use std::{fmt, ops::RangeInclusive, str::FromStr, sync::Arc};
+mod target;
 
+use std::{fmt, str::FromStr, sync::Arc};
+
+pub use self::target::{PreviewId, TargetId};
 use crate::{
     checked::{Invalid, checked_text, text_form},
     digest::Digest,
@@ -90,9 +93,9 @@ impl TenantName {
 impl DataName {
     /// The name of an object that has no version. Previews share a namespace, so theirs carry the pull request's number.
     pub(crate) fn in_target(&self, target_id: TargetId) -> ObjectName {
-        match target_id.pull_request() {
+        match target_id.preview_id() {
             None => ObjectName(self.0.clone()),
-            Some(number) => ObjectName(format!("pr{number}-{self}").into()),
+            Some(preview) => ObjectName(format!("pr{preview}-{self}").into()),
         }
     }
 }
@@ -114,54 +117,6 @@ impl ObjectName {
         Self(format!("{}-{}", stem.trim_end_matches('-'), &digest.to_string()[..digits]).into())
     }
 }
-
-/// Which of a tenant's targets: production, or the preview of one pull request.
-///
-/// How targets differ is data in [`TargetSpec`](crate::platform::TargetSpec), so this cannot be matched on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TargetId(Option<u32>);
-
-impl TargetId {
-    pub const PRODUCTION: Self = Self(None);
-    /// Every id, in order. Production is the first.
-    pub const ALL: RangeInclusive<Self> = Self::PRODUCTION..=Self::preview(u32::MAX);
-
-    pub const fn preview(pull_request: u32) -> Self {
-        Self(Some(pull_request))
-    }
-
-    pub fn is_production(self) -> bool {
-        self == Self::PRODUCTION
-    }
-
-    /// The number of the pull request that it previews.
-    pub fn pull_request(self) -> Option<u32> {
-        self.0
-    }
-}
-
-impl fmt::Display for TargetId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            None => f.write_str("main"),
-            Some(number) => write!(f, "pr-{number}"),
-        }
-    }
-}
-
-impl FromStr for TargetId {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        match text.strip_prefix("pr-").map(str::parse) {
-            Some(Ok(number)) => Ok(Self::preview(number)),
-            None if text == "main" => Ok(Self::PRODUCTION),
-            _ => Err(Invalid::new(text, "a target", "use `main` or `pr-<number>`")),
-        }
-    }
-}
-
-text_form!(TargetId, { "type": "string", "pattern": "^(main|pr-[0-9]+)$" });
 
 /// The id of a git blob or tree.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
