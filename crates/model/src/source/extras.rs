@@ -27,7 +27,9 @@ pub fn apply(extra: &Extra, files: &mut Files, recipe: &Recipe, blobs: &dyn Blob
 pub fn runnable(file: &File, blobs: &dyn Blobs) -> Result<File, super::Unreadable> {
     let bytes = if file.is_small() { file.read(blobs)? } else { Vec::new() };
     let script = str::from_utf8(&bytes).unwrap_or_default();
-    let clean = script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    // Beside line feeds, a lone carriage return is the script's own data.
+    let line_end = if script.contains('\n') { "\r\n" } else { "\r" };
+    let clean = script.trim_start_matches('\u{feff}').replace(line_end, "\n");
     let mut runnable = if clean == script { file.clone() } else { File::made(clean) };
     runnable.executable = true;
     Ok(runnable)

@@ -312,10 +312,11 @@ fn credentials_and_leftovers_are_not_shipped_unasked() {
 
 #[test]
 fn a_script_from_windows_is_packed_as_one_that_runs() {
-    let files = [("main.py", HANDLER), ("build.sh", "\u{feff}#!/bin/sh\r\ntrue\r\n")];
-    let saved = project("runtime: python\nbuild: ./build.sh", &files);
-    assert_eq!(saved.packed["build.sh"], "#!/bin/sh\ntrue\n");
-    assert_eq!(saved.package().artifact.recipe.extras, [Extra::Script("build.sh".to_owned())]);
+    for script in ["\u{feff}#!/bin/sh\r\ntrue\r\n", "#!/bin/sh\rtrue\r"] {
+        let saved = project("runtime: python\nbuild: ./build.sh", &[("main.py", HANDLER), ("build.sh", script)]);
+        assert_eq!(saved.packed["build.sh"], "#!/bin/sh\ntrue\n");
+        assert_eq!(saved.package().artifact.recipe.extras, [Extra::Script("build.sh".to_owned())]);
+    }
 }
 
 #[test]
