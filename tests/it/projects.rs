@@ -14,6 +14,8 @@ fn answering(body: &str) -> String {
 }
 
 const TYPESCRIPT: &str = r#"import { greet, Guest } from "./all";
+import { AddressInfo, isIP } from "node:net";
+console.log(`No AddressInfo has the version ${isIP("")}`);
 import { WORD } from "./words/index.js";
 import { Server } from "node:http";
 import { Readable, PipelineSource } from "node:stream";

@@ -35,7 +35,9 @@ function dropImportedTypes(code) {
   const imports = /^(\s*import\s+(?:[\w$]+\s*,\s*)?\{)([^}]*)\}(\s*from\s*(["'][^"']+["']))/gm;
   const rest = code.replace(imports, "");
   const mentioned = wordsIn(rest);
-  const used = wordsIn(rest.replace(/\/\*[\s\S]*?\*\/|\/\/.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`[^`$]*`/g, " "));
+  const texts = /\/\*[\s\S]*?\*\/|\/\/.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`(?:\\.|[^`\\])*`/g;
+  // Only the placeholders of a template are code.
+  const used = wordsIn(rest.replace(texts, (text) => (text[0] === "`" && text.match(/\$\{[^}]*\}/g)?.join()) || " "));
   const blank = (/** @type {string} */ text) => text.replace(/./g, " ");
   return code.replace(imports, (whole, start, /** @type {string} */ names, end, specifier) => {
     let lookups = "";
