@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use planner::render::Kind;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     inputs::{self, Shape},
@@ -16,11 +16,13 @@ use crate::{
         process::{Daemon, free_port},
         repo::Repo,
         wheels::{Index, wheel},
+        within,
     },
 };
 
 /// Long enough for the warm pool to have a fresh pod.
 const LULL: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(300);
 const ADMIN_TOKEN: &str = "the-admin-token-of-the-benchmark";
 const SHAPE: Shape = Shape::of(1);
 /// About the mean size of a module in popular packages.
@@ -64,7 +66,7 @@ impl Bench {
             time(|| {
                 deploy(&|| drop(inputs::change(repo, SHAPE, revision)));
                 let is_new = || block_on(answer()).is_ok_and(|text| text == revision.to_string()).then_some(());
-                crate::support::within(Duration::from_secs(300), "the new code answers", is_new);
+                within(PATIENCE, "the new code answers", is_new);
             })
         };
         edit();
@@ -114,6 +116,16 @@ impl Bench {
         samples
     }
 
+    /// On Fission 1.27, `spec apply` drops what a Package has built, and does not ask for another build.
+    fn build_again(&self) {
+        let package = || self.cluster.get(Kind::Package, "default", "f0").unwrap();
+        if package()["spec"]["deployment"]["url"].is_null() {
+            let pending = json!({ "status": { "buildstatus": "pending" } });
+            self.cluster.patch(Kind::Package, "default", "f0/status", &pending);
+            within(PATIENCE, "it is built", || (package()["status"]["buildstatus"] == "succeeded").then_some(()));
+        }
+    }
+
     fn applies(&self, dir: &Path, mib: usize, count: usize) -> Samples {
         let specs = spec_apply::write(&dir.join(format!("specs{mib}")), SHAPE, "default");
         if mib > 0 {
@@ -124,6 +136,9 @@ impl Bench {
             edit();
             // A call during the build would fail only after its retries, long after the build has ended.
             spec_apply::succeed(command("apply").args((mib > 0).then_some("--wait")));
+            if mib > 0 {
+                self.build_again();
+            }
         });
         spec_apply::succeed(&mut command("destroy"));
         samples
