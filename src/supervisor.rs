@@ -52,10 +52,18 @@ async fn until_death(task: impl Future<Output = ()>) -> String {
 impl Supervisor {
     /// Runs a task that must never end. If it does, [`Self::death`] returns.
     pub fn essential(&self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
-        let name = name.into();
+        self.die_of(name.into(), until_death(task).map(Some));
+    }
+
+    /// Runs a task that may end, and is otherwise essential.
+    pub fn finite(&self, name: String, task: impl Future<Output = ()> + Send + 'static) {
+        self.die_of(name, catch_panic(task).map(Result::err));
+    }
+
+    fn die_of(&self, name: String, cause: impl Future<Output = Option<String>> + Send + 'static) {
         let death = self.death.clone();
         tokio::spawn(self.aborted.clone().run_until_cancelled_owned(async move {
-            let cause = until_death(task).await;
+            let Some(cause) = cause.await else { return };
             tracing::error!(task = name, cause, "a background task died");
             // Only the first death is reported, as later ones tend to follow from it.
             drop(death.set(TaskDied { task: name, cause }));

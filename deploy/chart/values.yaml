@@ -42,6 +42,8 @@ fission:
   namespace: fission
   # Fission's value of the same name.
   defaultNamespace: default
+  # The Secret with the key that signs Fission's internal calls.
+  authSecret: fission-internal-auth
 
 rbac:
   # Lets the account reach Fission from outside the cluster, as `sync` in a CI job does.

@@ -175,8 +175,17 @@ impl Api {
     }
 
     pub async fn delete(&self, path: &str, preconditions: Option<Preconditions>) -> Result<(), Error> {
+        self.delete_with(path, "Background", preconditions).await
+    }
+
+    /// Deletes an object, and leaves those that it owns.
+    pub(crate) async fn orphan(&self, path: &str) -> Result<(), Error> {
+        self.delete_with(path, "Orphan", None).await
+    }
+
+    async fn delete_with(&self, path: &str, policy: &str, preconditions: Option<Preconditions>) -> Result<(), Error> {
         let options =
-            DeleteOptions { preconditions, propagation_policy: Some("Background".to_owned()), ..Default::default() };
+            DeleteOptions { preconditions, propagation_policy: Some(policy.to_owned()), ..Default::default() };
         self.text(Method::DELETE, path, "application/json", text::json(&options)).await.map(drop)
     }
 }

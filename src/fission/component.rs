@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::{
     api::{
         apps::v1::{DaemonSet, Deployment},
-        core::v1::PodSpec,
+        core::v1::{Container, PodSpec},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -113,10 +113,14 @@ impl Component {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    /// The value of an environment variable. One that is set through `valueFrom` reads as empty.
     pub fn env(&self, name: &str) -> Option<&str> {
-        let mut variables = self.pod.containers.iter().flat_map(|container| container.env.iter().flatten());
-        variables.find(|variable| variable.name == name).map(|variable| variable.value.as_deref().unwrap_or_default())
+        env(&self.pod, name)
+    }
+
+    /// Whether this is a router that stops listening while its Service still sends it calls.
+    pub fn stops_abruptly(&self) -> bool {
+        let has_pause = |container: &Container| container.lifecycle.as_ref().is_some_and(|it| it.pre_stop.is_some());
+        self.name() == "router" && !self.pod.containers.first().is_some_and(has_pause)
     }
 
     /// Whether this is a storage service that keeps its archives in its pod. With S3, the volume is there but unused.
@@ -129,7 +133,7 @@ impl Component {
 
     /// The namespaces that it watches. `None` if it has no such list.
     pub fn watched_namespaces(&self) -> Option<BTreeSet<Namespace>> {
-        Some(self.env(NAMESPACE_LIST)?.split(',').filter_map(|name| name.trim().parse().ok()).collect())
+        watched_namespaces(&self.pod)
     }
 
     /// Whether tenants need it to watch their namespaces. We make no object for the last three of these.
@@ -148,7 +152,21 @@ impl Component {
         self.metadata.generation == Some(observed_generation) && total == updated && available > 0
     }
 
+    pub fn is_fully_available(&self) -> bool {
+        self.is_rolled_out() && self.rollout.available >= self.rollout.total
+    }
+
     pub fn is_restarting(&self) -> bool {
         !self.is_scaled_to_zero && !self.is_rolled_out()
     }
+}
+
+/// The value of an environment variable. One that is set through `valueFrom` reads as empty.
+fn env<'a>(pod: &'a PodSpec, name: &str) -> Option<&'a str> {
+    let mut variables = pod.containers.iter().flat_map(|container| container.env.iter().flatten());
+    variables.find(|variable| variable.name == name).map(|variable| variable.value.as_deref().unwrap_or_default())
+}
+
+pub(super) fn watched_namespaces(pod: &PodSpec) -> Option<BTreeSet<Namespace>> {
+    Some(env(pod, NAMESPACE_LIST)?.split(',').filter_map(|name| name.trim().parse().ok()).collect())
 }

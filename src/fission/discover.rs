@@ -14,7 +14,11 @@ use k8s_openapi::{
 };
 use kube::{ResourceExt, runtime::watcher};
 
-use super::{Error, component::Component, network};
+use super::{
+    Error, Pods,
+    component::{self, Component},
+    network, old_router,
+};
 use crate::cluster::{self, Api, collection_path, object_path};
 use model::{names::Namespace, platform::Platform};
 use planner::{
@@ -35,6 +39,7 @@ pub fn changes(api: &Api) -> impl Stream<Item = ()> + use<> {
     let watches = [
         ("apps/v1", "deployments", components()),
         ("apps/v1", "daemonsets", components()),
+        ("v1", "pods", watcher::Config::default().labels(old_router::SELECTOR)),
         ("discovery.k8s.io/v1", "endpointslices", api_servers),
     ];
     let streams =
@@ -91,6 +96,8 @@ async fn installation(api: &Api, home: &Namespace) -> Result<Installation, Error
     let default_namespace: Namespace = default_namespace.parse().unwrap_or_else(|_| home.clone());
     // A namespace is served only if every component that it needs watches it.
     let lists = components.iter().filter(|it| it.must_watch_tenants()).filter_map(Component::watched_namespaces);
+    let old_routers = Pods { api, namespace: home }.list(old_router::SELECTOR).await?;
+    let lists = lists.chain(old_routers.iter().filter_map(|pod| component::watched_namespaces(pod.spec.as_ref()?)));
     let mut listed = lists.reduce(|all, one| &all & &one).unwrap_or_default();
     listed.insert(default_namespace.clone());
     let mut seen_by_pruner = named("storagesvc").and_then(Component::watched_namespaces).unwrap_or_default();

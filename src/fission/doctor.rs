@@ -220,14 +220,16 @@ async fn counters(api: &Api, namespace: &Namespace) -> Finding {
 async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
     let group = |kind: Kind| kind.api_version().rsplit_once('/').map_or("", |(group, _)| group);
     let managed = Kind::ALL.iter().flat_map(|kind| {
-        ["list", "watch", "create", "patch", "delete"].map(|verb| (verb, group(*kind), kind.plural(), ""))
+        // Each tenant's namespace gets a copy of the rights on Secrets and logs that the account has in its own.
+        let namespace = if *kind == Kind::Secret { home.as_str() } else { "" };
+        ["list", "watch", "create", "patch", "delete"].map(|verb| (verb, group(*kind), kind.plural(), namespace))
     });
     let others = [
         ("list", "apps", "deployments", ""),
         ("list", "apps", "replicasets", ""),
         ("list", "", "pods", ""),
         ("watch", "", "pods", ""),
-        ("get", "", "pods/log", ""),
+        ("get", "", "pods/log", home.as_str()),
         ("list", "", "services", ""),
         ("watch", "discovery.k8s.io", "endpointslices", ""),
         ("update", "coordination.k8s.io", "leases", home.as_str()),
@@ -255,7 +257,7 @@ async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
         _ => Finding::problem(
             "permissions",
             format!("this account may not: {}", missing.join(", ")),
-            "bind it to the chart's ClusterRole",
+            "give it the chart's roles",
         ),
     })
 }

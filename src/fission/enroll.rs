@@ -17,8 +17,9 @@ use tokio::{
 };
 
 use super::{
-    Error,
+    Error, Pods,
     component::{Component, NAMESPACE_LIST},
+    old_router,
 };
 use crate::cluster::{self, Api, collection_path};
 use model::{names::Namespace, values::Cron};
@@ -31,7 +32,6 @@ use planner::{
 /// A batch closes when no request has come for this long, or at the latest after [`LONGEST_BATCH`].
 const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_BATCH: Duration = Duration::from_secs(30);
-const ROUTER_PRE_STOP_SECONDS: i64 = 8;
 const ROLLOUT_DEADLINE: Duration = Duration::from_secs(300);
 const ROLLOUT_POLL: Duration = Duration::from_millis(500);
 /// A component's status is written often during a rollout, so a patch often meets a conflict.
@@ -86,10 +86,12 @@ async fn enroll_in_batches(api: Api, mut requests: mpsc::UnboundedReceiver<Reque
 /// Takes namespaces off the list, and waits until no component watches them, so that their roles can be deleted.
 pub async fn withdraw(api: &Api, home: &Namespace, namespaces: &[Namespace]) -> Result<(), Error> {
     edit_lists(api, home, Component::may_restart, |list| list.retain(|name| !namespaces.contains(name))).await?;
+    wait_while(api, home, |it| it.may_restart() && it.watched_namespaces().is_some() && it.is_restarting()).await
+}
+
+async fn wait_while(api: &Api, home: &Namespace, is_busy: fn(&Component) -> bool) -> Result<(), Error> {
     let started = Instant::now();
-    let may_have_old_list =
-        |it: &Component| it.may_restart() && it.watched_namespaces().is_some() && it.is_restarting();
-    while Component::list(api, home).await?.iter().any(may_have_old_list) {
+    while Component::list(api, home).await?.iter().any(is_busy) {
         if started.elapsed() > ROLLOUT_DEADLINE {
             return Err(Error::RestartTimedOut);
         }
@@ -116,7 +118,15 @@ async fn edit_lists(
     if !components.is_empty() {
         wait_for_a_gap_in_the_schedules(api).await?;
     }
+    let pods = Pods { api, namespace: home };
     for component in components {
+        if component.stops_abruptly() {
+            // The account has this right only under the chart's admission policy, and onboarding works without it.
+            match old_router::mark(pods).await {
+                Err(error) if error.code() == Some(403) => tracing::warn!(%error, "the old router may drop calls"),
+                marked => marked?,
+            }
+        }
         let attempt = || async {
             let current = component.reload(api).await?;
             if let Some(list) = changed_list(&current) {
@@ -126,6 +136,14 @@ async fn edit_lists(
             Ok(())
         };
         attempt.retry(CONFLICT_RETRIES).when(|error: &cluster::Error| error.code() == Some(409)).await?;
+        if component.stops_abruptly() {
+            old_router::detach(pods).await?;
+        }
+    }
+    let marked = pods.list(old_router::SELECTOR).await?;
+    if !marked.is_empty() {
+        wait_while(api, home, |it| it.name() == "router" && !it.is_fully_available()).await?;
+        old_router::retire(pods, &marked).await?;
     }
     Ok(())
 }
@@ -163,9 +181,7 @@ impl Patch {
         }
         let has_list = |container: &&Container| container.env.iter().flatten().any(|it| it.name == NAMESPACE_LIST);
         let edited = |container: &Container| {
-            let has_pre_stop = container.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.pre_stop.is_some());
-            // Without a delay, the router stops listening while its Service still sends it calls.
-            let lifecycle = (component.name() == "router" && !has_pre_stop).then(delayed_stop);
+            let lifecycle = component.stops_abruptly().then(delayed_stop);
             Container { name: container.name.clone(), env: Some(env.clone()), lifecycle, ..Default::default() }
         };
         let containers = component.pod.containers.iter().filter(has_list).map(edited).collect();
@@ -181,7 +197,9 @@ impl Patch {
 }
 
 fn delayed_stop() -> Lifecycle {
-    let sleep =
-        LifecycleHandler { sleep: Some(SleepAction { seconds: ROUTER_PRE_STOP_SECONDS }), ..Default::default() };
+    let sleep = LifecycleHandler {
+        sleep: Some(SleepAction { seconds: old_router::PAUSE.as_secs().cast_signed() }),
+        ..Default::default()
+    };
     Lifecycle { pre_stop: Some(sleep), ..Default::default() }
 }

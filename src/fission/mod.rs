@@ -2,6 +2,7 @@
 
 mod checks;
 mod component;
+mod connector;
 mod counters;
 mod discover;
 pub(crate) mod doctor;
@@ -11,6 +12,7 @@ mod failures;
 mod invoke;
 mod logs;
 mod network;
+mod old_router;
 mod pods;
 pub(crate) mod probe;
 mod redact;
@@ -21,13 +23,14 @@ mod storage;
 
 pub(crate) use self::{
     checks::check,
+    connector::await_connector,
     discover::changes,
     failures::{Failure, Release},
     invoke::invoke,
     logs::LogCursor,
     routers::{RouterPods, Scrape, Scraper, watch_routers},
     start::{await_builder, start},
-    storage::{Download, download_archive, download_to, upload_archive},
+    storage::{Download, download_to, upload_archive},
 };
 pub use self::{
     discover::discover,

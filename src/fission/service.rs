@@ -97,16 +97,12 @@ pub(super) async fn forward(
 
 impl Services {
     pub(super) async fn call(&self, call: Call<'_>) -> Result<(StatusCode, String), Error> {
-        let (status, reply) = self.call_for_bytes(call, MAX_REPLY_BYTES).await?;
-        Ok((status, String::from_utf8_lossy(&reply).into_owned()))
-    }
-
-    pub(super) async fn call_for_bytes(&self, call: Call<'_>, max: usize) -> Result<(StatusCode, Bytes), Error> {
         let (service, deadline) = (call.service, call.deadline);
         let exchange = async {
             let (response, _connection) = self.send(self.connect(service).await?, call).await?;
             let (head, body) = response.into_parts();
-            Ok::<_, TransportError>((head.status, Limited::new(body, max).collect().await?.to_bytes()))
+            let reply = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
+            Ok::<_, TransportError>((head.status, String::from_utf8_lossy(&reply).into_owned()))
         };
         let failed = |what| Err(Error::Service { service: service.name, what });
         match tokio::time::timeout(deadline, exchange).await {

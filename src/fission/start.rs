@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
@@ -13,14 +14,14 @@ use super::{
     redact::redactor,
     service::{Call, Service, Services},
 };
-use crate::cluster::object_path;
+use crate::cluster::{self, object_path};
 use model::{
     names::Namespace,
     release::{Revision, Workload},
     sops::Redactor,
     text,
 };
-use planner::{Cause, CauseKind, Fault, Observed, diagnose};
+use planner::{Cause, CauseKind, Fault, Observed, capabilities::Tenancy, diagnose};
 
 const EXECUTOR: Service = Service::of("executor", 8888);
 /// Long enough to pull a large image.
@@ -31,12 +32,25 @@ const WAIT_FOR_CAPACITY: Duration = Duration::from_secs(15);
 /// How long after the fetcher's error the runtime may still log a better explanation.
 const WAIT_FOR_TRACEBACK: Duration = Duration::from_secs(5);
 
+/// The executor adds its finalizer to a new Function at once, unless it is set to add none.
+const WAIT_FOR_FINALIZER: Duration = Duration::from_millis(300);
+
 /// A Function as the API server returned it. The executor needs all of it, including fields that we do not know.
 #[derive(Serialize, Deserialize)]
 struct LiveFunction {
     metadata: ObjectMeta,
     #[serde(flatten)]
     rest: serde_json::Map<String, serde_json::Value>,
+}
+
+impl LiveFunction {
+    /// The executor writes this condition unless the Function that it is sent has it.
+    fn mark_ready(&mut self) {
+        let generation = self.metadata.generation;
+        let ready =
+            json!({ "type": "Ready", "status": "True", "reason": "Available", "observedGeneration": generation });
+        self.rest.insert("status".to_owned(), json!({ "conditions": [ready] }));
+    }
 }
 
 /// Tells the executor that a pod from the warm pool is no longer in use.
@@ -169,8 +183,7 @@ impl Starter<'_> {
     }
 
     async fn ask_executor(&self, is_pooled: bool) -> Result<(), Fault> {
-        let path = object_path(&self.function.key);
-        let function: LiveFunction = self.services.api.get(&path).await.map_err(Fault::infrastructure)?;
+        let function = self.read_function(is_pooled).await.map_err(Fault::infrastructure)?;
         let post = async |path, body| {
             let call = Call::new(EXECUTOR, Method::POST, path, body, DEADLINE);
             self.services.call(call).await.map_err(Fault::infrastructure)
@@ -185,6 +198,21 @@ impl Starter<'_> {
             post("/v2/unTapService", text::json(&untap)).await?;
         }
         Ok(())
+    }
+
+    /// Outside static mode, the router finds a pooled pod by its Function's resourceVersion. Any later write to the
+    /// Function would leave the started pod unused, and make the first call load another.
+    async fn read_function(&self, is_pooled: bool) -> Result<LiveFunction, cluster::Error> {
+        let (path, began) = (object_path(&self.function.key), Instant::now());
+        let mut function: LiveFunction = self.services.api.get(&path).await?;
+        if is_pooled && self.services.capabilities.running.as_ref().is_some_and(|it| it.tenancy != Tenancy::Static) {
+            while function.metadata.finalizers.is_none() && began.elapsed() < WAIT_FOR_FINALIZER {
+                sleep(WAIT_FOR_FINALIZER / 20).await;
+                function = self.services.api.get(&path).await?;
+            }
+            function.mark_ready();
+        }
+        Ok(function)
     }
 
     /// Polls the function's pods until they show why it cannot start. Never returns if they show no fault.

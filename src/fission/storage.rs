@@ -20,7 +20,7 @@ use super::{
     Error,
     service::{Call, Service, Services, TransportError},
 };
-use model::{limits, names::Namespace, text::one_line};
+use model::{names::Namespace, text::one_line};
 use planner::render::archive::Archive;
 
 const STORAGE: Service = Service::of("storagesvc", 8000);
@@ -108,19 +108,9 @@ fn stored_at(url: &str) -> Option<String> {
     is_stored.then(|| url[url::Position::BeforePath..].to_owned())
 }
 
-/// Returns `None` if `url` does not point at the storage service.
-pub async fn download_archive(services: &Services, namespace: &Namespace, url: &str) -> Result<Option<Bytes>, Error> {
-    let Some(path) = stored_at(url) else { return Ok(None) };
-    let call = Call::new(STORAGE, Method::GET, &path, String::new(), TRANSFER_DEADLINE);
-    match services.call_for_bytes(Call { scope: Some(namespace), ..call }, limits::SOURCE_BYTES as usize).await? {
-        (StatusCode::OK, archive) => Ok(Some(archive)),
-        (status, _) => Err(failed(format!("answered {status}"))),
-    }
-}
-
 pub enum Download {
     Whole(File),
-    /// The storage service does not have it.
+    /// The storage service does not have it, or the URL is another server's.
     Missing,
     TooLarge,
 }

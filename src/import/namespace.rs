@@ -1,6 +1,9 @@
 //! Reads the Fission objects of a live namespace. It writes nothing, and never reads a Secret.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    io::{self, Read, Seek},
+};
 
 use super::{
     code::{Code, CodeError, File},
@@ -9,9 +12,12 @@ use super::{
 };
 use crate::{
     cluster::{Error, object_path},
-    fission::{self, Services},
+    fission::{self, Download, Services},
 };
-use model::names::{DataName, Namespace};
+use model::{
+    limits,
+    names::{DataName, Namespace},
+};
 use planner::render::{Key, Kind, labels};
 
 /// Every namespaced kind of Fission's, so that those we cannot carry over are named too.
@@ -46,7 +52,7 @@ pub async fn read(services: &Services, namespace: &Namespace) -> Result<Inventor
     }
     for package in inventory.objects.iter().filter(|object| object.kind == "Package") {
         let Some(url) = package.fields.peek(&format!("{}.url", package::origin(&package.fields))) else { continue };
-        let code = match fission::download_archive(services, namespace, &url).await {
+        let code = match download(services, namespace, &url).await {
             Ok(Some(bytes)) => Code::unpack(None, File::plain(bytes)),
             Ok(None) => continue,
             Err(error) => Err(CodeError::unreadable(error)),
@@ -54,6 +60,19 @@ pub async fn read(services: &Services, namespace: &Namespace) -> Result<Inventor
         inventory.archives.insert(url, code);
     }
     Ok(inventory)
+}
+
+/// Returns `None` if Fission's storage service does not have `url`.
+async fn download(services: &Services, namespace: &Namespace, url: &str) -> io::Result<Option<Vec<u8>>> {
+    let download = fission::download_to(services, namespace, url, tempfile::tempfile()?, limits::SOURCE_BYTES);
+    match download.await.map_err(io::Error::other)? {
+        Download::Whole(mut file) => {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).map(|_| Some(bytes))
+        }
+        Download::Missing => Ok(None),
+        Download::TooLarge => Err(io::ErrorKind::FileTooLarge.into()),
+    }
 }
 
 /// The ConfigMaps that the objects refer to.

@@ -5,7 +5,7 @@ use secrecy::ExposeSecret;
 use super::{Refusal, auth::Access};
 use crate::cluster::collection_path;
 use model::{names::TargetId, release::DataKind, sops::Redactor};
-use planner::render::Kind;
+use planner::render::{Key, Kind};
 
 impl Access {
     /// Knows the secrets in git and those in the cluster, which has those of every kept release and those that an
@@ -13,13 +13,12 @@ impl Access {
     pub(super) async fn redactor(&self, target_id: TargetId) -> Result<Redactor, Refusal> {
         let (services, mut redactor) = (self.services(), Redactor::default());
         let namespace = self.listed()?.target(target_id).namespace;
-        for secret in services
-            .writer
-            .api
-            .list::<serde_json::Value>(&collection_path(Kind::Secret, Some(&namespace)), "owner!=helm")
-            .await?
-        {
-            redactor.add_secret(&secret);
+        // The account has no right in a namespace that has not been made yet.
+        let key = Key::new(Kind::Namespace, &namespace, namespace.as_str());
+        if services.writer.cache.read().inventory.get(&key).is_some() {
+            let path = collection_path(Kind::Secret, Some(&namespace));
+            let secrets = services.writer.api.list::<serde_json::Value>(&path, "owner!=helm").await?;
+            secrets.iter().for_each(|secret| redactor.add_secret(secret));
         }
         let snapshot =
             services.reports.get(&self.tenant, target_id).and_then(|report| report.source_state.snapshot.clone());

@@ -1,6 +1,6 @@
 //! Keeps running the background jobs that the latest plan asks for, and no others.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Semaphore, oneshot},
@@ -8,7 +8,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{commit_reader::Contexts, leadership::Leadership, queue::Queue, tenant::TenantState, trials::Trials};
+use super::{
+    commit_reader::Contexts, leadership::Leadership, queue::Queue, state_dir::StateDir, tenant::TenantState,
+    trials::Trials,
+};
 use crate::{
     cluster::Writer,
     fission::{self, Enroller, Pods, Release},
@@ -94,8 +97,7 @@ pub(super) struct JobRunner {
     pub leadership: Leadership,
     pub contexts: Contexts,
     pub queue: Arc<Queue>,
-    /// The folder in which large archives are packed.
-    pub scratch: PathBuf,
+    pub state_dir: Arc<StateDir>,
     pub enroller: Enroller,
     pub trials: Trials,
     pub uploads: Arc<Semaphore>,
@@ -141,6 +143,7 @@ impl JobRunner {
                 .map_err(Fault::infrastructure),
             Job::Upload(upload) => self.upload(upload, tenant.clone(), namespace).await,
             Job::AwaitBuilder(environment) => fission::await_builder(&services, namespace, &environment).await,
+            Job::AwaitConnector(trigger) => fission::await_connector(pods, &trigger.key.name).await,
             Job::Start(function, revision) => fission::start(&services, namespace, &function, &revision).await,
             Job::Restore(data) => self.restore(data, tenant.clone(), &renderer).await,
             Job::Check(function, revision) => {

@@ -9,6 +9,7 @@ mod commit_reader;
 mod config;
 mod credentials;
 mod debouncer;
+mod dependency_cache;
 mod dev_watcher;
 mod error_collector;
 mod execute;

@@ -102,6 +102,7 @@ impl Offboarder {
                 self.await_finalizers(&objects_now).await?;
             }
         }
+        self.state_dir.dependencies().discard(tenant);
         Mirror::new(self.state_dir.mirror(tenant.as_str())).discard();
         Ok(())
     }
@@ -185,6 +186,8 @@ impl Stage {
         match (live.owner.as_ref().map(|owner| owner.part), live.key.kind) {
             (Some(Part::State), _) => Self::Records,
             (_, Kind::FissionTenant) => Self::Tenancy,
+            // The right to delete a Secret goes with the other guardrails.
+            (_, Kind::Secret) => Self::Parts,
             (Some(Part::Guardrails), _) => Self::Guardrails,
             (_, Kind::Function) => Self::Functions,
             (_, kind) if kind.is_trigger() => Self::Triggers,

@@ -29,7 +29,7 @@ use super::{
     tenant::{TenantState, Tenants},
 };
 use crate::{
-    cluster::{RecordStoreError, Writer},
+    cluster::{RecordStoreError, SecretWatches, Writer},
     supervisor::Supervisor,
     vitals::AllVitals,
 };
@@ -47,7 +47,7 @@ const NEW_TENANTS_AT_ONCE: usize = 8;
 /// After this long, a new tenant no longer counts against that limit.
 const NEW_TENANT_TIME: Duration = Duration::from_secs(10);
 const RETRY: Span = Span::seconds(1);
-const RETRY_AFTER_PANIC: Span = Span::seconds(30);
+const RETRY_AFTER_FAULT: Span = Span::seconds(30);
 
 type Targets = BTreeMap<TargetId, Box<TargetState>>;
 
@@ -62,6 +62,7 @@ pub(super) struct Reconciler {
     pub audits: Arc<AuditQueue>,
     pub observer: Observer,
     pub jobs: Arc<JobRunner>,
+    pub secrets: SecretWatches,
     pub executor: Executor,
     pub rollouts: Rollouts,
     pub vitals: Latest<AllVitals>,
@@ -85,7 +86,7 @@ impl Reconciler {
         let this = Arc::new(self);
         let reconcile = move |tenant| {
             let finished = supervisor.finishing("reconcile", this.clone().reconcile(tenant));
-            finished.map(|due| due.unwrap_or_else(|| Some(RETRY_AFTER_PANIC.after(Timestamp::now()))))
+            finished.map(|due| due.unwrap_or_else(|| Some(RETRY_AFTER_FAULT.after(Timestamp::now()))))
         };
         worker.run(reconcile).await;
     }
@@ -182,12 +183,24 @@ impl Reconciler {
                 self.rollouts.turn(&key),
                 |inputs| planner::plan(planner::resolve(desired, inputs, now), inputs, now),
             );
+            let namespace = &target_spec.namespace;
+            let planned = match planned {
+                Ok(plan) if plan.lacks_a_secret() && !self.secrets.has(namespace) => {
+                    let Err(error) = self.secrets.add(namespace).await else {
+                        self.queue.add(&tenant.name);
+                        return None;
+                    };
+                    Err(error.to_string())
+                }
+                planned => planned.map_err(|error| error.to_string()),
+            };
             if source.is_read() || is_ending {
                 let counted = planned.as_ref().ok().filter(|_| source.error.is_none());
                 self.queue.add_all(&self.rollouts.update(&key, counted.map(|plan| plan.rollout)));
             }
             let mut plan = planned.unwrap_or_else(|error| Plan {
-                blocked: Some((Cause::infrastructure(error.to_string()), None)),
+                blocked: Some((Cause::infrastructure(error), None)),
+                wake_at: Some(RETRY_AFTER_FAULT.after(now)),
                 ..Plan::default()
             });
             let leads = self.leadership.leads() && self.leadership.term() == term;

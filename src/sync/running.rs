@@ -47,7 +47,7 @@ use super::{
     watch_files::FileWatcher,
 };
 use crate::{
-    cluster::{self, Api, Cache, Lease, LeaseError, Touched, Writer},
+    cluster::{self, Api, Cache, Lease, LeaseError, SecretWatches, Touched, Writer},
     fission::{self, Enroller},
     forge::Forges,
     store::Store,
@@ -92,6 +92,7 @@ pub struct Running {
     state_dir: Arc<StateDir>,
     jobs: Arc<JobRunner>,
     observer: Observer,
+    secrets: SecretWatches,
     archives: ArchiveCleaner,
     auditor: Arc<Auditor>,
 }
@@ -155,6 +156,7 @@ impl Running {
         let state_dir = Arc::new(state_dir);
         let lease = Arc::new(Lease::new(&api, &home, state_dir.identity.clone()));
         let leadership = Leadership { lease, stopping: CancellationToken::new() };
+        let access = cluster::tenant_access(&api, &home).await?.map(Arc::new);
         let (cache, touched) = Cache::new(home);
         let writer = Writer { api, cache };
         let (queue, worker) = Queue::new();
@@ -204,7 +206,7 @@ impl Running {
                 capabilities: capabilities.clone(),
             },
             queue: queue.clone(),
-            scratch: state_dir.path.clone(),
+            state_dir: state_dir.clone(),
             enroller,
             uploads: JobRunner::upload_limit(),
         });
@@ -213,7 +215,9 @@ impl Running {
             platform: platform.clone(),
             capabilities: capabilities.clone(),
             activity: activity.clone(),
+            access,
         };
+        let secrets = SecretWatches::new(writer.clone(), supervisor.clone());
         let archives = ArchiveCleaner {
             supervisor: supervisor.clone(),
             api: writer.api.express(),
@@ -245,14 +249,15 @@ impl Running {
             history,
             ledger,
         });
-        Ok((Self { services, mode, state_dir, jobs, observer, archives, auditor }, worker, touched))
+        Ok((Self { services, mode, state_dir, jobs, observer, secrets, archives, auditor }, worker, touched))
     }
 
     async fn fill_cache(&self) -> Result<(), cluster::Error> {
         let Services { supervisor, writer, capabilities, .. } = &*self.services;
         let has_tenants = uses_fission_tenants(&capabilities.get());
         let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::FissionTenant || has_tenants);
-        try_join_all(kinds.map(|kind| writer.cache.watch(&writer.api, *kind, supervisor))).await.map(drop)
+        try_join_all(kinds.map(|kind| writer.cache.watch(&writer.api, *kind, supervisor))).await?;
+        self.secrets.start().await
     }
 
     /// A server tries before it reads any repo, since taking the Lease later makes it read them all again.
@@ -308,6 +313,7 @@ impl Running {
             audits: self.auditor.queue.clone(),
             observer: self.observer.clone(),
             jobs: self.jobs.clone(),
+            secrets: self.secrets.clone(),
             executor: Executor::new(
                 services.leadership.fence(&services.writer),
                 services.leadership.clone(),

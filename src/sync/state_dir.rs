@@ -9,6 +9,8 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::dependency_cache::DependencyCache;
+
 const DATABASE: &str = "fission-gitops.db";
 
 pub struct StateDir {
@@ -56,6 +58,10 @@ impl StateDir {
 
     pub fn mirror(&self, name: &str) -> PathBuf {
         self.path.join("mirrors").join(format!("{name}.git"))
+    }
+
+    pub(super) fn dependencies(&self) -> DependencyCache {
+        DependencyCache(self.path.join("dependencies"))
     }
 
     pub fn ledger(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
+use k8s_openapi::api::rbac::v1::RoleBinding;
 
 use super::{jobs::Jobs, latest::Latest};
 use crate::cluster::{Cache, RecordStore, RecordStoreError};
@@ -13,7 +14,10 @@ use model::{
 use planner::{
     Activity, Inputs, JobKey, Rejection, Repairs, Rollout, Snapshot,
     capabilities::Capabilities,
-    render::{Key, Renderer, guardrails::Guardrails},
+    render::{
+        Key, Renderer,
+        guardrails::{Guardrails, access},
+    },
 };
 
 /// Up to this many functions render in a few milliseconds. More would hold up other tenants, so they are rendered on
@@ -97,6 +101,8 @@ pub(super) struct Observer {
     pub platform: Latest<Platform>,
     pub capabilities: Latest<Capabilities>,
     pub activity: Latest<Activity>,
+    /// See [`tenant_access`](crate::cluster::tenant_access).
+    pub access: Option<Arc<RoleBinding>>,
 }
 
 impl Observer {
@@ -114,7 +120,8 @@ impl Observer {
         let home = &self.cache.installation;
         let spec = tenant.target(target.target_id);
         let precedence = capabilities.precedence();
-        let guardrails = Guardrails::new(home, tenant, &spec.namespace, &capabilities, manages_fission);
+        let mut guardrails = Guardrails::new(home, tenant, &spec.namespace, &capabilities, manages_fission);
+        guardrails.access = self.access.as_ref().map(|binding| access(home, &tenant.name, &spec.namespace, binding));
         let renderer = match target.rendering.take() {
             Some(kept) if kept.renderer.target == spec && kept.renderer.precedence == precedence => {
                 kept.renderer.clone()

@@ -11,7 +11,12 @@ use crate::{
     fission::{self, Download},
     git::Mirror,
 };
-use model::{limits, names::Namespace, release::Recipe, source::Reader};
+use model::{
+    limits,
+    names::{Namespace, TenantName},
+    release::Recipe,
+    source::Reader,
+};
 use planner::{
     Cause, CauseKind, Fault, Observed, Upload,
     render::archive::{self, Archive},
@@ -32,7 +37,7 @@ impl JobRunner {
     ) -> Result<(), Fault> {
         let permit = self.uploads.clone().acquire_owned().await;
         let dependencies = match dependencies {
-            Some(built) => Some(self.download(&built, namespace).await?),
+            Some(built) => Some(self.dependencies(&tenant.name, &built, namespace).await?),
             None => None,
         };
         let out = self.scratch_file()?;
@@ -44,10 +49,27 @@ impl JobRunner {
     }
 
     fn scratch_file(&self) -> Result<File, Fault> {
-        tempfile::tempfile_in(&self.scratch).map_err(Fault::infrastructure)
+        tempfile::tempfile_in(&self.state_dir.path).map_err(Fault::infrastructure)
     }
 
-    /// Fetches what the build of a Package of dependencies gave.
+    /// What the build of a Package of dependencies gave, ready to be packed with code.
+    async fn dependencies(&self, tenant: &TenantName, built: &Observed, namespace: &Namespace) -> Result<File, Fault> {
+        let cache = self.state_dir.dependencies();
+        if let Some(file) = cache.open(tenant, built) {
+            return Ok(file);
+        }
+        let downloaded = BufReader::new(self.download(built, namespace).await?);
+        let shrink = || {
+            let out = BufWriter::with_capacity(WRITE_BUFFER, cache.new_file()?);
+            let shrunk = archive::shrink(downloaded, out)?.into_inner().map_err(io::Error::from)?;
+            Ok(cache.insert(tenant, built, shrunk)?)
+        };
+        tokio::task::block_in_place(shrink).map_err(|error| match error {
+            archive::Error::TooManyFiles => too_large(error.to_string()),
+            error => Fault::infrastructure(error),
+        })
+    }
+
     async fn download(&self, built: &Observed, namespace: &Namespace) -> Result<File, Fault> {
         let (services, url) = (self.services(), built.build_output().unwrap_or_default());
         let download = fission::download_to(&services, namespace, url, self.scratch_file()?, limits::DEPENDENCY_BYTES);
@@ -95,9 +117,5 @@ fn pack(mirror: &Mirror, recipe: &Recipe, dependencies: Option<File>, out: File)
         Some(dependencies) => archive::pack_with(&reader, recipe, BufReader::new(dependencies), out),
         None => archive::pack(&reader, recipe, out),
     };
-    match packed {
-        Ok(out) => out.into_inner().map_err(io::Error::from).map_err(Fault::infrastructure),
-        Err(error @ archive::Error::TooManyFiles) => Err(too_large(error.to_string())),
-        Err(error) => Err(Fault::infrastructure(error)),
-    }
+    packed.map_err(Fault::infrastructure)?.into_inner().map_err(io::Error::from).map_err(Fault::infrastructure)
 }

@@ -103,7 +103,7 @@ fn a_lock_file_decides_the_versions_and_a_wrong_password_is_mended_by_a_push() {
 }
 
 #[test]
-fn dependencies_that_fission_has_lost_are_built_again() {
+fn dependencies_are_downloaded_once_and_built_again_if_every_copy_is_lost() {
     let shop = Shop::new();
     let lab = &shop.lab;
     shop.write("a", "first", "");
@@ -115,6 +115,11 @@ fn dependencies_that_fission_has_lost_are_built_again() {
     crate::support::block_on(fission_gitops::fission::delete_archive(&services, &namespace, url)).unwrap();
     shop.write("a", "second", "");
     lab.push().exits(0);
-    assert_eq!(lab.answer("/a"), "second 1.0");
+    assert_eq!((&*lab.answer("/a"), &shop.builds()), ("second 1.0", &built));
+
+    std::fs::remove_dir_all(lab.file("state/dependencies")).unwrap();
+    shop.write("a", "third", "");
+    lab.push().exits(0);
+    assert_eq!(lab.answer("/a"), "third 1.0");
     assert_ne!(shop.builds(), built);
 }

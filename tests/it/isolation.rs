@@ -4,7 +4,7 @@ use planner::render::Kind;
 use serde_json::{Value, json};
 
 use crate::{
-    lab::{Lab, capabilities},
+    lab::{Lab, capabilities, get, offboard_tenant},
     secrets::{encrypt, onboard},
     support::{
         block_on,
@@ -55,6 +55,33 @@ fn a_function_with_a_host_is_told_it() {
     lab.repo.handler("a", "return os.environ['ROUTER_HOST']", "");
     lab.push().exits(0);
     assert_eq!(send(client().get(format!("{}/a", lab.router)).header("Host", &host)).body, host);
+}
+
+#[test]
+fn a_host_answers_its_own_routes_and_no_other_tenants() {
+    let lab = Lab::new();
+    let (host, repo) = (format!("{}.example.com", lab.tenant), lab.repo.url());
+    let (own, other) = (&lab.tenant, &format!("{}-b", lab.tenant));
+    lab.write_platform(&format!(
+        "tenants: {{{own}: {{repo: {repo}, path: own, host: {host}}}, {other}: {{repo: {repo}, path: other}}}}"
+    ));
+    lab.repo.python("own/a", "own", "http: [{path: /a}, {prefix: /v1}]");
+    lab.repo.python("other/b", "other", "http: [{path: /}, {path: /b}, {path: /c/d}]");
+    lab.push().exits(0);
+    let on_host = |path: &str| send(client().get(format!("{}{path}", lab.router)).header("Host", &host)).body;
+    let theirs = ["", "/b", "/c/d"].map(|route| format!("/{other}{route}"));
+    for path in &theirs {
+        assert_eq!(get(&format!("{}{path}", lab.router)).1, "other");
+        assert_ne!(on_host(path), "other", "{path}");
+    }
+    assert_eq!(["/a", "/v1/x"].map(on_host), ["own"; 2]);
+
+    // Its own routes may lie where another tenant's do.
+    lab.repo.python("own/a", "own", &format!("http: [{{path: '/{{id}}'}}, {{prefix: /{other}/c}}]"));
+    lab.push().exits(0);
+    wait_until("the router has the routes", || [&theirs[0], &theirs[2]].map(|path| on_host(path)) == ["own"; 2]);
+    assert_ne!(on_host(&theirs[1]), "other");
+    offboard_tenant(&lab, other);
 }
 
 /// Fetches the URL in the query, and answers with the status, or with `unreachable`.

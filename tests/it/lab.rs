@@ -168,9 +168,17 @@ impl Drop for Lab {
     }
 }
 
-/// Runs the services in this process, with no tenants, to offboard the world's.
+/// Offboards the world's tenant, and deletes the installation.
 pub fn offboard(world: &World<'_>) {
-    let state_dir = StateDir::open(&world.file("offboard")).unwrap();
+    offboard_tenant(world, &world.tenant);
+    if world.cluster.get(Kind::Namespace, "", &world.home).is_some() {
+        world.cluster.delete(Kind::Namespace, "", &world.home);
+    }
+}
+
+/// Runs the services in this process, with no tenants, to offboard one.
+pub fn offboard_tenant(world: &World<'_>, tenant: &str) {
+    let state_dir = StateDir::open(&world.file(&format!("offboard-{tenant}"))).unwrap();
     block_on(async {
         let options = Options {
             mode: Mode::Look,
@@ -182,10 +190,7 @@ pub fn offboard(world: &World<'_>) {
             platform: Platform::default(),
         };
         let running = Running::start(options).await.unwrap();
-        running.offboarder().offboard(&world.tenant.parse().unwrap()).await.unwrap();
+        running.offboarder().offboard(&tenant.parse().unwrap()).await.unwrap();
         running.stop().await;
     });
-    if world.cluster.get(Kind::Namespace, "", &world.home).is_some() {
-        world.cluster.delete(Kind::Namespace, "", &world.home);
-    }
 }

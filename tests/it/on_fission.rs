@@ -111,6 +111,34 @@ fn onboarding_and_offboarding_a_second_tenant_fails_no_call_of_the_first() {
 }
 
 #[test]
+#[ignore = "needs real Fission in static mode, whose router it first puts back as the chart made it"]
+fn the_very_first_onboarding_fails_no_call() {
+    let first = Lab::on_real_fission();
+    first.repo.python("a", "1", "");
+    first.push().exits(0);
+    let fission = capabilities().namespace;
+    let no_pause = serde_json::json!({ "spec": { "template": { "spec": { "containers": [{ "name": "router", "lifecycle": null }] } } } });
+    let router = format!("/apis/apps/v1/namespaces/{fission}/deployments/router");
+    block_on(first.cluster.api.merge_by_name(&router, &no_pause)).unwrap();
+    let routers = || -> Vec<Value> {
+        let path = format!("/api/v1/namespaces/{fission}/pods");
+        block_on(first.cluster.api.list(&path, "application=fission-router")).unwrap()
+    };
+    wait_until("no router has a pause", || {
+        routers().iter().all(|it| it["spec"]["containers"][0]["lifecycle"].is_null())
+    });
+    first.answer("/a");
+
+    let second = Lab::new();
+    second.repo.python("b", "2", "");
+    assert_all_answered(&under_load(&first.url("/a"), || {
+        second.push().exits(0);
+        wait_until("the old router is gone", || routers().len() == 1);
+    }));
+    assert_eq!(second.answer("/b"), "2");
+}
+
+#[test]
 #[ignore = "needs real Fission, as the stand-in's components never restart, and takes three minutes"]
 fn onboarding_skips_no_run_of_a_schedule_and_strands_no_build() {
     let first = Lab::on_real_fission();

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     support::{
         block_on,
+        chart::OTHER_AUTH_SECRET,
         cluster::{Cluster, name, path},
         eventually, wait_until,
     },
@@ -19,13 +20,13 @@ fn install(cluster: &Cluster) {
     cluster.create(&path(Kind::Namespace, "", ""), &json!({ "metadata": { "name": "fission" } }));
     cluster.create(
         &path(Kind::Secret, "fission", ""),
-        &json!({ "metadata": { "name": "hmac" }, "stringData": { "secret": "key" } }),
+        &json!({ "metadata": { "name": OTHER_AUTH_SECRET }, "stringData": { "secret": "key" } }),
     );
     for name in ["executor", "router", "storagesvc", "kubewatcher"] {
         let env = [
             ("FISSION_RESOURCE_NAMESPACES", "default"),
             ("FETCHER_IMAGE", "fetcher"),
-            ("FISSION_INTERNAL_AUTH_SECRET_NAME", "hmac"),
+            ("FISSION_INTERNAL_AUTH_SECRET_NAME", OTHER_AUTH_SECRET),
         ]
         .map(|(name, value)| json!({ "name": name, "value": value }));
         let volumes = (name == "storagesvc").then(|| [json!({ "name": "fission-storage", "emptyDir": {} })]);
@@ -107,7 +108,7 @@ fn static_mode_gets_roles_first_and_then_one_change_to_its_list() {
     for (kind, name) in [
         (Kind::Role, "gitops-fission-executor"),
         (Kind::RoleBinding, "gitops-fission-executor"),
-        (Kind::Secret, "hmac"),
+        (Kind::Secret, OTHER_AUTH_SECRET),
     ] {
         assert!(revision(&cluster.get(kind, "fn-two", name).unwrap()) < revision(&listed[0]), "{kind}");
     }

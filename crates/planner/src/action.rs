@@ -103,6 +103,8 @@ pub enum Job {
     Restore(DataRef),
     /// Wait for this Environment's builder pod.
     AwaitBuilder(Arc<Observed>),
+    /// Wait for KEDA to reach the broker of this trigger.
+    AwaitConnector(Arc<Observed>),
     /// Start this Function without calling it.
     Start(Arc<Observed>, Arc<Revision>),
     /// Call this Function with the revision's checks.
@@ -140,7 +142,9 @@ impl Job {
             Self::Enroll(namespace) => JobKey::Enroll(namespace.clone()),
             Self::Upload(upload) => JobKey::Upload(upload.object.key.clone()),
             Self::Restore(data) => JobKey::Restore(data.clone()),
-            Self::AwaitBuilder(live) | Self::Start(live, _) => JobKey::DesiredObject(live.uid.clone()),
+            Self::AwaitBuilder(live) | Self::AwaitConnector(live) | Self::Start(live, _) => {
+                JobKey::DesiredObject(live.uid.clone())
+            }
             Self::Check(live, revision) => JobKey::Check(live.uid.clone(), revision.id),
             Self::Trial(live, trial) => JobKey::Trial(live.uid.clone(), trial.since),
         }

@@ -74,8 +74,10 @@ impl<'a> Deployer<'a, '_> {
         if let Err(stop) = self.gate {
             let namespace = inputs.inventory.get(&inputs.guardrails.namespace.key);
             let has_namespace = namespace.is_some_and(|live| live.is_ours && !live.terminating);
+            // Without that access, every Secret would look as if it were missing.
+            let has_access = inputs.guardrails.access.iter().all(|access| inputs.has(access));
             let is_guarded = matches!(stop, Stop::Wait(Wait::Onboarding));
-            if !has_namespace || !(is_guarded || inputs.function_of(&served.revision).is_some()) {
+            if !has_namespace || !has_access || !(is_guarded || inputs.function_of(&served.revision).is_some()) {
                 return Err(stop.clone());
             }
         }

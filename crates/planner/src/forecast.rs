@@ -183,7 +183,13 @@ fn write_of(job: Job, renderer: &Renderer) -> Option<Step> {
             (Some(package.function.clone()), Action::Pack(object, package))
         }
         Job::Restore(data) => (None, Action::Create(renderer.data_stand_in(data)?)),
-        Job::Survey(_) | Job::Enroll(_) | Job::AwaitBuilder(_) | Job::Start(..) | Job::Check(..) | Job::Trial(..) => {
+        Job::Survey(_)
+        | Job::Enroll(_)
+        | Job::AwaitBuilder(_)
+        | Job::AwaitConnector(_)
+        | Job::Start(..)
+        | Job::Check(..)
+        | Job::Trial(..) => {
             return None;
         }
     };

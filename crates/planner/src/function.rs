@@ -101,7 +101,9 @@ fn needs(function: &Resolved, now: Timestamp) -> Needs {
 
 /// Turns a long wait into a failure, so that a commit gets a final status even if Fission never answers.
 fn overdue(steps: &mut Steps<'_>, stop: &Stop) -> Option<Stop> {
-    let Stop::Wait(wait @ (Wait::Guardrails | Wait::Onboarding | Wait::Router | Wait::Retry(_))) = stop else {
+    let Stop::Wait(wait @ (Wait::Guardrails | Wait::Onboarding | Wait::Router | Wait::Consumer | Wait::Retry(_))) =
+        stop
+    else {
         return None;
     };
     if steps.is_before(PATIENCE.after(steps.inputs.unsettled_since.unwrap_or(steps.now))) {

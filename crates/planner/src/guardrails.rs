@@ -19,6 +19,7 @@ const WAIT_FOR_BUILDS: Span = Span::seconds(300);
 
 pub(crate) fn plan_guardrails(steps: &mut Steps<'_>, fit: &Fit) -> Result<(), Stop> {
     let set_up = ensure_namespace(steps).and_then(|()| {
+        steps.inputs.guardrails.access.iter().try_for_each(|access| ensure_guardrail(steps, access))?;
         let contents = steps.inputs.guardrails.contents.iter().filter(|object| !fit.holds(object.key.kind));
         worst(contents.map(|object| ensure_guardrail(steps, object)))
     });

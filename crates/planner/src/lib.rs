@@ -26,6 +26,7 @@ mod function;
 pub mod gap;
 mod guardrails;
 mod hold;
+mod host_guard;
 mod impact;
 mod inputs;
 mod intent;

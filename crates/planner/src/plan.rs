@@ -3,18 +3,19 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
-use model::{digest::Digest, names::FunctionName};
+use model::{digest::Digest, names::FunctionName, release::DataKind};
 
 use crate::{
-    Cause, Changes, Event, Head, Inputs, Intents, Job, RolloutProgress, Status, Step,
+    Cause, Changes, Event, Head, Inputs, Intents, Job, Purpose, RolloutProgress, Status, Step,
     budget::Budget,
     drain,
     function::plan_function,
     guardrails::plan_guardrails,
+    host_guard::host_guard,
     needs::{Needed, Needs, Spare},
     prune::Pruning,
     quota::Fit,
-    render::Key,
+    render::{Key, Kind},
     status::Stop,
     steps::{Effects, Steps},
 };
@@ -43,6 +44,12 @@ pub struct Plan {
 impl Plan {
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty() && self.records.is_empty()
+    }
+
+    /// Whether it would create a Secret.
+    pub fn lacks_a_secret(&self) -> bool {
+        self.steps.iter().any(|step| step.action.key().kind == Kind::Secret && step.action.live().is_none())
+            || self.jobs.iter().any(|job| matches!(job, Job::Restore(data) if data.kind == DataKind::Secret))
     }
 }
 
@@ -96,10 +103,16 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
     }
 
     let mut steps = Steps::new(inputs, now, None);
+    let guard = host_guard(needs.iter().map(|(_, needs)| needs), inputs.renderer);
+    for object in guard.iter().filter(|_| gate.is_ok()) {
+        drop(steps.ensure(object, Purpose::Guardrail));
+    }
+    parts.add(std::mem::take(&mut steps.effects));
     parts.plan.records.head = next_head(&intents, &parts, &mut steps);
     // The needs are those of the stored records, so nothing is pruned while those are about to change.
     if parts.plan.is_empty() {
-        let (needed, spared) = gather(&needs, &budget, &mut steps);
+        let (mut needed, spared) = gather(&needs, &budget, &mut steps);
+        guard.iter().filter_map(|object| inputs.inventory.get(&object.key)).for_each(|live| needed.insert(live));
         if steps.effects.steps.is_empty() {
             let is_allowed = intents.is_source_known && !intents.is_suspended;
             let mut withdrawn = Needed::default();

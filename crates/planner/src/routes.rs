@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::{digest::Digest, names::CommitId};
 
 use crate::{
-    Action, Cause, CauseKind, Claim, Condition, Detail, Inputs, Observed, Purpose, Wait,
+    Action, Cause, CauseKind, Claim, Condition, Detail, Inputs, Job, Observed, Purpose, Wait,
     api::{HttpTriggerSpec, TriggerSpec},
     intent::{Reason, Run},
     render::{DesiredObject, Kind, Rendered, labels},
@@ -71,8 +71,16 @@ pub(crate) fn switch(steps: &mut Steps<'_>, run: &Run, rendered: &Rendered) -> R
     match pointed {
         // The function that has the route lets go of it only once this one is recorded as serving.
         Err(Stop::Block(blocked)) if blocked.cause.kind == CauseKind::RouteConflict => Ok(()),
-        other => other,
+        other => other.and_then(|()| await_connectors(steps, rendered)),
     }
+}
+
+/// Fission gives a KEDA trigger no status, so a job looks at what it has made of each.
+fn await_connectors(steps: &mut Steps<'_>, rendered: &Rendered) -> Result<(), Stop> {
+    let inputs = steps.inputs;
+    let triggers = rendered.triggers.iter().filter_map(|trigger| inputs.inventory.get(&trigger.key));
+    let of_keda = triggers.filter(|it| inputs.is_running() && it.queue().is_some_and(|it| it.metadata.is_some()));
+    worst(of_keda.map(|trigger| steps.job(Job::AwaitConnector(trigger.clone()), Wait::Consumer)))
 }
 
 /// Ensures the triggers, and that the router has admitted them.
@@ -93,9 +101,16 @@ pub(crate) fn point(
 }
 
 fn require_admitted(inputs: &Inputs<'_>, trigger: &Observed) -> Result<(), Stop> {
-    let Detail::Trigger { claim: Some(claim), admitted, .. } = &trigger.detail else { return Ok(()) };
+    let Detail::Trigger { claim, admitted, .. } = &trigger.detail else { return Ok(()) };
+    if !inputs.is_running() || !inputs.capabilities.modern_triggers {
+        return Ok(());
+    }
+    // Fission's own consumer reports nothing until it has reached its broker.
+    if *admitted != Condition::True && trigger.queue().is_some_and(|queue| queue.metadata.is_none()) {
+        return Err(Stop::Wait(Wait::Consumer));
+    }
+    let Some(claim) = claim else { return Ok(()) };
     match admitted {
-        _ if !inputs.is_running() || !inputs.capabilities.modern_triggers => Ok(()),
         Condition::True => Ok(()),
         Condition::False { reason, .. } if &**reason == "RouteConflict" => {
             let rival = inputs.inventory.claimants(claim).find(|live| live.key != trigger.key);

@@ -96,6 +96,7 @@ pub enum Wait {
     /// The new release has this share of the calls, and is being judged.
     Step(Percent),
     Router,
+    Consumer,
     /// It is to be removed, once no other manifest could be the same function.
     Heir,
     /// Something that may pass went wrong, and will be tried again.
@@ -116,6 +117,7 @@ impl fmt::Display for Wait {
             Self::Checks => "running the checks",
             Self::Step(share) => return write!(f, "the new release has {share} of the calls"),
             Self::Router => "waiting for the router",
+            Self::Consumer => "waiting for a queue's consumer to reach its broker",
             Self::Heir => "will be removed once every other function is valid and has started",
             Self::Retry(error) => return write!(f, "trying again after: {error}"),
         })

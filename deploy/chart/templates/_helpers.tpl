@@ -20,6 +20,10 @@ labels: {{- include "labels" . | nindent 2 }}
 {{ .Chart.Name }}.{{ .Release.Namespace }}
 {{- end }}
 
+{{- define "tenantRole" -}}
+{{ include "sharedName" . }}.tenant
+{{- end }}
+
 {{- define "sharedMetadata" -}}
 name: {{ include "sharedName" . }}
 labels: {{- include "labels" . | nindent 2 }}

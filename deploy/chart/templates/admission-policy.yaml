@@ -37,7 +37,7 @@ spec:
         !variables.isOurs && !variables.isFissions && (variables.place in {{ toJson $named }}
         {{- range .Values.admissionPolicy.namespacePrefixes }} || variables.place.startsWith('{{ . }}'){{ end }})
     - name: isWorkload
-      expression: variables.resource in ['deployments', 'daemonsets', 'pods']
+      expression: variables.resource in ['deployments', 'daemonsets', 'replicasets', 'pods']
     # A tenant is offboarded after it has left the values, and with it the name of its namespace.
     - name: isLeftover
       expression: >-
@@ -56,9 +56,11 @@ spec:
       messageExpression: >-
         'fission-gitops may not write ' + variables.resource + ' in `' + variables.place
         + '`; if a tenant is to have that namespace, add it to the Helm value admissionPolicy.namespaces'
-    - expression: variables.resource != 'rolebindings' || variables.subject.roleRef.kind == 'Role'
+    - expression: >-
+        variables.resource != 'rolebindings' || variables.subject.roleRef.kind == 'Role'
+        || variables.subject.roleRef.name == '{{ include "tenantRole" . }}'
       reason: Forbidden
-      message: fission-gitops may not bind a ClusterRole
+      message: fission-gitops may bind no ClusterRole but its own for tenants
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

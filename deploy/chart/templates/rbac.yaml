@@ -8,7 +8,7 @@ kind: ClusterRole
 metadata: {{- include "sharedMetadata" . | nindent 2 }}
 rules:
   - apiGroups: [""]
-    resources: [namespaces, resourcequotas, limitranges, serviceaccounts, secrets, configmaps]
+    resources: [namespaces, resourcequotas, limitranges, serviceaccounts, configmaps]
     verbs: &manage [get, list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
@@ -23,6 +23,15 @@ rules:
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles]
     verbs: [escalate, bind]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ include "tenantRole" . }}]
+    verbs: [bind]
+  # The key that signs calls to Fission's services.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ .Values.fission.authSecret }}]
+    verbs: [get]
   # To find Fission, and to add namespaces to its static list.
   - apiGroups: [apps]
     resources: [deployments, daemonsets]
@@ -47,12 +56,22 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [pods/log]
-    verbs: [get]
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [list]
+  {{- if .Values.admissionPolicy.enabled }}
+  # To replace Fission's first router without dropping a call. The policy confines these to Fission's namespace.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch, delete]
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [delete]
+  {{- end }}
+  # To tell whether a queue is being consumed.
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [get]
   - apiGroups: [node.k8s.io]
     resources: [runtimeclasses]
     verbs: [get]
@@ -66,6 +85,32 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {{- include "sharedMetadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "sharedName" . }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+---
+# This one is only ever bound within a namespace: ours, and each tenant's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "tenantRole" . }}
+  labels: {{- include "labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+# The server finds this binding by its label, and copies it into each tenant's namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .Release.Name }}-tenant-access
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "labels" . | nindent 4 }}
+    fission-gitops.io/part: tenant-access
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "tenantRole" . }}}
 subjects:
   - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
 ---

@@ -11,11 +11,12 @@ use planner::{
 use serde_json::{Value, json};
 
 use crate::{
+    secrets::{encrypt, onboard},
     support::{
         block_on,
         chart::{render, template},
-        cluster::{connect, path},
-        tools,
+        cluster::{connect, name, path},
+        tools, wait_until,
     },
     world::{Run, World},
 };
@@ -39,6 +40,8 @@ fn it_renders_the_same_twice_with_no_secret_or_wildcard_and_its_pod_is_restricte
     let world = World::new();
     let restricted = json!({ "metadata": { "labels": { "pod-security.kubernetes.io/enforce": "restricted" } } });
     world.cluster.patch(Kind::Namespace, "", &world.home, &restricted);
+    // The tests' accounts share one ClusterRole, and a binding cannot be pointed at another.
+    world.cluster.delete(Kind::RoleBinding, &world.home, "gitops-tenant-access");
     for settings in [&[], EVERYTHING] {
         let objects = render(&world.home, settings);
         assert_eq!(objects, render(&world.home, settings));
@@ -102,7 +105,8 @@ fn the_account_writes_only_in_its_own_namespace_and_tenants() {
 
     create(Kind::Secret, &world.namespace, json!({})).unwrap();
     create(Kind::ConfigMap, &world.home, json!({})).unwrap();
-    is_refused(create(Kind::Secret, "kube-system", json!({})), "may not write secrets in `kube-system`");
+    is_refused(create(Kind::Secret, "kube-system", json!({})), "cannot create");
+    is_refused(create(Kind::ConfigMap, "kube-system", json!({})), "may not write configmaps in `kube-system`");
     is_refused(create(Kind::Role, &world.home, json!({})), "may not write roles");
     let label = json!({ "metadata": { "labels": { "fission-gitops.io/installation": world.home } } });
     is_refused(attempt(Method::PATCH, path(Kind::Namespace, "", "kube-system"), label), "may not write namespaces");
@@ -126,4 +130,50 @@ fn the_account_writes_only_in_its_own_namespace_and_tenants() {
         "cannot create",
     );
     world.run(&["doctor"]).says("this account may do all that is needed");
+}
+
+#[test]
+fn the_account_reads_secrets_and_logs_only_in_its_own_namespace_and_tenants() {
+    let (world, other) = (World::new(), World::new());
+    for world in [&world, &other] {
+        world.repo.python("a", "1", "");
+        world.push().exits(0);
+    }
+    let api = connect(&world.kubeconfig);
+    let is_allowed = |path: &str| !block_on(api.get::<Value>(path)).is_err_and(|error| error.code() == Some(403));
+    let may_read = |namespace: &str| {
+        ["secrets", "secrets/any", "pods/any/log"].map(|it| is_allowed(&format!("/api/v1/namespaces/{namespace}/{it}")))
+    };
+    for namespace in [&world.home, &world.namespace] {
+        assert_eq!(may_read(namespace), [true; 3], "{namespace}");
+    }
+    for namespace in ["kube-system", "fission", &other.home, &other.namespace] {
+        assert_eq!(may_read(namespace), [false; 3], "{namespace}");
+    }
+    assert!(!is_allowed("/api/v1/secrets"));
+    assert!(is_allowed("/api/v1/namespaces/fission/secrets/fission-internal-auth"));
+
+    // It cannot give itself those rights elsewhere.
+    let mut binding = world.cluster.get(Kind::RoleBinding, &world.namespace, "fission-gitops").unwrap();
+    binding["metadata"] = json!({ "name": "stray" });
+    let refusal = block_on(api.create(&path(Kind::RoleBinding, "kube-system", ""), binding.to_string())).unwrap_err();
+    assert!(refusal.to_string().contains("may not write rolebindings in `kube-system`"), "{refusal}");
+}
+
+#[test]
+fn a_namespace_that_lost_the_accounts_binding_gets_it_back_and_keeps_its_secrets() {
+    let world = World::new();
+    let [key, _] = onboard(&world);
+    world.repo.write("secrets/db.yaml", encrypt(&key, "password: one")).python("a", "1", "secrets: [db]");
+    world.push().exits(0);
+    let others = || world.revisions().into_iter().filter(|(name, _)| name != "RoleBinding/fission-gitops").collect();
+    let before: Vec<_> = others();
+    world.cluster.delete(Kind::RoleBinding, &world.namespace, "fission-gitops");
+    let _server = world.serve();
+    wait_until("it is back", || world.cluster.get(Kind::RoleBinding, &world.namespace, "fission-gitops").is_some());
+    assert_eq!(others(), before);
+
+    let secret = world.versions(Kind::Secret, "db").remove(0);
+    world.cluster.delete(Kind::Secret, &world.namespace, name(&secret));
+    wait_until("the secret is repaired", || world.versions(Kind::Secret, "db").len() == 1);
 }

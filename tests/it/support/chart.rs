@@ -22,6 +22,9 @@ const RELEASE: &str = "gitops";
 /// Stands for each account's own namespace.
 const ANY_HOME: &str = "test-accounts";
 
+/// A second name for Fission's key that the accounts may read, as with the value `fission.authSecret`.
+pub const OTHER_AUTH_SECRET: &str = "hmac";
+
 /// `helm template`, with a `--set` for each of `settings`.
 pub fn template(namespace: &str, settings: &[&str]) -> Output {
     let mut helm = Command::new(tools::program("helm"));
@@ -64,6 +67,9 @@ impl Cluster {
                 format!("request.userInfo.username.matches('^system:serviceaccount:fission-gitops-.+:{RELEASE}$')")
                     .into();
             let mut role = of_kind("ClusterRole");
+            let mut rules = role["rules"].as_array_mut().unwrap().iter_mut();
+            let auth = rules.find(|rule| rule["resources"] == json!(["secrets"])).unwrap();
+            auth["resourceNames"].as_array_mut().unwrap().push(OTHER_AUTH_SECRET.into());
             if self.local.is_none() {
                 // A server in the cluster has the pods' resolver in its own `resolv.conf`. Outside, it asks a kubelet.
                 let rule =
@@ -72,18 +78,22 @@ impl Cluster {
                 let exception = json!({ "name": "not-nodes", "expression": "request.resource.resource != 'nodes'" });
                 policy["spec"]["matchConditions"].as_array_mut().unwrap().push(exception);
             }
-            for object in [role, policy, of_kind("ValidatingAdmissionPolicyBinding")] {
+            let for_tenants = RENDERED.iter().rfind(|object| object["kind"] == "ClusterRole").unwrap().clone();
+            for object in [role, for_tenants, policy, of_kind("ValidatingAdmissionPolicyBinding")] {
                 self.apply(&object, "");
             }
         });
 
         let namespace =
             self.apply(&json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": home } }), "");
-        for kind in ["ServiceAccount", "Role", "RoleBinding", "ClusterRoleBinding"] {
-            let mut object: Value = serde_json::from_str(&of_kind(kind).to_string().replace(ANY_HOME, home)).unwrap();
-            if kind == "ClusterRoleBinding" {
+        let kinds = ["ServiceAccount", "Role", "RoleBinding", "ClusterRoleBinding"];
+        for rendered in RENDERED.iter().filter(|object| kinds.iter().any(|kind| object["kind"] == *kind)) {
+            let mut object: Value = serde_json::from_str(&rendered.to_string().replace(ANY_HOME, home)).unwrap();
+            if let Some(role) = object.get_mut("roleRef") {
+                role.clone_from(&rendered["roleRef"]);
+            }
+            if object["kind"] == "ClusterRoleBinding" {
                 object["metadata"]["name"] = format!("{RELEASE}.{home}").into();
-                object["roleRef"] = of_kind(kind)["roleRef"].take();
                 object["metadata"]["ownerReferences"] = json!([{ "apiVersion": "v1", "kind": "Namespace", "name": home, "uid": namespace["metadata"]["uid"] }]);
             }
             self.apply(&object, "");

@@ -10,7 +10,11 @@ mod signing_key;
 mod spec;
 mod target;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
 pub use network::{Allow, Cidr, Destination, NetworkSettings};
 pub use queue_access::Namesake;
@@ -72,6 +76,8 @@ pub struct Tenant {
     pub notify: Vec<ChannelName>,
     /// The other tenants whose names start with this one's.
     pub namesakes: Arc<[Namesake]>,
+    /// See [`TargetSpec::shared_segments`].
+    pub shared_segments: Arc<BTreeSet<String>>,
 }
 
 impl Default for Platform {
@@ -147,7 +153,7 @@ impl Platform {
             };
             tenants.insert(name.clone(), Arc::new(Tenant::resolve(name, written, plan.clone(), folder)));
         }
-        let tenants = with_namesakes(tenants);
+        let tenants = with_neighbours(tenants);
         for overlap in overlap::find(&tenants) {
             let path = format!("tenants.{}.{}", overlap.tenant, overlap.key);
             problems.push(document.error(&path, overlap.message).hint(overlap.hint));
@@ -209,6 +215,7 @@ impl Tenant {
             statuses: true,
             notify: Vec::new(),
             namesakes: Arc::default(),
+            shared_segments: Arc::default(),
             name,
         }
     }
@@ -260,14 +267,17 @@ impl Tenant {
     }
 }
 
-fn with_namesakes(tenants: BTreeMap<TenantName, Arc<Tenant>>) -> BTreeMap<TenantName, Arc<Tenant>> {
+/// Tells each tenant what it has to know of the others.
+fn with_neighbours(tenants: BTreeMap<TenantName, Arc<Tenant>>) -> BTreeMap<TenantName, Arc<Tenant>> {
+    let hostless = tenants.values().map(|tenant| &tenant.prefix).filter(|prefix| prefix.host.is_none());
+    let segments = hostless.filter_map(|prefix| prefix.path.split('/').nth(1)).chain([target::PREVIEW_SEGMENT]);
+    let segments: Arc<BTreeSet<_>> = Arc::new(segments.map(str::to_owned).collect());
     let complete = |(name, tenant): (&TenantName, &Arc<Tenant>)| {
         let later = tenants.range(name..).skip(1).map(|(_, other)| other);
         let longer = later.take_while(|other| other.name.as_str().starts_with(name.as_str()));
-        (
-            name.clone(),
-            Arc::new(Tenant { namesakes: longer.map(|it| Namesake::of(it)).collect(), ..Tenant::clone(tenant) }),
-        )
+        let namesakes = longer.map(|it| Namesake::of(it)).collect();
+        let shared_segments = if tenant.prefix.host.is_some() { segments.clone() } else { Arc::default() };
+        (name.clone(), Arc::new(Tenant { namesakes, shared_segments, ..Tenant::clone(tenant) }))
     };
     tenants.iter().map(complete).collect()
 }

@@ -1,6 +1,6 @@
 //! Where one branch or pull request of a tenant is deployed.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::Serialize;
 use url::Url;
@@ -26,6 +26,8 @@ pub struct TargetSpec {
     pub plan: Arc<Plan>,
     pub pull_secret: Option<ObjectName>,
     pub namesakes: Arc<[Namesake]>,
+    /// For a target with a host, the first segment of each prefix that has none, and so would answer on that host too.
+    pub shared_segments: Arc<BTreeSet<String>>,
     /// The folder of the repo that has its encrypted secrets.
     pub secrets_folder: RepoPath,
     /// Where its functions find their secrets.
@@ -99,6 +101,7 @@ impl Tenant {
             plan: self.plan.clone(),
             pull_secret: self.pull_secret.clone(),
             namesakes: self.namesakes.clone(),
+            shared_segments: self.shared_segments.clone(),
             secrets_folder: self.path.child("secrets"),
             secrets_dir: format!("/secrets/{}", self.namespace),
             configs_dir: format!("/configs/{}", self.namespace),
@@ -113,6 +116,7 @@ impl Tenant {
             branch: None,
             namespace: self.name.preview_namespace(),
             prefix: Prefix { host: None, path: format!("/{PREVIEW_SEGMENT}/{}/{preview}", self.name) },
+            shared_segments: Arc::default(),
             secrets_folder: production.secrets_folder.child("preview"),
             secrets_dir: "/preview/secrets".to_owned(),
             configs_dir: "/preview/configs".to_owned(),

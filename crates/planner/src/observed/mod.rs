@@ -172,7 +172,7 @@ impl Observed {
             error_topic: spec.error_topic.filter(|topic| !topic.is_empty()),
             retries: None,
             secret: None,
-            metadata: spec.metadata,
+            metadata: (spec.mqtkind == "keda").then(|| spec.metadata.unwrap_or_default()),
         })
     }
 

@@ -13,7 +13,7 @@ use crate::{
     Compact,
     api::{EnvironmentPod, EnvironmentSpec, FunctionSpec, PackageSpec, PackageStatus, TriggerSpec},
     render::{
-        Key, Kind,
+        Key, Kind, is_host_guard,
         labels::{self, Owner, Part},
         owned_fields,
     },
@@ -94,7 +94,7 @@ fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -
             Detail::Namespace { created_by_us: metadata.annotations.get(labels::CREATED) == Some(&"true") }
         }
         Kind::ResourceQuota => Detail::Quota(field(object, "status")),
-        Kind::FissionTenant => Detail::FissionTenant { ready: condition(metadata, object, "Ready") },
+        Kind::FissionTenant => Detail::FissionTenant { ready: condition(metadata.generation, object, "Ready") },
         Kind::Package => package(field(object, "spec"), &field(object, "status")),
         Kind::Environment => {
             let EnvironmentPod { container, podspec, .. } = field::<EnvironmentSpec>(object, "spec").runtime;
@@ -104,6 +104,8 @@ fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -
         Kind::HTTPTrigger | Kind::TimeTrigger | Kind::MessageQueueTrigger => {
             let TriggerSpec { functionref, secret, topic } = field(object, "spec");
             let claim = match key.kind {
+                // A guard takes only what no route of its tenant has, and makes way for one.
+                _ if has_owner && metadata.labels.get(labels::PART).is_some_and(|part| is_host_guard(part)) => None,
                 Kind::HTTPTrigger => Some(Claim::of(&field(object, "spec"))),
                 _ if has_owner => None,
                 _ => functionref.functions().next().map(|function| Claim::of_calls(key, function, topic.as_deref())),
@@ -112,7 +114,11 @@ fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -
             Detail::Trigger {
                 references: functions.chain(secret.map(|name| (Kind::Secret, name.into()))).collect(),
                 claim,
-                admitted: condition(metadata, object, "RouteAdmitted"),
+                admitted: match key.kind {
+                    // Fission writes this when it first subscribes, and not again when the trigger moves.
+                    Kind::MessageQueueTrigger => condition(None, object, "BindingReady"),
+                    _ => condition(metadata.generation, object, "RouteAdmitted"),
+                },
             }
         }
         _ => Detail::None,
@@ -180,11 +186,12 @@ struct ConditionEntry<'a> {
     observed_generation: Option<i64>,
 }
 
-fn condition(metadata: &Metadata<'_>, object: &Value, name: &str) -> Condition {
+/// With no `generation`, a condition for any will do.
+fn condition(generation: Option<i64>, object: &Value, name: &str) -> Condition {
     let Conditions { conditions } = field(object, "status");
     // A condition that was written for an earlier spec says nothing about this one.
     let mut current =
-        conditions.iter().filter(|it| it.observed_generation.is_none_or(|it| Some(it) == metadata.generation));
+        conditions.iter().filter(|it| it.observed_generation.zip(generation).is_none_or(|(seen, now)| seen == now));
     match current.find(|condition| condition.name == name) {
         Some(ConditionEntry { status: "True", .. }) => Condition::True,
         Some(&ConditionEntry { status: "False", reason, message, .. }) => {

@@ -28,6 +28,9 @@ pub const LITERAL_BYTES: u64 = 256 * limits::KIB;
 /// Below this, setting up the compressor costs more than it saves.
 const COMPRESS_FROM: u64 = 2 * limits::KIB;
 
+/// The level at which dependencies are compressed. A push waits for it, so it is a low one.
+const QUICK_COMPRESSION: i64 = 3;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -51,8 +54,35 @@ pub fn pack<W: Write + Seek>(reader: &Reader<'_>, recipe: &Recipe, out: W) -> Re
     Ok(zip.finish()?)
 }
 
-/// Packs the code together with the archive that a build of its `dependencies` gave. Their entries are copied as
-/// they are, and never unpacked.
+/// Copies the archive that a build of dependencies gave into a smaller one, an entry at a time.
+///
+/// Fission does not compress what it builds. It also unpacks files with new dates, so Python never uses the bytecode.
+pub fn shrink<W: Write + Seek>(built: impl Read + Seek, out: W) -> Result<W, Error> {
+    // Opening an archive takes memory for each entry in its index.
+    let allowance = Cell::new(limits::DEPENDENCY_INDEX_BYTES);
+    let opened = ZipArchive::new(Metered { inner: built, allowance: &allowance });
+    let mut built = if allowance.replace(u64::MAX) == 0 { Err(Error::TooManyFiles)? } else { opened? };
+    let mut zip = ZipWriter::new(out);
+    for index in 0..built.len() {
+        let mut entry = built.by_index_raw(index)?;
+        let name = entry.name()?.into_owned();
+        if entry.is_symlink() || name.split('/').any(|folder| folder == "__pycache__") {
+            continue;
+        }
+        let size = entry.compressed_size();
+        if entry.compression() == CompressionMethod::Stored && size >= COMPRESS_FROM {
+            let is_executable = entry.unix_mode().is_some_and(|mode| mode & 0o100 != 0);
+            zip.start_file(name, options(size, is_executable).compression_level(Some(QUICK_COMPRESSION)))?;
+            io::copy(&mut entry, &mut zip)?;
+        } else {
+            zip.raw_copy_file(entry)?;
+        }
+    }
+    Ok(zip.finish()?)
+}
+
+/// Packs the code together with `dependencies` that [`shrink`] has given. Their entries are copied as they are, and
+/// never unpacked.
 pub fn pack_with<W: Write + Seek>(
     reader: &Reader<'_>,
     recipe: &Recipe,
@@ -61,16 +91,13 @@ pub fn pack_with<W: Write + Seek>(
 ) -> Result<W, Error> {
     let (files, mut zip) = (collect(reader, recipe)?, ZipWriter::new(out));
     add_files(&mut zip, reader, &files)?;
-    // Opening an archive takes memory for each entry in its index.
-    let allowance = Cell::new(limits::DEPENDENCY_INDEX_BYTES);
-    let opened = ZipArchive::new(Metered { inner: dependencies, allowance: &allowance });
-    let mut dependencies = if allowance.replace(u64::MAX) == 0 { Err(Error::TooManyFiles)? } else { opened? };
+    let mut dependencies = ZipArchive::new(dependencies)?;
     // As when pip installs beside the code, a file or folder of the code hides a package of the same name.
     let top = |path: &str| path.split('/').next().unwrap_or_default().to_owned();
     let taken: HashSet<_> = files.keys().map(|path| top(path)).collect();
     for index in 0..dependencies.len() {
         let entry = dependencies.by_index_raw(index)?;
-        if !entry.is_symlink() && !taken.contains(&top(&entry.name()?)) {
+        if !taken.contains(&top(&entry.name()?)) {
             zip.raw_copy_file(entry)?;
         }
     }
@@ -107,18 +134,17 @@ fn collect(reader: &Reader<'_>, recipe: &Recipe) -> Result<Files, source::Error>
     problems.into_iter().find(|problem| problem.is_error()).map_or(Ok(files), |problem| Err(problem.into()))
 }
 
+fn options(size: u64, is_executable: bool) -> SimpleFileOptions {
+    SimpleFileOptions::default()
+        .compression_method(if size < COMPRESS_FROM { CompressionMethod::Stored } else { CompressionMethod::Deflated })
+        .last_modified_time(DateTime::default())
+        .system(zip::System::Unix)
+        .unix_permissions(if is_executable { 0o755 } else { 0o644 })
+}
+
 fn add_files(zip: &mut ZipWriter<impl Write + Seek>, reader: &Reader<'_>, files: &Files) -> Result<(), Error> {
     for (path, file) in files {
-        let options = SimpleFileOptions::default()
-            .compression_method(if file.size < COMPRESS_FROM {
-                CompressionMethod::Stored
-            } else {
-                CompressionMethod::Deflated
-            })
-            .last_modified_time(DateTime::default())
-            .system(zip::System::Unix)
-            .unix_permissions(if file.executable { 0o755 } else { 0o644 });
-        zip.start_file(path, options)?;
+        zip.start_file(path, options(file.size, file.executable))?;
         zip.write_all(&file.read(reader.blobs).map_err(source::Error::from)?)?;
     }
     Ok(())
@@ -160,11 +186,16 @@ mod tests {
         built.add_symlink("link", "/etc", SimpleFileOptions::default()).unwrap();
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).unix_permissions(0o755);
-        names.for_each(|name| built.start_file(name, options).unwrap());
+        for name in names {
+            built.start_file(&name, options).unwrap();
+            built.write_all(&vec![b'x'; if name.starts_with("bin/") { 100_000 } else { 0 }]).unwrap();
+        }
+        let shrunk = shrink(built.finish().unwrap(), Cursor::new(Vec::new()))?;
+        assert!(shrunk.get_ref().len() < 2_000);
         let mut repo = Repo::default();
         let root = repo.tree(&[("main.py", "x"), ("tests/mine.py", "y")]);
         let recipe = Recipe::of(root.id, Default::default());
-        let packed = pack_with(&Reader::new(&root, &repo), &recipe, built.finish().unwrap(), Cursor::new(Vec::new()));
+        let packed = pack_with(&Reader::new(&root, &repo), &recipe, shrunk, Cursor::new(Vec::new()));
         let mut zip = ZipArchive::new(packed?).unwrap();
         let indices = 0..zip.len();
         let entry =
@@ -174,7 +205,7 @@ mod tests {
 
     #[test]
     fn dependencies_keep_their_modes_and_never_replace_the_code() {
-        let names = ["main.py", "tests/theirs.py", "bin/tool"].map(str::to_owned);
+        let names = ["main.py", "tests/theirs.py", "bin/tool", "a/__pycache__/a.pyc"].map(str::to_owned);
         let expected = ["main.py 100644", "tests/mine.py 100644", "bin/tool 100755"];
         assert_eq!(with_dependencies(names.into_iter()).unwrap(), expected);
         let many = (0..9_000).map(|number| format!("{number:01000}"));

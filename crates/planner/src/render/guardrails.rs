@@ -10,7 +10,7 @@ use k8s_openapi::{
 };
 use model::{
     manifest::Resources,
-    names::Namespace,
+    names::{Namespace, TenantName},
     platform::{Plan, Tenant},
     values::{Cpu, Memory},
 };
@@ -37,7 +37,9 @@ const OVERLAP: u64 = 2;
 pub struct Guardrails {
     pub name: Namespace,
     pub namespace: DesiredObject,
-    /// Everything in the namespace.
+    /// What lets our own account read Secrets and logs there. It comes before the contents.
+    pub access: Option<DesiredObject>,
+    /// Everything else in the namespace.
     pub contents: Vec<DesiredObject>,
     /// In dynamic mode, what asks Fission to serve the namespace.
     pub fission_tenant: Option<DesiredObject>,
@@ -97,6 +99,7 @@ impl Guardrails {
         Self {
             name: name.clone(),
             namespace: place.object(Kind::Namespace, name.as_str(), namespace),
+            access: None,
             contents,
             fission_tenant: (manages_fission && tenancy == Tenancy::Dynamic)
                 .then(|| place.object(Kind::FissionTenant, name.as_str(), fission_tenant)),
@@ -106,8 +109,19 @@ impl Guardrails {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &DesiredObject> {
-        [&self.namespace].into_iter().chain(&self.contents).chain(&self.fission_tenant)
+        [&self.namespace].into_iter().chain(&self.access).chain(&self.contents).chain(&self.fission_tenant)
     }
+}
+
+/// A copy of the `binding` that our own account has, for a tenant's namespace.
+pub fn access(
+    installation: &Namespace,
+    tenant: &TenantName,
+    namespace: &Namespace,
+    binding: &RoleBinding,
+) -> DesiredObject {
+    let place = Place { installation, owner: Owner { tenant: tenant.clone(), part: Part::Guardrails }, namespace };
+    place.object(Kind::RoleBinding, labels::MANAGER, RoleBinding { metadata: ObjectMeta::default(), ..binding.clone() })
 }
 
 /// Outside static mode Fission grants itself what it needs, but for KEDA and the router's fast path.

@@ -5,6 +5,7 @@ mod builder;
 mod data;
 mod fission;
 pub mod guardrails;
+mod host_guard;
 mod kind;
 pub mod labels;
 pub mod loader;
@@ -17,6 +18,7 @@ mod triggers;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+pub(crate) use host_guard::is_host_guard;
 pub use kind::Kind;
 pub use object::{DesiredObject, Key};
 use parking_lot::Mutex;

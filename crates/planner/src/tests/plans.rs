@@ -121,3 +121,29 @@ fn only_a_recent_fission_that_signs_its_calls_keeps_tenants_apart() {
     assert_eq!(leaks("1.27.0", Tenancy::Dynamic, false), [Leak::Unsigned]);
     assert_eq!(leaks("1.26.0", Tenancy::Static, true), []);
 }
+
+#[test]
+fn a_queue_is_live_only_once_its_consumer_has_reached_the_broker() {
+    for metadata in ["", ", metadata: {}"] {
+        let mut bench = Bench::new(Some(Tenancy::Static), python("1", ""));
+        let fission = Installation::clone(bench.capabilities.running.as_ref().unwrap());
+        let fission = Installation { kafka: metadata.is_empty(), keda: true, ..fission };
+        bench.capabilities = Capabilities { running: Some(fission.into()), ..Capabilities::assumed(None) };
+        let rule = QueueRule { kind: QueueKind::Kafka, topics: vec!["orders".to_owned()], brokers: Vec::new() };
+        bench.change_plan(|plan| plan.queues.push(rule));
+        let manifest = format!("runtime: python\nqueues: [{{type: kafka, topic: orders{metadata}}}]");
+        bench.scan(&[("a/function.yaml", &manifest), ("a/main.py", "main = str")]);
+        assert_eq!(bench.deploy_until(Wait::Consumer), State::Starting);
+
+        if metadata.is_empty() {
+            let declared = bench.snapshot.source.functions.values().next().unwrap();
+            let mut body =
+                body_of(&bench.renderer.revision(&declared.definition.as_ref().unwrap().revision).triggers[0]);
+            body["metadata"]["generation"] = 2.into();
+            let subscribed = json!({ "type": "BindingReady", "status": "True", "observedGeneration": 1 });
+            body["status"]["conditions"] = json!([subscribed]);
+            bench.model.put(Kind::MessageQueueTrigger, body, &bench.renderer.installation, bench.now);
+        }
+        assert_eq!(state(&bench.deploy()), State::Live);
+    }
+}
