@@ -34,9 +34,5 @@ pub fn list(rig: &Rig, installation: &str) -> Duration {
             format!("{}?labelSelector=fission-gitops.io/installation={installation}", collection_path(*kind, None));
         rig.cluster.api.text(http::Method::GET, &path, "application/json", String::new()).await.unwrap()
     };
-    time(|| {
-        drop(block_on(futures::future::join_all(
-            Kind::ALL.iter().filter(|kind| **kind != Kind::FissionTenant).map(list),
-        )))
-    })
+    time(|| drop(block_on(futures::future::join_all(Kind::ALL.iter().filter(|kind| !kind.is_optional()).map(list)))))
 }

@@ -38,6 +38,9 @@ state:
   size: 10Gi
   storageClass: ""
 
+# Take only the tenants and stages that name this cluster. With none, take those that name none.
+cluster: ""
+
 fission:
   namespace: fission
   # Fission's value of the same name.

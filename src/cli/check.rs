@@ -1,5 +1,7 @@
 //! `check`: reports every problem in a folder of functions.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -54,7 +56,14 @@ fn schedules(source: &Source, now: Timestamp) -> Vec<Schedule<'_>> {
 pub fn run(args: Args) -> Result<Exit, Error> {
     let local = args.folder.read(args.tenant.as_ref())?;
     let source = &local.source;
-    let problems = local.problems()?;
+    let mut problems = local.problems()?;
+    let mut known: BTreeSet<_> = problems.iter().map(ToString::to_string).collect();
+    for stage in local.stages() {
+        let found = args.folder.clone().in_stage(Some(stage)).read(args.tenant.as_ref())?;
+        let own = found.source.problems().into_iter().filter(|problem| known.insert(problem.to_string()));
+        problems
+            .extend(own.map(|it| Diagnostic { message: format!("in {stage}: {}", it.message).into(), ..it.clone() }));
+    }
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     let valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
     local.note_origin();

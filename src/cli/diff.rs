@@ -14,13 +14,20 @@ use super::{
     sync::{exit_of, until_all},
 };
 use crate::sync::{Mode, Report, TargetView};
-use model::names::{FunctionName, TargetId, TenantName};
+use model::{
+    names::{FunctionName, StageName, TenantName},
+    platform::Tenant,
+    text::suggest,
+};
 use planner::{Impact, ObjectChange, Verb};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
+    /// Show what merging this stage into production would change
+    #[arg(long, value_name = "STAGE", requires_all = ["config", "tenant"])]
+    from: Option<StageName>,
     #[command(flatten)]
     home: Home,
     // Accepted so that `diff` and `sync` take the same flags; `diff` keeps no state
@@ -57,22 +64,27 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
     let running = state.start(Mode::Look, args.home, state_dir, config).await?;
     let services = &running.services;
     let platform = services.platform.get();
+    if let Some((stage, tenant)) = args.from.zip(platform.tenants.values().next()) {
+        check_promotion(tenant, stage)?;
+    }
     until_all(services, &spinner, |_| true).await?;
 
     let mut diff = Diff::default();
     let mut exit = Exit::Fine;
-    for (name, tenant) in &platform.tenants {
-        let Some((report, state)) = services.reports.get(name, TargetId::PRODUCTION).zip(services.tenants.get(name))
-        else {
-            continue;
-        };
+    let targets = platform.tenants.values().flat_map(|tenant| tenant.targets().map(move |id| (tenant, id)));
+    for (tenant, id) in targets.filter(|(_, id)| args.from.is_none() || id.is_production()) {
+        let name = &tenant.name;
+        let Some((report, state)) = services.reports.get(name, id).zip(services.tenants.get(name)) else { continue };
+        let failed = |error: &dyn ToString| Error::new(Exit::Failed, error.to_string());
+        let mut source_state = report.source_state.clone();
+        if let Some((stage, base)) = args.from.zip(report.commit()) {
+            let merged = services.forecaster.promotion(&services.forges, &state, tenant, stage, base.id.clone());
+            source_state.snapshot = Some(merged.await.map_err(|error| failed(&error))?);
+        }
         let mut forecast = Default::default();
-        if let Some(snapshot) = &report.source_state.snapshot {
-            forecast = services
-                .forecaster
-                .forecast(&state, tenant, snapshot)
-                .await
-                .map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
+        if let Some(snapshot) = &source_state.snapshot {
+            forecast =
+                services.forecaster.forecast(&state, tenant, id, snapshot).await.map_err(|error| failed(&error))?;
         }
         diff.changes.extend(forecast.changes.into_iter().map(|(function, change)| Change {
             tenant: name.clone(),
@@ -81,7 +93,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         }));
         let after = Report {
             target: report.target.clone(),
-            source_state: report.source_state.clone(),
+            source_state,
             suspension: report.suspension.clone(),
             degraded: report.degraded.clone(),
             states: forecast.states,
@@ -91,7 +103,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         };
         exit = exit.max(exit_of(&after)).max(if forecast.impact.is_harmful() { Exit::Failed } else { Exit::Fine });
         if forecast.impact != Impact::default() {
-            diff.impact.insert(name.clone(), forecast.impact);
+            diff.impact.entry(name.clone()).or_default().merge(forecast.impact);
         }
         diff.tenants.push(TargetView::of(&after, platform.router_url.as_ref()));
     }
@@ -109,6 +121,19 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         [create, update, delete] => format!("{create} to create, {update} to change, {delete} to delete"),
     });
     Ok(exit)
+}
+
+fn check_promotion(tenant: &Tenant, stage: StageName) -> Result<(), Error> {
+    let refuse = |message: String| Error::new(Exit::WrongCall, message);
+    if !tenant.stages.contains_key(&stage) {
+        let hint = suggest(stage.as_str(), tenant.stages.keys().map(StageName::as_str));
+        return Err(refuse(format!("`{}` has no stage `{stage}`", tenant.name)).hint(hint));
+    }
+    if !tenant.main_target().is_production() {
+        let refusal = refuse(format!("the production of `{}` is on another cluster", tenant.name));
+        return Err(refusal.hint("run this against that cluster, with its name in --cluster"));
+    }
+    Ok(())
 }
 
 fn write_impact(out: &mut dyn Write, tenant: &TenantName, impact: &Impact) -> io::Result<()> {

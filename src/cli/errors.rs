@@ -6,18 +6,17 @@ use super::{
     Error, Exit,
     client::{Remote, Subject},
     output::{self, Output},
+    target::Target,
 };
-use crate::{server::api::status::Filter, store::ErrorGroup};
-use model::names::PreviewId;
+use crate::store::ErrorGroup;
 use model::text::{count, printable};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(value_name = "TENANT[/FUNCTION]")]
     subject: Subject,
-    /// The preview of this pull request or run of `dev`, in place of production
-    #[arg(long, value_name = "ID")]
-    preview: Option<PreviewId>,
+    #[command(flatten)]
+    target: Target,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
@@ -25,7 +24,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let filter = Filter { function: args.subject.function.clone(), preview: args.preview };
+    let filter = args.target.filter(args.subject.function.clone());
     let groups: Vec<ErrorGroup> = args.remote.connect()?.get(&args.subject.path("/errors"), &filter).await?;
     // The latest comes last, where a terminal shows it.
     args.output.print(&groups, |out| groups.iter().rev().try_for_each(|group| write(out, group)))?;

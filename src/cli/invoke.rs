@@ -11,10 +11,10 @@ use super::{
     Error, Exit,
     client::{Remote, Subject, answer},
     output::{self, Output},
+    target::Target,
 };
 use crate::server::api::invoke::{Invocation, Invoked};
 use model::{
-    names::PreviewId,
     text::printable,
     values::{self, HeaderName, HeaderValue, RequestPath},
 };
@@ -40,9 +40,8 @@ pub struct Args {
     /// Call it as its schedule does, which is the default for a function with no route
     #[arg(long, conflicts_with_all = ["path", "method"])]
     schedule: bool,
-    /// The preview of this pull request or run of `dev`, in place of production
-    #[arg(long, value_name = "ID")]
-    preview: Option<PreviewId>,
+    #[command(flatten)]
+    target: Target,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
@@ -59,11 +58,12 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), Box<dyn std::error::E
 }
 
 pub async fn run(args: Args) -> Result<Exit, Error> {
-    let Args { subject, path, method, header, data, schedule, preview, remote, output } = args;
+    let Args { subject, path, method, header, data, schedule, target: Target { stage, preview }, remote, output } =
+        args;
     let unnamed = || Error::new(Exit::WrongCall, "name one function").hint(format!("as in {}/hello", subject.tenant));
     let function = subject.function.clone().ok_or_else(unnamed)?;
     let (headers, body) = (header.into_iter().collect(), data.unwrap_or_default());
-    let call = Invocation { function, preview, schedule, path, method, headers, body };
+    let call = Invocation { function, stage, preview, schedule, path, method, headers, body };
     let request = remote.connect()?.request(Method::POST, &subject.path("/invoke")).timeout(DEADLINE);
     let invoked: Invoked = answer(request.json(&call)).await?;
     output.print(&invoked, |out| match io::stdout().is_terminal() {

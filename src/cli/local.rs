@@ -10,15 +10,15 @@ use super::{Error, Exit, output, setup};
 use crate::git::{self, Worktree};
 use model::{
     manifest::{self, QueueKind},
-    names::{RepoPath, TargetId, TenantName},
-    platform::{Branch, Plan, Platform, QueueRule, Tenant},
+    names::{RepoPath, StageName, TargetId, TenantName},
+    platform::{Plan, Platform, QueueRule, TargetSpec, Tenant},
     source::{Context, Opener, Reader, ScanError, Scanner, SecretSource, Source},
     values::{Cpu, Day, Memory},
     yaml::Diagnostic,
 };
 use planner::capabilities::Capabilities;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Folder {
     /// The repo, or one function's folder in it
     #[arg(default_value = ".")]
@@ -29,11 +29,14 @@ pub struct Folder {
     /// The tenant's folder in the repo, if a server has said what it is.
     #[arg(skip)]
     path: Option<RepoPath>,
+    /// The stage to read it as, in place of production.
+    #[arg(skip)]
+    stage: Option<StageName>,
 }
 
 /// A folder of functions, as read from disk.
 pub struct Local {
-    pub tenant: Tenant,
+    pub target: TargetSpec,
     pub capabilities: Capabilities,
     pub worktree: Worktree,
     pub source: Source,
@@ -42,18 +45,27 @@ pub struct Local {
     /// The paths that the functions are made from.
     pub looked_at: BTreeSet<RepoPath>,
     pub secrets_folder: RepoPath,
-    /// The branch that the tenant deploys, if a platform file says.
-    tracked: Option<Branch>,
 }
 
 impl Local {
     /// Every error and warning, including those that are found by reading the functions' code.
     pub fn problems(&self) -> Result<Vec<Diagnostic>, Error> {
         let reader = Reader::new(&self.worktree.root, &self.worktree);
-        let warnings = self.source.hard_coded_mounts(&reader, &self.tenant.namespace);
+        let warnings = self.source.hard_coded_mounts(&reader, &self.target.namespace);
         let warnings = warnings.map_err(|error| Error::new(Exit::Failed, error.to_string()))?;
         let dated = self.source.past_dates(Day::of(jiff::Timestamp::now()));
         Ok(self.source.problems().into_iter().chain(dated).cloned().chain(warnings).collect())
+    }
+
+    /// The tenant's stages. With no platform file, those that the repo has overrides, configs or secrets for.
+    pub fn stages(&self) -> Vec<StageName> {
+        self.target.stages.clone().unwrap_or_else(|| {
+            let folders = [self.secrets_folder.clone(), self.secrets_folder.parent().child("configs")];
+            let entries =
+                folders.iter().flat_map(|it| std::fs::read_dir(self.top.join(it.as_str()))).flatten().flatten();
+            let named = entries.filter(|it| it.path().is_dir()).filter_map(|it| it.file_name().to_str()?.parse().ok());
+            named.chain(self.source.stages.iter().copied()).collect::<BTreeSet<_>>().into_iter().collect()
+        })
     }
 
     /// Says what was read, and whether a push of it would be deployed.
@@ -62,19 +74,31 @@ impl Local {
             return output::note("read the files as they are, since they are in no git repo");
         };
         output::note(format!("read {checkout}"));
-        if let Some(tracked) = self.tracked.as_ref().filter(|it| checkout.branch.as_deref() != Some(it.as_str())) {
-            output::note(format!("note: {} deploys the branch {tracked}, which is not checked out", self.tenant.name));
+        if let Some(tracked) = self
+            .target
+            .branch()
+            .filter(|_| self.target.stages.is_some())
+            .filter(|it| checkout.branch.as_deref() != Some(it.as_str()))
+        {
+            output::note(format!(
+                "note: {} deploys the branch {tracked}, which is not checked out",
+                self.target.tenant
+            ));
         }
     }
 }
 
 impl Folder {
     pub fn at(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), config: None, path: None }
+        Self { dir: dir.to_owned(), config: None, path: None, stage: None }
     }
 
     pub fn of_tenant_in(self, path: RepoPath) -> Self {
         Self { path: Some(path), ..self }
+    }
+
+    pub fn in_stage(self, stage: Option<StageName>) -> Self {
+        Self { stage, ..self }
     }
 
     /// With no tenant, no plan is enforced.
@@ -115,8 +139,14 @@ impl Folder {
         };
         let ancestors = std::iter::successors(Some(within.clone()), |it| (!it.is_root()).then(|| it.parent()));
         let mut ancestors = ancestors.skip(is_function.into());
+        let mut target = tenant.target(self.stage.map_or(TargetId::PRODUCTION, TargetId::from));
+        if !is_listed {
+            (target.stages, target.production_queues) = (None, None);
+        } else if let Some(stage) = self.stage.filter(|stage| !tenant.stages.contains_key(stage)) {
+            return Err(Error::new(Exit::WrongCall, format!("`{}` has no stage `{stage}`", tenant.name)));
+        }
         let context = Context {
-            target: tenant.target(TargetId::PRODUCTION),
+            target: target.clone(),
             runtimes: platform.runtimes.clone(),
             path: (self.path.clone().or(is_listed.then(|| tenant.path.clone())))
                 .filter(|path| root.join(path.as_str()).is_dir())
@@ -154,8 +184,8 @@ impl Folder {
                 Error::new(Exit::Failed, message).hint("`fission-gitops init hello --runtime python` writes one")
             );
         }
-        let (looked_at, tracked) = (scanner.looked_at().cloned().collect(), is_listed.then(|| tenant.branch.clone()));
-        Ok(Local { tenant, capabilities, worktree, source, top: root.to_owned(), looked_at, secrets_folder, tracked })
+        let looked_at = scanner.looked_at().cloned().collect();
+        Ok(Local { target, capabilities, worktree, source, top: root.to_owned(), looked_at, secrets_folder })
     }
 }
 

@@ -11,13 +11,11 @@ use super::{
     Error, Exit,
     client::{Remote, Subject, answer},
     output::{self, Format, Output},
+    target::Target,
 };
-use crate::server::api::{
-    logs::{Logs, ReleaseLog, Selection},
-    status::Filter,
-};
+use crate::server::api::logs::{Logs, ReleaseLog, Selection};
 use model::{
-    names::{ObjectName, PreviewId},
+    names::ObjectName,
     text::{count, json},
 };
 
@@ -27,9 +25,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Args {
     #[arg(value_name = "TENANT[/FUNCTION]")]
     subject: Subject,
-    /// The preview of this pull request or run of `dev`, in place of production
-    #[arg(long, value_name = "ID")]
-    preview: Option<PreviewId>,
+    #[command(flatten)]
+    target: Target,
     /// The build log of the release that serves
     #[arg(long)]
     build: bool,
@@ -54,7 +51,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Error> {
     let client = args.remote.connect()?;
     let path = args.subject.path("/logs");
-    let filter = Filter { function: args.subject.function, preview: args.preview };
+    let filter = args.target.filter(args.subject.function);
     let mut selection =
         Selection { build: args.build, after: None, since: args.since, release: args.release, grep: args.grep };
     let mut shown = Vec::new();

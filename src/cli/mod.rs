@@ -23,6 +23,7 @@ mod setup;
 mod shell;
 mod status;
 mod sync;
+mod target;
 mod token;
 mod usage;
 mod webhook;

@@ -9,12 +9,12 @@ use super::{
     Error, Exit,
     client::{Client, Remote, Subject},
     output::{self, Output},
+    target::Target,
 };
 use crate::server::api::{
     operations::{Step, Taken},
     status::{Filter, TenantStatus},
 };
-use model::names::PreviewId;
 use model::values::Span;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -26,9 +26,8 @@ pub struct Args {
     /// Why; it is recorded with the name of your token
     #[arg(short, long)]
     reason: String,
-    /// The preview of this pull request or run of `dev`, in place of production
-    #[arg(long, value_name = "ID")]
-    preview: Option<PreviewId>,
+    #[command(flatten)]
+    target: Target,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
@@ -70,7 +69,7 @@ pub struct Approve {
 
 impl Args {
     fn filter(&self) -> Filter {
-        Filter { function: self.subject.function.clone(), preview: self.preview }
+        self.target.filter(self.subject.function.clone())
     }
 }
 
@@ -143,8 +142,9 @@ pub async fn rollback(Rollback { args, to, current_secrets, timeout }: Rollback)
 }
 
 async fn take(control: &str, args: Args, step: Step) -> Result<(Client, Vec<Taken>), Error> {
-    let Args { subject, reason, preview, remote, output } = args;
-    let (client, step) = (remote.connect()?, Step { reason, function: subject.function.clone(), preview, ..step });
+    let Args { subject, reason, target: Target { stage, preview }, remote, output } = args;
+    let (client, step) =
+        (remote.connect()?, Step { reason, function: subject.function.clone(), stage, preview, ..step });
     let taken: Vec<Taken> = client.post(&subject.path(&format!("/{control}")), &step).await?;
     output.print(&taken, |out| {
         taken.iter().try_for_each(|Taken { function, told }| match function {

@@ -107,7 +107,7 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
             let detail = function.schedule.map_or(detail.clone(), |schedule| format!("{detail} ({schedule})"));
             let health = function.health.map_or("-".to_owned(), |health| health.to_string());
             let hour = function.last_hour.map_or("-".to_owned(), |hour| hour.to_string());
-            let name = format!("{}/{}", target.tenant, function.name);
+            let name = target.label(Some(&function.name));
             [name, function.state.to_string(), release, health, hour, detail.trim_start().to_owned()]
         })
     });
@@ -122,14 +122,14 @@ pub fn functions(out: &mut dyn Write, targets: &[TargetView]) -> io::Result<()> 
 /// Says which branch and commit `target` was read at, and if the work tree around `folder` has something else.
 pub fn origin(target: &TargetView, folder: &Path) {
     let Some((branch, commit)) = target.branch.as_ref().zip(target.commit.as_ref()) else { return };
-    note(format!("{}: read {branch} at {}", target.tenant, commit.id.short()));
+    note(format!("{}: read {branch} at {}", target.label(None), commit.id.short()));
     let checkout = Checkout::around(folder, &commit.id);
     if let Some(checkout) = checkout.filter(|it| it.commit.as_ref() != Some(&commit.id) || it.changes > 0) {
         note(format!("note: that is not what is checked out in {}, which is {checkout}", folder.display()));
     }
 }
 
-/// [`origin`] and [`troubles`] for the production of tenants in `platform`.
+/// [`origin`] and [`troubles`] for the targets of tenants in `platform`.
 pub fn summaries(targets: &[TargetView], platform: &Platform) {
     for target in targets {
         match platform.tenants.get(&target.tenant).map(|tenant| &tenant.repo) {
@@ -143,7 +143,7 @@ pub fn summaries(targets: &[TargetView], platform: &Platform) {
 /// Prints each of a target's errors and warnings once, with its hint.
 pub fn troubles(target: &TargetView) {
     if let Some(error) = &target.error {
-        note(format!("error: {}: {error}", target.tenant));
+        note(format!("error: {}: {error}", target.label(None)));
     }
     problems(&target.problems);
     for (name, expiry) in target.functions.iter().filter_map(|it| Some((&it.name, it.expiry.filter(|it| it.is_near)?)))
@@ -155,8 +155,8 @@ pub fn troubles(target: &TargetView) {
     };
     let mut printed = std::collections::HashSet::new();
     let of_functions =
-        target.functions.iter().filter_map(|it| Some((format!("{}/{}", target.tenant, it.name), it.cause.as_ref()?)));
-    for (subject, cause) in target.blocked.iter().map(|cause| (target.tenant.to_string(), cause)).chain(of_functions) {
+        target.functions.iter().filter_map(|it| Some((target.label(Some(&it.name)), it.cause.as_ref()?)));
+    for (subject, cause) in target.blocked.iter().map(|cause| (target.label(None), cause)).chain(of_functions) {
         if !is_in_problems(&cause) && printed.insert(cause.to_string()) {
             note(format!("error: {subject}: {cause}\nhelp: {}", cause.hint));
         }

@@ -12,7 +12,7 @@ use super::{
 };
 use model::{
     digest::sha256_hex,
-    names::{TargetId, TenantName},
+    names::{StageName, TenantName},
     release::DataKind,
     source::Reader,
     text::causes,
@@ -33,6 +33,9 @@ pub struct Args {
     /// The tenant to render for
     #[arg(long)]
     tenant: TenantName,
+    /// This stage, in place of production
+    #[arg(long, value_name = "NAME")]
+    stage: Option<StageName>,
     #[command(flatten)]
     home: Home,
     #[command(flatten)]
@@ -40,15 +43,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Exit, Error> {
-    let local = args.folder.read(Some(&args.tenant))?;
+    let local = args.folder.in_stage(args.stage).read(Some(&args.tenant))?;
     local.note_origin();
-    let (home, tenant, problems) = (&args.home.namespace, &local.tenant, local.source.problems());
+    let (home, problems) = (&args.home.namespace, local.source.problems());
     if problems.iter().any(|problem| problem.is_error()) {
         return Err(Error::Problems(problems.into_iter().cloned().collect()));
     }
     output::problems(problems);
-    let guardrails = Guardrails::new(home, tenant, &tenant.namespace, &local.capabilities, false);
-    let renderer = Renderer::new(home.clone(), tenant.target(TargetId::PRODUCTION), Precedence::ExactFirst);
+    let guardrails = Guardrails::new(home, &local.target, &local.capabilities, false);
+    let renderer = Renderer::new(home.clone(), local.target.clone(), Precedence::ExactFirst);
     let mut objects: BTreeMap<Key, Value> =
         guardrails.objects().map(|object| (object.key.clone(), object.body())).collect();
     for definition in local.source.functions.values().flat_map(|function| &function.definition) {

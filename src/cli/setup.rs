@@ -9,10 +9,10 @@ use crate::{
     cluster::Api,
     git::Mirror,
     store::{self, Store},
-    sync::{ConfigSource, GitConfig, Mode, Options, Running, StateDir},
+    sync::{ConfigSource, GitConfig, Mode, Options, Running, StateDir, load_file},
 };
 use model::{
-    names::{Namespace, RepoPath, TenantName},
+    names::{ClusterName, Namespace, RepoPath, TenantName},
     platform::{Branch, Platform, RepoUrl, Ssh, Tenant},
     text::suggest,
 };
@@ -39,6 +39,9 @@ pub struct Config {
     /// The platform file; with --config-repo, its path in that repo
     #[arg(long, env = "FISSION_GITOPS_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Take only the tenants and stages that name this cluster [default: those that name none]
+    #[arg(long, env = "FISSION_GITOPS_CLUSTER", value_name = "NAME")]
+    cluster: Option<ClusterName>,
     /// The admins' git repo, if the platform file lives in one
     #[arg(long, value_name = "URL", requires = "config")]
     config_repo: Option<RepoUrl>,
@@ -130,7 +133,7 @@ impl Config {
         let (Some(file), repo) = (&self.config, &self.config_repo) else {
             return Ok(ConfigSource::Fixed(Box::default()));
         };
-        let Some(repo) = repo.clone() else { return Ok(ConfigSource::File(file.clone())) };
+        let Some(repo) = repo.clone() else { return Ok(ConfigSource::File(file.clone(), self.cluster.clone())) };
         let path = file
             .to_string_lossy()
             .parse()
@@ -149,6 +152,7 @@ impl Config {
             token_file: self.config_token_file.clone(),
             ssh,
             mirror,
+            cluster: self.cluster.clone(),
         })))
     }
 }
@@ -171,7 +175,7 @@ impl Scope {
 
 /// The platform in `file`, or with no file one that has every default.
 pub fn platform(file: Option<&PathBuf>) -> Result<Platform, Error> {
-    Ok(file.map(|file| ConfigSource::File(file.clone()).load()).transpose()?.unwrap_or_default())
+    Ok(file.map(|file| load_file(file)).transpose()?.unwrap_or_default())
 }
 
 /// The tenant as the platform file has it, or with every default if there is no file.
@@ -180,7 +184,8 @@ pub fn tenant(platform: &Platform, name: &TenantName, has_file: bool) -> Result<
         Some(tenant) => Ok(Tenant::clone(tenant)),
         None if has_file => {
             let hint = suggest(name.as_str(), platform.tenants.keys().map(TenantName::as_str));
-            Err(Error::new(Exit::WrongCall, format!("the platform file has no tenant `{name}`")).hint(hint))
+            Err(Error::new(Exit::WrongCall, format!("the platform file has no tenant `{name}` for this cluster"))
+                .hint(hint))
         }
         None => Tenant::alone(name.clone()).map_err(|message| Error::new(Exit::WrongCall, message)),
     }

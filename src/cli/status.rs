@@ -9,6 +9,7 @@ use super::{
     Error, Exit,
     client::{Client, Remote, Subject},
     output::{self, Output},
+    target::Target,
 };
 use crate::{
     server::{
@@ -16,12 +17,12 @@ use crate::{
         api::{
             outcome::{self, CommitOutcome},
             problems::Problem,
-            status::{Filter, TenantStatus, TenantSummary},
+            status::{TenantStatus, TenantSummary},
         },
     },
     sync::{Outcome, TargetView},
 };
-use model::{names::PreviewId, text::printable, values::Span};
+use model::{text::printable, values::Span};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -30,9 +31,8 @@ pub struct Args {
     /// Without it, one row for each tenant
     #[arg(value_name = "TENANT[/FUNCTION]")]
     subject: Option<Subject>,
-    /// Only the preview of this pull request or run of `dev`
-    #[arg(long, value_name = "ID", requires = "subject")]
-    preview: Option<PreviewId>,
+    #[command(flatten)]
+    target: Target,
     /// Return only when the commit has succeeded or failed, and exit accordingly
     #[arg(long, requires = "subject")]
     wait: bool,
@@ -76,8 +76,10 @@ async fn warn_of_problems(client: &Client) -> Result<(), Error> {
 
 /// Waits for the commit's verdict. A server that goes away after its first answer may be restarting, and is waited for.
 async fn wait(client: &Client, subject: &Subject, args: &Args) -> Result<CommitOutcome, Error> {
-    let (path, filter) =
-        (subject.path("/outcome"), outcome::Filter { commit: args.commit.clone(), preview: args.preview });
+    let (path, filter) = (
+        subject.path("/outcome"),
+        outcome::Filter { commit: args.commit.clone(), stage: args.target.stage, preview: args.target.preview },
+    );
     let mut latest: CommitOutcome = client.get(&path, &filter).await?;
     let spinner = output::spinner("waiting for the commit");
     let settle = async {
@@ -102,7 +104,7 @@ async fn wait(client: &Client, subject: &Subject, args: &Args) -> Result<CommitO
 
 async fn show(client: &Client, subject: &Subject, args: &Args) -> Result<Exit, Error> {
     warn_of_problems(client).await?;
-    let filter = Filter { function: subject.function.clone(), preview: args.preview };
+    let filter = args.target.filter(subject.function.clone());
     let status: TenantStatus = client.get(&subject.path(""), &filter).await?;
     args.output.print(&status, |out| status.targets.iter().try_for_each(|target| write_target(out, target)))?;
     let Some(target) = status.targets.first() else { return Ok(Exit::Fine) };
@@ -136,8 +138,8 @@ async fn show(client: &Client, subject: &Subject, args: &Args) -> Result<Exit, E
 }
 
 fn write_target(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {
-    if let Some(preview) = target.target_id.preview_id() {
-        write!(out, "\n{}: ", preview.title())?;
+    if !target.target_id.is_production() {
+        write!(out, "\n{}: ", target.target_id.title())?;
     }
     match &target.commit {
         Some(commit) => writeln!(out, "{} {}", commit.id.short(), commit.summary)?,
@@ -145,7 +147,8 @@ fn write_target(out: &mut dyn Write, target: &TargetView) -> io::Result<()> {
     }
     output::functions(out, std::slice::from_ref(target))?;
     target.keys.iter().try_for_each(|keys| {
-        writeln!(out, "\nkey for secrets/          {}\nkey for secrets/preview/  {}", keys.production, keys.preview)
+        writeln!(out)?;
+        keys.by_folder(&target.target_id).try_for_each(|(folder, key)| writeln!(out, "key for {folder:17} {key}"))
     })
 }
 

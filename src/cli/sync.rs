@@ -13,6 +13,7 @@ use super::{
 use crate::sync::{Mode, Outcome, Report, Services, TargetView};
 use model::{
     names::{TargetId, TenantName},
+    platform::Platform,
     text::count,
     values::Span,
 };
@@ -59,8 +60,7 @@ pub async fn run(args: Args) -> Result<Exit, Error> {
         error = cut_short => Some(error),
     };
     let platform = services.platform.get();
-    let reports: Vec<_> =
-        platform.tenants.keys().filter_map(|tenant| services.reports.get(tenant, TargetId::PRODUCTION)).collect();
+    let reports: Vec<_> = targets(&platform).filter_map(|(tenant, id)| services.reports.get(&tenant, id)).collect();
     running.stop().await;
     drop(spinner);
 
@@ -80,7 +80,11 @@ pub fn exit_of(report: &Report) -> Exit {
     }
 }
 
-/// Waits until `is_done` holds for the latest report of every tenant's production.
+fn targets(platform: &Platform) -> impl Iterator<Item = (TenantName, TargetId)> {
+    platform.tenants.values().flat_map(|tenant| tenant.targets().map(|id| (tenant.name.clone(), id)))
+}
+
+/// Waits until `is_done` holds for the latest report of every tenant's production and stages.
 pub async fn until_all(
     services: &Services,
     spinner: &indicatif::ProgressBar,
@@ -88,17 +92,16 @@ pub async fn until_all(
 ) -> Result<(), Error> {
     let mut reports = services.reports.subscribe();
     let platform = services.platform.get();
-    let open =
-        |tenant: &TenantName| services.reports.get(tenant, TargetId::PRODUCTION).is_none_or(|report| !is_done(&report));
-    let all_open =
-        || platform.tenants.keys().filter(|tenant| open(tenant)).map(|tenant| (tenant.clone(), None)).collect();
-    let mut waiting: BTreeMap<TenantName, Option<Arc<Report>>> = all_open();
-    while let Some((tenant, latest)) = waiting.first_key_value() {
+    let is_open =
+        |(tenant, id): &(TenantName, TargetId)| services.reports.get(tenant, *id).is_none_or(|it| !is_done(&it));
+    let all_open = || targets(&platform).filter(is_open).map(|target| (target, None)).collect();
+    let mut waiting: BTreeMap<_, Option<Arc<Report>>> = all_open();
+    while let Some(((tenant, _), latest)) = waiting.first_key_value() {
         let mut states = latest.iter().flat_map(|report| &report.states);
         let doing = states.find_map(|(name, status)| Some(format!("{tenant}/{name}: {}", status.wait.as_ref()?)));
         spinner.set_message(format!(
             "{} to go; {}",
-            count(waiting.len(), "tenant"),
+            count(waiting.len(), "target"),
             doing.unwrap_or_else(|| format!("{tenant}: reading its repo"))
         ));
         let received = tokio::select! {
@@ -106,9 +109,16 @@ pub async fn until_all(
             death = services.supervisor.death() => return Err(death.into()),
         };
         match received {
-            Ok(report) if report.target.id != TargetId::PRODUCTION => {}
-            Ok(report) if is_done(&report) => drop(waiting.remove(&report.target.tenant)),
-            Ok(report) => drop(waiting.insert(report.target.tenant.clone(), Some(report))),
+            Ok(report) if report.target.id.preview_id().is_some() => {}
+            Ok(report) if is_done(&report) => {
+                waiting.remove(&(report.target.tenant.clone(), report.target.id));
+                // The required stage may have ended a hold, so production is planned again, and reports once more.
+                let required = platform.tenants.get(&report.target.tenant).and_then(|tenant| tenant.require_stage);
+                if required.is_some_and(|stage| report.target.id == stage.into()) {
+                    waiting.insert((report.target.tenant.clone(), TargetId::PRODUCTION), None);
+                }
+            }
+            Ok(report) => drop(waiting.insert((report.target.tenant.clone(), report.target.id), Some(report))),
             Err(RecvError::Lagged(_)) => waiting = all_open(),
             Err(RecvError::Closed) => break,
         }

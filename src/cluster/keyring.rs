@@ -6,9 +6,10 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Error, Writer};
+use super::{Cache, Error, Writer};
 use model::{
-    names::{TargetId, TenantName},
+    names::{Namespace, TargetId, TenantName},
+    release::PrivateAddress,
     sops::{PrivateKey, PublicKey},
 };
 use planner::{
@@ -26,13 +27,26 @@ pub struct Keys {
     preview: PrivateKey,
 }
 
-/// What to encrypt a tenant's secrets to.
+/// What to encrypt the secrets of production or of a stage to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PublicKeys {
-    /// For `secrets/`.
-    pub production: PublicKey,
+    /// For `secrets/`. Given with production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub production: Option<PublicKey>,
+    /// For `secrets/<stage>/`. Given with that stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<PublicKey>,
     /// For `secrets/preview/`.
     pub preview: PublicKey,
+}
+
+impl PublicKeys {
+    /// Each folder of the repo that the target `id` has a key for, and that key.
+    pub fn by_folder(&self, id: &TargetId) -> impl Iterator<Item = (String, &PublicKey)> {
+        let own = id.variant().map_or("secrets/".to_owned(), |stage| format!("secrets/{stage}/"));
+        let own = self.production.as_ref().or(self.stage.as_ref()).map(|key| (own, key));
+        own.into_iter().chain([("secrets/preview/".to_owned(), &self.preview)])
+    }
 }
 
 impl Keys {
@@ -40,24 +54,34 @@ impl Keys {
         Self { production: PrivateKey::generate(), preview: PrivateKey::generate() }
     }
 
-    pub fn of(&self, target_id: TargetId) -> &PrivateKey {
-        if target_id == TargetId::PRODUCTION { &self.production } else { &self.preview }
+    /// A stage's key is derived from production's, so a new stage changes nothing that is stored or backed up.
+    pub fn of(&self, target_id: TargetId) -> Option<PrivateKey> {
+        match target_id.stage() {
+            Some(stage) => self.production.derive(&format!("key of the stage {stage}")).ok(),
+            None => Some(if target_id.is_production() { &self.production } else { &self.preview }.clone()),
+        }
     }
 
-    pub fn public(&self) -> PublicKeys {
-        PublicKeys { production: self.production.public(), preview: self.preview.public() }
+    pub fn public(&self, target_id: TargetId) -> PublicKeys {
+        let own = self.of(target_id).map(|key| key.public());
+        let (production, stage) = if target_id.is_production() { (own, None) } else { (None, own) };
+        PublicKeys { production, stage, preview: self.preview.public() }
+    }
+
+    pub fn private_address(&self, fission: &Namespace, target_id: TargetId) -> PrivateAddress {
+        PrivateAddress::new(fission, target_id, Some(&self.production))
     }
 }
 
-impl Writer {
+impl Cache {
     fn keyring(&self, tenant: &TenantName) -> Key {
-        Key::new(Kind::Secret, &self.cache.installation, &format!("keys.{tenant}"))
+        Key::new(Kind::Secret, &self.installation, &format!("keys.{tenant}"))
     }
 
     /// Reads a tenant's keys from the cache, with no request.
     pub fn keys(&self, tenant: &TenantName) -> Result<Option<Keys>, Error> {
         let name = self.keyring(tenant);
-        let Some(observed) = self.cache.read().inventory.get(&name).cloned() else { return Ok(None) };
+        let Some(observed) = self.read().inventory.get(&name).cloned() else { return Ok(None) };
         let read = |entry| {
             let Detail::State(entries) = &observed.detail else { return None };
             String::from_utf8(BASE64_STANDARD.decode(entries.get(entry)?.text()).ok()?).ok()?.parse().ok()
@@ -65,10 +89,12 @@ impl Writer {
         let (production, preview) = read(PRODUCTION).zip(read(PREVIEW)).ok_or(Error::DamagedKeys(name))?;
         Ok(Some(Keys { production, preview }))
     }
+}
 
-    /// Never replaces stored keys. If another process stored some first, [`Self::keys`] returns those.
+impl Writer {
+    /// Never replaces stored keys. If another process stored some first, [`Cache::keys`] returns those.
     pub async fn store_keys(&self, tenant: &TenantName, keys: &Keys) -> Result<(), Error> {
-        let name = self.keyring(tenant);
+        let name = self.cache.keyring(tenant);
         let owner = Owner::state_of(tenant);
         let encode = |key: &PrivateKey| BASE64_STANDARD.encode(key.encode().expose_secret());
         let data = Value::from_iter([(PRODUCTION, encode(&keys.production)), (PREVIEW, encode(&keys.preview))]);

@@ -88,9 +88,12 @@ impl RecordStore {
 
     /// The targets for which `tenant` has records.
     pub fn target_ids<'a>(tenant: &TenantName, inventory: &'a Inventory) -> impl Iterator<Item = TargetId> + use<'a> {
-        inventory
-            .owned_by(&Owner::state_of(tenant))
-            .filter_map(|object| object.key.name.strip_prefix("records.")?.split('.').nth(1)?.parse().ok())
+        inventory.owned_by(&Owner::state_of(tenant)).filter_map(|object| Self::target_of(object))
+    }
+
+    /// The target whose records a ConfigMap holds.
+    pub fn target_of(shard: &Observed) -> Option<TargetId> {
+        shard.key.name.strip_prefix("records.")?.split('.').nth(1)?.parse().ok()
     }
 
     /// Catches up with the cache, parsing only the entries that changed.

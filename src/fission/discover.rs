@@ -51,8 +51,9 @@ pub fn changes(api: &Api) -> impl Stream<Item = ()> + use<> {
 /// Fails if any read fails, so that a Fission which cannot be seen is never taken to be absent.
 pub async fn discover(api: &Api, platform: &Platform) -> Result<Capabilities, Error> {
     let configured = platform.fission.namespace.as_ref();
-    let (crd, api_servers, executors) = tokio::try_join!(
+    let (crd, gateway_api, api_servers, executors) = tokio::try_join!(
         api.find::<CustomResourceDefinition>(HTTP_TRIGGER_CRD),
+        api.find::<APIResourceList>("/apis/gateway.networking.k8s.io/v1"),
         network::api_servers(api),
         api.list::<Deployment>("/apis/apps/v1/deployments", "svc=executor")
     )?;
@@ -75,6 +76,7 @@ pub async fn discover(api: &Api, platform: &Platform) -> Result<Capabilities, Er
     Ok(Capabilities {
         running,
         modern_triggers: spec_field(&crd, "corsConfig").is_some(),
+        gateway_api: gateway_api.is_some_and(|it| it.resources.iter().any(|it| it.name == Kind::HTTPRoute.plural())),
         network: Network { api_servers, resolvers, private: platform.network.private.clone() },
         ..Capabilities::assumed(home.or(configured))
     })

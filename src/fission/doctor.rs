@@ -81,7 +81,7 @@ pub async fn examine(api: &Api, home: &Namespace, platform: &Platform) -> Result
 async fn crds(api: &Api) -> Result<Finding, Error> {
     let served: APIResourceList = api.find("/apis/fission.io/v1").await?.unwrap_or_default();
     let is_served = |kind: Kind| served.resources.iter().any(|resource| resource.name == kind.plural());
-    let needed = Kind::ALL.iter().filter(|kind| kind.is_fission() && **kind != Kind::FissionTenant);
+    let needed = Kind::ALL.iter().filter(|kind| kind.is_fission() && !kind.is_optional());
     let missing: Vec<_> = needed.filter(|kind| !is_served(**kind)).map(|kind| kind.name()).collect();
     Ok(match &missing[..] {
         [] => Finding::ok("crds", "Fission's CRDs are installed"),
@@ -143,7 +143,7 @@ async fn tenancy(api: &Api, fission: &Installation, home: &Namespace, platform: 
         served.extend(tenants.into_iter().filter_map(|tenant| tenant.spec.namespace.parse().ok()));
     }
     let needed = platform.tenants.values().flat_map(|tenant| {
-        [tenant.namespace.clone()].into_iter().chain(
+        tenant.targets().map(|id| tenant.target(id).namespace).chain(
             platform
                 .forge_of(&tenant.repo)
                 .filter(|_| tenant.plan.previews.max > 0)
@@ -263,8 +263,8 @@ async fn permissions(api: &Api, home: &Namespace) -> Result<Finding, Error> {
 }
 
 async fn runtime_classes(api: &Api, platform: &Platform) -> Result<Vec<Finding>, Error> {
-    let classes: BTreeSet<_> =
-        platform.tenants.values().filter_map(|tenant| tenant.plan.runtime_class.as_ref()).collect();
+    let targets = platform.tenants.values().flat_map(|tenant| tenant.targets().map(|id| tenant.target(id)));
+    let classes: BTreeSet<_> = targets.filter_map(|target| target.plan.runtime_class.clone()).collect();
     let mut findings = Vec::new();
     for class in classes {
         findings.push(match api.find::<RuntimeClass>(&format!("/apis/node.k8s.io/v1/runtimeclasses/{class}")).await {

@@ -31,7 +31,7 @@ async fn check_credentials(platform: &Platform, name: &ForgeName, forge: &Forge)
     let mut tenants = platform.tenants.values();
     let tenant = tenants.find(|tenant| platform.forge_of(&tenant.repo).is_some_and(|(its, _)| its == name))?;
     let list =
-        async { Forges::default().repo(forge, &tenant.repo)?.open_pull_requests(tenant.branch.as_str(), &[]).await };
+        async { Forges::default().repo(forge, &tenant.repo)?.open_pull_requests(&[tenant.branch.as_str()], &[]).await };
     Some(match list.await {
         Ok(_) => Finding::ok(CHECK, format!("`{name}` lists the pull requests of {}", tenant.repo)),
         Err(error) => {

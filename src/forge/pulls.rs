@@ -9,6 +9,8 @@ use model::{names::CommitId, platform::ForgeKind};
 pub struct PullRequest {
     pub number: u32,
     pub head: CommitId,
+    /// The branch that it would be merged into.
+    pub base: String,
     /// The branch that its commit statuses are set for. `None` for a fork on GitLab, which takes them only in the fork.
     pub status_branch: Option<String>,
     pub origin: Origin,
@@ -23,22 +25,17 @@ pub enum Origin {
 }
 
 impl Repo {
-    /// The open pull requests against `branch`, in order of number.
+    /// The open pull requests against any of `branches`, in order of number.
     ///
     /// Pages shift while they are read, so any of `expected` that the listing lacks is looked up on its own
     /// before it is taken for closed.
-    pub async fn open_pull_requests(&self, branch: &str, expected: &[u32]) -> Result<Vec<PullRequest>, Error> {
+    pub async fn open_pull_requests(&self, branches: &[&str], expected: &[u32]) -> Result<Vec<PullRequest>, Error> {
         match self.kind() {
             ForgeKind::Gitlab => {
-                let query = [("state", "opened"), ("target_branch", branch)];
-                self.list_open::<MergeRequest>("merge_requests", query, branch, expected).await
+                self.list_open::<MergeRequest>("merge_requests", ("opened", "target_branch"), branches, expected).await
             }
-            ForgeKind::Github => {
-                self.list_open::<Pull>("pulls", [("state", "open"), ("base", branch)], branch, expected).await
-            }
-            ForgeKind::Gitea => {
-                self.list_open::<Pull>("pulls", [("state", "open"), ("base_branch", branch)], branch, expected).await
-            }
+            ForgeKind::Github => self.list_open::<Pull>("pulls", ("open", "base"), branches, expected).await,
+            ForgeKind::Gitea => self.list_open::<Pull>("pulls", ("open", "base_branch"), branches, expected).await,
         }
     }
 
@@ -53,18 +50,21 @@ impl Repo {
     async fn list_open<T: Listed>(
         &self,
         collection: &str,
-        query: [(&str, &str); 2],
-        branch: &str,
+        (state, base_key): (&str, &str),
+        branches: &[&str],
         expected: &[u32],
     ) -> Result<Vec<PullRequest>, Error> {
-        let mut url = self.url(&[collection]);
-        url.query_pairs_mut().extend_pairs(query);
-        let listed = self.list::<T>(url).await?;
-        let mut open: Vec<_> = listed.into_iter().filter_map(|pull| pull.if_open_against(branch)).collect();
+        let if_wanted = |pull: T| pull.if_open().filter(|pull| branches.contains(&pull.base.as_str()));
+        let mut open = Vec::new();
+        for branch in branches {
+            let mut url = self.url(&[collection]);
+            url.query_pairs_mut().extend_pairs([("state", state), (base_key, branch)]);
+            open.extend(self.list::<T>(url).await?.into_iter().filter_map(if_wanted));
+        }
         for number in expected {
             if !open.iter().any(|pull| pull.number == *number) {
                 let pull = found(self.get::<T>(self.url(&[collection, &number.to_string()])).await)?;
-                open.extend(pull.and_then(|pull| pull.if_open_against(branch)));
+                open.extend(pull.and_then(if_wanted));
             }
         }
         open.sort_by_key(|pull| pull.number);
@@ -74,8 +74,8 @@ impl Repo {
 }
 
 trait Listed: DeserializeOwned + Clone + Send + Sync + 'static {
-    /// The pull request, if it is open against `branch` and has a head commit. It has none once its branch is gone.
-    fn if_open_against(self, branch: &str) -> Option<PullRequest>;
+    /// The pull request, if it is open and has a head commit. It has none once its branch is gone.
+    fn if_open(self) -> Option<PullRequest>;
 }
 
 /// A pull request as GitHub and Gitea list it.
@@ -105,13 +105,14 @@ struct Identified {
 }
 
 impl Listed for Pull {
-    fn if_open_against(self, branch: &str) -> Option<PullRequest> {
+    fn if_open(self) -> Option<PullRequest> {
         // An AGit pull request names this repository as its source. Only its empty label gives it away.
         let agit = self.flow != 0 || self.head.label.is_none_or(|label| label.is_empty());
         let inside = !agit && self.head.repo.is_some() && self.head.repo == self.base.repo;
-        (self.state == "open" && self.base.branch == branch).then_some(PullRequest {
+        (self.state == "open").then_some(PullRequest {
             number: self.number,
             head: self.head.sha.parse().ok()?,
+            base: self.base.branch,
             status_branch: Some(self.head.branch),
             origin: if inside { Origin::Inside } else { Origin::Outside },
         })
@@ -131,11 +132,12 @@ struct MergeRequest {
 }
 
 impl Listed for MergeRequest {
-    fn if_open_against(self, branch: &str) -> Option<PullRequest> {
+    fn if_open(self) -> Option<PullRequest> {
         let inside = self.source_project_id == Some(self.target_project_id);
-        (self.state == "opened" && self.target_branch == branch).then_some(PullRequest {
+        (self.state == "opened").then_some(PullRequest {
             number: self.iid,
             head: self.sha?.parse().ok()?,
+            base: self.target_branch,
             status_branch: inside.then_some(self.source_branch),
             origin: if inside { Origin::Inside } else { Origin::Outside },
         })

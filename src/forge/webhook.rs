@@ -35,6 +35,8 @@ pub enum Change {
         /// The account that pushed. Unlike a commit's author, it is not the pusher's to choose.
         pusher: Option<String>,
     },
+    /// A tag was pushed or deleted.
+    Tag,
     /// A pull request changed, or its preview was approved.
     PullRequest,
 }
@@ -143,6 +145,9 @@ fn hint(kind: ForgeKind, headers: &HeaderMap, body: &[u8]) -> Result<Option<Hint
 
 impl Payload {
     fn push(&self) -> Option<Change> {
+        if self.reference.as_ref()?.starts_with("refs/tags/") {
+            return Some(Change::Tag);
+        }
         Some(Change::Push {
             branch: self.reference.as_ref()?.strip_prefix("refs/heads/")?.to_owned(),
             commit: self.after.as_ref()?.parse().ok()?,

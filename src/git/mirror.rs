@@ -2,17 +2,14 @@
 
 use std::{cell::Cell, collections::BTreeMap, io::Write, path::PathBuf, time::Instant};
 
-use git2::{
-    AutotagOption, Direction, ErrorClass, FetchOptions, ObjectFormat, Remote, RemoteHead, Repository,
-    RepositoryInitOptions,
-};
+use git2::{AutotagOption, ErrorClass, FetchOptions, ObjectFormat, Repository, RepositoryInitOptions};
 use parking_lot::Mutex;
 
-use super::{Access, Error, FETCH_DEADLINE, Objects, local_size, objects::Folders};
+use super::{Access, Error, FETCH_DEADLINE, Objects, Tip, local_size, objects::Folders};
 use model::{
     limits,
     names::CommitId,
-    platform::{Branch, RepoUrl},
+    platform::{Branch, RepoUrl, Tracked},
     text::one_line,
 };
 
@@ -35,18 +32,24 @@ impl Mirror {
         Ok(Objects::new(Repository::open_bare(&self.path)?, &self.folders))
     }
 
-    /// Fetches `branch`, and gives its tip to `read`. If the mirror proves damaged, does it all again in a fresh one.
-    pub fn with_branch<T>(
+    /// Fetches what is `tracked`, and gives its tip to `read`. If the mirror proves damaged, does it all again in a
+    /// fresh one.
+    pub fn with_tip<T>(
         &self,
         repo: &RepoUrl,
-        branch: &Branch,
+        tracked: &Tracked,
         access: &Access,
-        mut read: impl FnMut(&Objects<'_>, &CommitId) -> Result<T, Error>,
+        mut read: impl FnMut(&Objects<'_>, Tip) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let name = format!("refs/heads/{branch}");
+        let reference = match tracked {
+            Tracked::Branch(branch) => format!("refs/heads/{branch}"),
+            Tracked::Tag(_) => Tip::ask(repo, tracked, access)?.reference,
+        };
         let mut attempt = || {
-            let (objects, mut tips) = self.fetch(repo, std::slice::from_ref(&name), access)?;
-            read(&objects, &tips.remove(&name).ok_or_else(|| Error::NoBranch(branch.to_string()))?)
+            let (objects, mut tips) = self.fetch(repo, std::slice::from_ref(&reference), access)?;
+            let commit = tips.remove(&reference).map(|id| objects.peel(&id)).transpose()?.flatten();
+            let commit = commit.ok_or_else(|| Error::missing(tracked))?;
+            read(&objects, Tip { reference: reference.clone(), commit })
         };
         if self.is_overgrown() {
             self.discard();
@@ -100,16 +103,9 @@ impl Mirror {
         Ok(is_written && objects.has(commit))
     }
 
-    /// Whether the remote says that `branch` is still at `tip`. Cheaper than a fetch, which opens the mirror.
-    pub fn is_current(&self, repo: &RepoUrl, branch: &Branch, tip: &CommitId, access: &Access) -> bool {
-        let is_listed = || {
-            let mut remote = Remote::create_detached(repo.to_string())?;
-            let name = format!("refs/heads/{branch}");
-            let connection = remote.connect_auth(Direction::Fetch, Some(access.callbacks(repo)), None)?;
-            let is_it = |head: &RemoteHead<'_>| head.name() == name && head.oid().to_string() == tip.as_str();
-            connection.list().map(|heads| heads.iter().any(is_it))
-        };
-        self.path.exists() && is_listed().unwrap_or(false)
+    /// Whether the remote says that what is `tracked` is still at `tip`. Cheaper than a fetch, which opens the mirror.
+    pub fn is_current(&self, repo: &RepoUrl, tracked: &Tracked, tip: &Tip, access: &Access) -> bool {
+        self.path.exists() && Tip::ask(repo, tracked, access).is_ok_and(|now| now == *tip)
     }
 
     /// Where `branch` was at the last fetch.

@@ -8,6 +8,7 @@ mod merge;
 mod mirror;
 mod objects;
 mod signature;
+mod tip;
 mod worktree;
 
 use std::{sync::Once, time::Duration};
@@ -18,7 +19,10 @@ pub use access::{Access, Token};
 pub(crate) use checkout::Checkout;
 pub use mirror::Mirror;
 pub use objects::Objects;
+pub use tip::Tip;
 pub(crate) use worktree::Worktree;
+
+use model::platform::Tracked;
 
 /// How long a server may stay silent.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,11 +36,22 @@ pub enum Error {
     Empty,
     #[error("the repo has no branch `{0}`")]
     NoBranch(String),
+    #[error("the repo has no tag of a commit that matches `{0}`")]
+    NoTag(String),
     #[error("the repo is too large: {0}")]
     TooLarge(String),
     /// The local mirror cannot be read. Fetching into a fresh one may help.
     #[error("cannot read the mirror: {0}")]
     Damaged(String),
+}
+
+impl Error {
+    fn missing(tracked: &Tracked) -> Self {
+        match tracked {
+            Tracked::Branch(branch) => Self::NoBranch(branch.to_string()),
+            Tracked::Tag(pattern) => Self::NoTag(pattern.to_string()),
+        }
+    }
 }
 
 impl From<git2::Error> for Error {

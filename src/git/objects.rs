@@ -52,6 +52,18 @@ impl<'a> Objects<'a> {
         Ok((described, object_id(commit.tree_id())))
     }
 
+    /// The commit that `id` is, or that it tags. `None` for a tag of anything else.
+    pub(super) fn peel(&self, id: &CommitId) -> Result<Option<CommitId>, Error> {
+        let mut id = self.oid(id)?;
+        loop {
+            self.refuse_if_huge(id)?;
+            match self.repo.odb()?.read_header(id)?.1 {
+                git2::ObjectType::Tag => id = self.repo.find_tag(id)?.target_id(),
+                kind => return Ok(id.to_string().parse().ok().filter(|_| kind == git2::ObjectType::Commit)),
+            }
+        }
+    }
+
     /// Whether `earlier` is `tip` or an ancestor of it. A mirror has all of the history, so a missing commit is not.
     pub fn leads_to(&self, earlier: &CommitId, tip: &CommitId) -> Result<bool, Error> {
         let id = |commit: &CommitId| Oid::from_str_ext(commit.as_str(), self.repo.object_format());

@@ -75,7 +75,11 @@ impl<'a> Account<'a> {
         let credit = fact.credit();
         let mut details = Vec::new();
         let (change, what, effect) = match &event.what {
-            Happening::Deployed { version, replaced, checked, rollback, because, prefix } => {
+            Happening::Deployed { version, replaced, checked, rollback, because, prefix, archive } => {
+                details.extend(archive.iter().map(|it| match it.promoted_from {
+                    Some(stage) => format!("runs the archive that ran in {stage}, sha256:{}", it.sha256),
+                    None => format!("runs the archive sha256:{}", it.sha256),
+                }));
                 details.extend(replaced.iter().map(|replaced| format!("replaces {replaced}")));
                 details.extend(because.iter().map(|cause| format!("automatic: {cause}")));
                 details.extend((!checked).then(|| "applied while no Fission was running".to_owned()));
@@ -85,7 +89,8 @@ impl<'a> Account<'a> {
                     None => "deploy",
                     Some(_) => "preview",
                 };
-                let serving = Serving::new(event, version, prefix, credit.clone());
+                let serving =
+                    Serving { archive: archive.clone(), ..Serving::new(event, version, prefix, credit.clone()) };
                 (change, format!("{} serves", version.release.name), Effect::Serve(Box::new(serving)))
             }
             Happening::Failed { release, cause, .. } => {

@@ -21,7 +21,8 @@ impl Ledger {
             let tree = tip.as_ref().map(git2::Commit::tree).transpose()?;
             let mut accounts = Vec::new();
             let mut edits = Vec::new();
-            for account in group.iter().filter_map(Account::of) {
+            for mut account in group.iter().filter_map(Account::of) {
+                account.path = self.own_path(&account.path);
                 // Someone else's edit to a file is in the history, and must not stop what follows it.
                 let earlier = tree.as_ref().and_then(|tree| self.read(tree, &account.path).ok()).unwrap_or_default();
                 if account.changes(&earlier) {
@@ -32,7 +33,7 @@ impl Ledger {
             }
             if let Some(first) = accounts.first() {
                 let (author, committer) = message::signatures(first)?;
-                let message = message::write(first, &accounts);
+                let message = message::write(first, &accounts, self.cluster.as_ref());
                 tip = Some(self.commit(tip.as_ref(), &edits, &author, &committer, &message)?);
             }
         }
@@ -42,7 +43,11 @@ impl Ledger {
 
     /// The event that was written last.
     pub fn last_event(&self) -> Result<Option<Digest>, Error> {
-        Ok(self.tip()?.and_then(|tip| message::events(&tip).last()))
+        let mut next = self.tip()?;
+        while let Some(others) = next.take_if(|commit| !self.is_own(commit)) {
+            next = others.parent_ids().next().map(|id| self.repo.find_commit(id)).transpose()?;
+        }
+        Ok(next.and_then(|own| message::events(&own).last()))
     }
 
     /// Every event that has been written.
@@ -57,7 +62,8 @@ impl Ledger {
             walk.push(tip)?;
         }
         for id in walk {
-            events.extend(message::events(&self.repo.find_commit(id?)?));
+            let commit = self.repo.find_commit(id?)?;
+            events.extend(message::events(&commit).filter(|_| self.is_own(&commit)));
         }
         Ok(events)
     }

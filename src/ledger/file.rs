@@ -10,7 +10,7 @@ use model::{
     names::{CommitId, DataName, FunctionName, ObjectName, RepoPath, TargetId, TenantName},
     release::{DataKind, Matching, Revision, Route, is_default},
 };
-use planner::Event;
+use planner::{Event, Provenance};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -49,6 +49,9 @@ pub struct Serving {
     pub credit: Credit,
     pub file: RepoPath,
     pub image: String,
+    /// Given for a tenant with stages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Provenance>,
     /// As `GET /acme/hello`, one for each method. A prefix ends in `/*`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub routes: Vec<String>,
@@ -77,6 +80,7 @@ impl Serving {
             credit,
             file: revision.file.clone(),
             image: revision.pod().image.clone(),
+            archive: None,
             routes: revision.triggers.routes.iter().flat_map(lines).collect(),
             schedules: revision.triggers.schedules.iter().map(ToString::to_string).collect(),
             topics: revision.triggers.queues.iter().map(|queue| queue.topic.to_string()).collect(),
@@ -86,7 +90,7 @@ impl Serving {
 }
 
 pub(super) fn function_path(tenant: &TenantName, target_id: TargetId, function: &FunctionName) -> String {
-    match target_id.preview_id() {
+    match target_id.variant() {
         None => format!("{tenant}/functions/{function}.yaml"),
         Some(_) => format!("{tenant}/{target_id}/{function}.yaml"),
     }

@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use super::account::Account;
 use model::{
     digest::Digest,
-    names::TargetId,
+    names::{ClusterName, TargetId},
     text::{count, one_line},
 };
 use planner::{Happening, render::labels::MANAGER};
 
 /// `accounts` are alike but for their functions, and start with `first`.
-pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>]) -> String {
+pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>], cluster: Option<&ClusterName>) -> String {
     let Account { event, credit, .. } = first;
     let target_id = (event.target_id != TargetId::PRODUCTION).then(|| event.target_id.to_string());
     let (function, what) = match accounts {
@@ -31,7 +31,8 @@ pub(super) fn write(first: &Account<'_>, accounts: &[Account<'_>]) -> String {
         ("Time", Some(event.at.to_string())),
         ("Found-Late", event.origin.late.map(|_| "yes".to_owned())),
         ("Tenant", Some(event.tenant.to_string())),
-        ("Preview", target_id),
+        ("Cluster", cluster.map(ToString::to_string)),
+        (if event.target_id.stage().is_some() { "Stage" } else { "Preview" }, target_id),
         ("Source-Commit", event.commit.as_ref().map(ToString::to_string)),
         ("Source-Author", credit.author.clone()),
         ("Pusher", credit.pusher.clone()),

@@ -41,7 +41,8 @@ impl Ledger {
         let mut found_later = Vec::new();
         let mut next = self.tip()?;
         while let Some(commit) = next {
-            let is_theirs = message::trailers(&commit, "Tenant").any(|name| name == tenant.as_str());
+            let is_theirs =
+                self.is_own(&commit) && message::trailers(&commit, "Tenant").any(|name| name == tenant.as_str());
             if is_theirs && message::time(&commit).is_some_and(|time| time <= at) {
                 let served = self.serving(&commit.tree()?, tenant)?.into_iter().chain(found_later);
                 let by_name: BTreeMap<_, _> = served.map(|it| ((it.target_id, it.function.clone()), it)).collect();
@@ -86,7 +87,8 @@ impl Ledger {
 
     fn function_files(&self, root: &git2::Tree<'_>, tenant: &TenantName) -> Result<Vec<Listed>, Error> {
         let mut files = Vec::new();
-        let Some(folder) = root.get_name(tenant.as_str()) else { return Ok(files) };
+        let tenant = self.own_path(tenant.as_str());
+        let Ok(folder) = root.get_path(tenant.as_ref()) else { return Ok(files) };
         self.repo.find_tree(folder.id())?.walk(TreeWalkMode::PreOrder, |within, entry| {
             let path = format!("{within}{}", String::from_utf8_lossy(entry.name_bytes()));
             if let Some((target_id, function)) = file::function_at(&path) {

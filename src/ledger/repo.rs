@@ -12,7 +12,7 @@ use git2::{
 };
 
 use super::Error;
-use model::names::ObjectId;
+use model::names::{ClusterName, ObjectId};
 
 pub(super) const BRANCH: &str = "refs/heads/main";
 /// Each commit has its own copy of the list of tenants until it is packed, where only the difference is kept.
@@ -20,6 +20,8 @@ const MAX_LOOSE_COMMITS: usize = 200;
 
 pub struct Ledger {
     pub(super) repo: Repository,
+    /// Installations in several clusters can share one history. Each reads and writes only its own part.
+    pub(super) cluster: Option<ClusterName>,
 }
 
 /// A file's new contents, or `None` to remove what is at the path.
@@ -35,7 +37,20 @@ pub enum Depth {
 impl Ledger {
     pub fn open(path: &Path) -> Result<Self, Error> {
         crate::git::configure();
-        Ok(Self { repo: Repository::open_bare(path)? })
+        Ok(Self { repo: Repository::open_bare(path)?, cluster: None })
+    }
+
+    pub fn on_cluster(self, cluster: Option<ClusterName>) -> Self {
+        Self { cluster, ..self }
+    }
+
+    /// Where this cluster keeps what would otherwise be at `path`. No tenant's name has a dot.
+    pub(super) fn own_path(&self, path: &str) -> String {
+        self.cluster.as_ref().map_or_else(|| path.to_owned(), |cluster| format!("cluster.{cluster}/{path}"))
+    }
+
+    pub(super) fn is_own(&self, commit: &Commit<'_>) -> bool {
+        super::message::trailers(commit, "Cluster").next() == self.cluster.as_ref().map(ClusterName::as_str)
     }
 
     /// Makes sure that there is a ledger at `path` that can be written to. A damaged one is set aside.

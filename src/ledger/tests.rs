@@ -30,6 +30,7 @@ fn deployed(settings: &str) -> Happening {
         fixture::scan(&[("a/function.yaml", &*format!("runtime: python\n{settings}")), ("a/a.py", "main = str")]);
     let version = source.functions.values().next().unwrap().definition.as_ref().unwrap().revision.clone();
     Happening::Deployed {
+        archive: None,
         version,
         replaced: None,
         checked: true,

@@ -14,7 +14,7 @@ use crate::{
     sync::{Report, Services},
 };
 use model::{
-    names::{FunctionName, TargetId, TenantName},
+    names::{FunctionName, PreviewId, StageName, TargetId, TenantName},
     platform::Tenant,
     text::{one_line, suggest},
     values::Day,
@@ -143,6 +143,25 @@ impl Access {
         let mut events = self.services().store.events(&self.tenant, filter, before, limit).await?;
         events.retain(|stored| stored.event.at > self.caller.principal.horizon);
         Ok(events)
+    }
+
+    /// The target that a request names. With neither, it is the one that stands for the tenant in this cluster.
+    pub fn target(&self, stage: Option<StageName>, preview: Option<PreviewId>) -> Result<TargetId, Refusal> {
+        let tenant = self.listed().ok();
+        match (stage, preview) {
+            (Some(_), Some(_)) => Err(Refusal::bad_request("name a stage or a preview, not both")),
+            (Some(stage), None)
+                if let Some(tenant) = &tenant
+                    && !tenant.targets().any(|id| id == stage.into()) =>
+            {
+                let stages: Vec<_> = tenant.targets().filter_map(TargetId::stage).collect();
+                let refusal = Refusal::not_found(format!("`{}` has no stage `{stage}` in this cluster", tenant.name));
+                Err(refusal.hint(suggest(stage.as_str(), stages.iter().map(StageName::as_str))))
+            }
+            (Some(stage), None) => Ok(stage.into()),
+            (None, Some(preview)) => Ok(preview.into()),
+            (None, None) => Ok(tenant.map_or(TargetId::PRODUCTION, |tenant| tenant.main_target())),
+        }
     }
 
     pub(crate) fn report(&self, target_id: TargetId) -> Result<Arc<Report>, Refusal> {

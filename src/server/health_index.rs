@@ -13,10 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
 use crate::sync::{Latest, Outcome, Report, Reports};
-use model::{
-    names::{TargetId, TenantName},
-    platform::Platform,
-};
+use model::{names::TenantName, platform::Platform};
 use planner::{CauseKind, Event, State};
 
 /// The health of a tenant's production, worst first.
@@ -135,7 +132,7 @@ impl HealthIndex {
     ) {
         let mut published = reports.subscribe();
         let mut platforms = platform.subscribe();
-        let health = |tenant: &TenantName| Health::of(reports.get(tenant, TargetId::PRODUCTION).as_deref());
+        let health = |tenant: &TenantName| Health::of(reports.main(tenant).as_deref());
         loop {
             let platform = platform.get();
             let mut index = Index::default();

@@ -18,6 +18,7 @@ use crate::{
 };
 use model::{
     names::{CommitId, TenantName},
+    platform::Tracked,
     text::{causes, one_line},
 };
 
@@ -49,8 +50,11 @@ pub async fn receive(
     let tenants = platform.tenants.values();
     for tenant in tenants.filter(|tenant| FullName::under(forge, &tenant.repo).as_ref() == Some(&hint.repo)) {
         let Some(state) = services.tenants.get(&tenant.name) else { continue };
+        let mut tracked = tenant.targets().map(|id| tenant.tracked_by(id));
         match &hint.change {
-            Change::Push { branch, commit, pusher } if branch == tenant.branch.as_str() => {
+            Change::Push { branch, commit, pusher }
+                if tracked.any(|it| matches!(it, Tracked::Branch(own) if own.as_str() == branch)) =>
+            {
                 tracing::debug!(tenant = %tenant.name, %commit, pusher, "received a push");
                 if let Some(pusher) = pusher {
                     let stored = store_pusher(
@@ -63,7 +67,8 @@ pub async fn receive(
                 }
                 state.fetch();
             }
-            Change::Push { .. } => continue,
+            Change::Tag if tracked.any(|it| matches!(it, Tracked::Tag(_))) => state.fetch(),
+            Change::Push { .. } | Change::Tag => continue,
             Change::PullRequest => state.list_pulls(),
         }
         if !services.leadership.leads() {

@@ -74,7 +74,7 @@ impl EventPublisher {
 fn describe(event: &Event) -> events::Event {
     let Description { kind, message, cause, .. } = Description::of(&event.what);
     let subject = [
-        event.target_id.preview_id().map(|preview| format!("{}: ", preview.title())),
+        event.target_id.variant().map(|_| format!("{}: ", event.target_id.title())),
         event.function.as_ref().map(|function| format!("{function}: ")),
         event.commit.as_ref().filter(|_| event.function.is_none()).map(|commit| format!("{}: ", commit.short())),
     ];

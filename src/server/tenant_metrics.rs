@@ -8,7 +8,6 @@ use prometheus_client::{
 
 use super::{Health, Refusal, auth::Caller, counters::Labels, metrics::respond};
 use crate::sync::FunctionHealth;
-use model::names::TargetId;
 
 type Gauges = Family<Labels, Gauge<f64, std::sync::atomic::AtomicU64>>;
 
@@ -30,7 +29,7 @@ pub async fn show(caller: Caller) -> Result<impl IntoResponse, Refusal> {
     });
     let platform = services.platform.get();
     for tenant in platform.tenants.keys().filter(|tenant| caller.principal.role.covers(tenant)) {
-        let report = services.reports.get(tenant, TargetId::PRODUCTION);
+        let report = services.reports.main(tenant);
         let of_tenant = ("tenant", tenant.to_string());
         health.get_or_create(&vec![of_tenant.clone(), ("health", Health::of(report.as_deref()).to_string())]).set(1.0);
         for function in report.iter().flat_map(|report| services.target_view(report).functions) {

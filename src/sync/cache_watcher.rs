@@ -31,7 +31,11 @@ impl CacheWatcher {
                     let platform = self.platform.get();
                     let previews_of = namespace.as_str().strip_prefix("fn-").and_then(|it| it.strip_suffix("-preview"));
                     let mut tenants = platform.tenants.values();
-                    let owner = tenants.find(|it| it.namespace == namespace || previews_of == Some(it.name.as_str()));
+                    let owner = tenants.find(|it| {
+                        it.namespace == namespace
+                            || it.stages.values().any(|stage| stage.namespace == namespace)
+                            || previews_of == Some(it.name.as_str())
+                    });
                     if let Some(owner) = owner {
                         self.queue.add(&owner.name);
                     }

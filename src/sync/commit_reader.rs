@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::{latest::Latest, source::SourceError};
 use crate::{
     cluster::Writer,
-    git::{self, Objects},
+    git::{self, Objects, Tip},
 };
 use model::{
     names::{CommitId, TargetId},
-    platform::{Branch, Platform, Tenant},
+    platform::{Platform, Tenant},
     source::{Context, Dir, Opener, ScanError, Scanner, SecretSource},
 };
 use planner::{Commit, Snapshot, capabilities::Capabilities};
@@ -24,13 +24,13 @@ pub(super) struct Contexts {
 
 impl Contexts {
     pub fn of(&self, tenant: &Tenant, target_id: TargetId) -> Context {
-        let keys = self.writer.keys(&tenant.name).ok().flatten();
+        let keys = self.writer.cache.keys(&tenant.name).ok().flatten();
         Context {
             target: tenant.target(target_id),
             runtimes: self.platform.get().runtimes.clone(),
             path: tenant.path.clone(),
             fission_namespace: self.capabilities.get().namespace.clone(),
-            opener: keys.map_or(Opener::NoKeyYet, |keys| Opener::Key(keys.of(target_id).clone())),
+            opener: keys.and_then(|keys| keys.of(target_id)).map_or(Opener::NoKeyYet, Opener::Key),
             signing_keys: tenant.signing_keys.clone(),
         }
     }
@@ -42,8 +42,8 @@ pub(super) struct CommitReader {
     scanner: Option<Scanner>,
     /// The last snapshot, its root, and the root that its secrets came from.
     last: Option<(Arc<Snapshot>, Arc<Dir>, Option<model::names::ObjectId>)>,
-    /// Where the last fetch found the tracked branch.
-    pub tip: Option<(Branch, CommitId)>,
+    /// The branch or tag that was fetched last.
+    pub tip: Option<Tip>,
 }
 
 impl CommitReader {
@@ -59,11 +59,10 @@ impl CommitReader {
         snapshot
     }
 
-    /// The tracked branch as it was last read, if reading that commit again would give the same.
-    pub fn last_of(&self, branch: &Branch, context: &Context) -> Option<&Arc<Snapshot>> {
-        let ((snapshot, ..), (tracked, tip)) = self.last.as_ref().zip(self.tip.as_ref())?;
-        (tracked == branch && *tip == snapshot.commit.id && self.scanner.as_ref()?.context() == context)
-            .then_some(snapshot)
+    /// The snapshot of [`Self::tip`], if reading that commit again would give the same.
+    pub fn last_of(&self, context: &Context) -> Option<(&Tip, &Arc<Snapshot>)> {
+        let ((snapshot, ..), tip) = self.last.as_ref().zip(self.tip.as_ref())?;
+        (tip.commit == snapshot.commit.id && self.scanner.as_ref()?.context() == context).then_some((tip, snapshot))
     }
 
     /// With no `secrets`, they come from the commit itself. The outer error means that the mirror is damaged.

@@ -13,11 +13,11 @@ use super::{
     tenant_manager::TenantManager,
     watch_files::{Changes, FileWatcher},
 };
-use crate::git::{self, Access, Mirror, Objects, Token};
+use crate::git::{self, Access, Mirror, Objects, Tip, Token};
 use model::{
     limits,
-    names::{CommitId, RepoPath},
-    platform::{Branch, Platform, RepoUrl, Ssh},
+    names::{ClusterName, CommitId, RepoPath},
+    platform::{Branch, Platform, RepoUrl, Ssh, Tracked},
     source::{Blobs, Entry},
     text::causes,
     yaml::Diagnostic,
@@ -28,7 +28,8 @@ const EDIT_DELAY: Duration = Duration::from_millis(50);
 
 pub enum ConfigSource {
     Fixed(Box<Platform>),
-    File(PathBuf),
+    /// The file, and the cluster whose part of it is taken.
+    File(PathBuf, Option<ClusterName>),
     Git(Arc<GitConfig>),
 }
 
@@ -41,6 +42,7 @@ pub struct GitConfig {
     pub(crate) token_file: Option<PathBuf>,
     pub(crate) ssh: Option<Ssh>,
     pub(crate) mirror: Mirror,
+    pub(crate) cluster: Option<ClusterName>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -58,13 +60,14 @@ impl ConfigSource {
     pub(crate) fn load(&self) -> Result<Platform, ConfigError> {
         match self {
             Self::Fixed(platform) => Ok(Platform::clone(platform)),
-            Self::File(file) => load_file(file),
+            Self::File(file, cluster) => Ok(load_file(file)?.on_cluster(cluster.clone())),
             Self::Git(git) => git.load(),
         }
     }
 }
 
-fn load_file(file: &Path) -> Result<Platform, ConfigError> {
+/// The whole file, whichever clusters it names.
+pub(crate) fn load_file(file: &Path) -> Result<Platform, ConfigError> {
     let name = file.display().to_string();
     let unreadable = |error: std::io::Error| ConfigError::Invalid(vec![Diagnostic::error(&name, error.to_string())]);
     let folder = std::path::absolute(file).map_err(unreadable)?.parent().map(Path::to_owned).unwrap_or_default();
@@ -73,8 +76,10 @@ fn load_file(file: &Path) -> Result<Platform, ConfigError> {
 
 impl GitConfig {
     fn load(&self) -> Result<Platform, ConfigError> {
-        let read = |objects: &Objects<'_>, tip: &CommitId| self.read(objects, tip);
-        self.mirror.with_branch(&self.repo, &self.branch, &self.access()?, read)?.map_err(ConfigError::Invalid)
+        let read = |objects: &Objects<'_>, tip: Tip| self.read(objects, &tip.commit);
+        self.mirror
+            .with_tip(&self.repo, &Tracked::Branch(self.branch.clone()), &self.access()?, read)?
+            .map_err(ConfigError::Invalid)
     }
 
     /// The file as merging `head`, which is at `reference`, into `tip` would leave it, or what is wrong with that.
@@ -104,7 +109,8 @@ impl GitConfig {
             }
         };
         let parsed = Platform::parse(file, &bytes, Path::new("."));
-        Ok(parsed.map(|platform| Platform { revision: commit.to_string(), ..platform }))
+        Ok(parsed
+            .map(|platform| Platform { revision: commit.to_string(), ..platform.on_cluster(self.cluster.clone()) }))
     }
 }
 
@@ -120,7 +126,7 @@ pub(super) struct ConfigWatcher {
 impl ConfigWatcher {
     pub async fn run(mut self) {
         let mut changes = match &*self.source {
-            ConfigSource::File(file) => self.files.file(file),
+            ConfigSource::File(file, _) => self.files.file(file),
             ConfigSource::Git(git) if let RepoUrl::Local(repo) = &git.repo => self.files.repo(repo),
             _ => Changes::default(),
         };

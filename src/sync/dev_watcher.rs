@@ -78,7 +78,7 @@ impl DevWatcher {
         }
         readers.retain(|run, _| runs.contains_key(run));
         let is_over = |target_id: &TargetId| target_id.dev_run().is_some_and(|run| !runs.contains_key(&run));
-        let has_ended = state.target_ids(&self.contexts.writer.cache).iter().any(is_over);
+        let has_ended = state.previews(&self.contexts.writer.cache).iter().any(is_over);
         {
             let mut sources = state.sources.lock();
             sources.by_target.retain(|target_id, _| !is_over(target_id));
@@ -108,7 +108,7 @@ impl DevWatcher {
         saves: Vec<DevSave>,
         reader: &mut RunReader,
     ) -> Result<Arc<Snapshot>, SourceError> {
-        let secrets_from = state.sources.lock().tracked_commit()?;
+        let secrets_from = state.sources.lock().tracked_commit(tenant.main_target())?;
         let latest = saves.last().map(|save| save.commit.clone());
         let latest = latest.ok_or_else(|| SourceError::Unreachable("nothing has been saved".to_owned()))?;
         if reader.refused.as_ref() == Some(&latest) || !self.fill_mirror(state, run, saves).await? {

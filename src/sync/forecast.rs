@@ -1,16 +1,23 @@
-//! Works out what deploying a commit to production would do, without writing anything.
+//! Works out what deploying a commit to production or a stage would do, without writing anything.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{
+    commit_reader::CommitReader,
+    credentials::git_access,
     jobs::JobRunner,
+    source::SourceError,
     target::{Observer, Rendering, TargetState},
     tenant::TenantState,
 };
-use crate::cluster::RecordStoreError;
-use model::{names::TargetId, platform::Tenant};
+use crate::{cluster::RecordStoreError, forge::Forges};
+use model::{
+    names::{CommitId, StageName, TargetId},
+    platform::Tenant,
+    source::Context,
+};
 use planner::{
     Desired, Job, JobState, Rollout, Snapshot,
     forecast::{Forecast, Model},
@@ -23,13 +30,39 @@ pub(crate) struct Forecaster {
 }
 
 impl Forecaster {
+    /// Production's branch as merging the tip of `stage` into its commit `base` would leave it.
+    pub async fn promotion(
+        &self,
+        forges: &Forges,
+        tenant: &Arc<TenantState>,
+        spec: &Arc<Tenant>,
+        stage: StageName,
+        base: CommitId,
+    ) -> Result<Arc<Snapshot>, SourceError> {
+        let access = git_access(forges, &self.observer.platform.get(), &spec.repo).await?;
+        // Whether the real merge will be signed cannot be known.
+        let context = Context { signing_keys: Vec::new(), ..self.jobs.contexts.of(spec, TargetId::PRODUCTION) };
+        let (tenant, spec) = (tenant.clone(), spec.clone());
+        let read = move |reader: &mut CommitReader| {
+            tenant.mirror.with_tip(&spec.repo, &spec.tracked_by(stage.into()), &access, |objects, tip| {
+                let cause = format!("{} does not merge cleanly into {}", tip.name(), spec.branch);
+                match objects.merge(&base, &tip.commit)? {
+                    Some(merged) => reader.read(objects, &merged, &context, None),
+                    None => Ok(Err(SourceError::Refused { commit: None, cause })),
+                }
+            })?
+        };
+        CommitReader::default().on_blocking_thread(read).await
+    }
+
     pub async fn forecast(
         &self,
         tenant: &Arc<TenantState>,
         spec: &Arc<Tenant>,
+        target_id: TargetId,
         snapshot: &Arc<Snapshot>,
     ) -> Result<Forecast, RecordStoreError> {
-        let mut target = TargetState::new(&spec.name, TargetId::PRODUCTION);
+        let mut target = TargetState::new(&spec.name, target_id);
         let rendering = self.observer.rendering(&mut target, spec);
         target.prepare(&rendering.renderer, Some(snapshot)).await;
         let now = Timestamp::now();

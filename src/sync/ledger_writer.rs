@@ -223,8 +223,7 @@ impl LedgerWriter {
                     None => self.audit_all(),
                 }
             }
-            let append = move |path: &Path| {
-                let ledger = Ledger::open(path)?;
+            let append = move |ledger: &Ledger| {
                 ledger.append(&facts)?;
                 ledger.last_event()
             };
@@ -250,7 +249,7 @@ impl LedgerWriter {
     async fn open(&self) -> Result<Cursor, LedgerError> {
         let is_suspect = self.state.is_suspect.load(Ordering::Relaxed);
         let depth = if is_suspect { Depth::WholeHistory } else { Depth::LatestCommit };
-        self.write(move |path| Ledger::prepare(path, depth)).await?;
+        self.exclusively(move |path| Ledger::prepare(path, depth)).await?;
         self.state.is_suspect.fetch_and(!is_suspect, Ordering::Relaxed);
         // The remote may hold a history of which the database knows nothing, and that comes first.
         if self.read(Ledger::is_empty).await?
@@ -258,7 +257,7 @@ impl LedgerWriter {
         {
             let from = remote.clone();
             if let Some(theirs) = self.read(move |ledger| ledger.fetch(&from)).await? {
-                self.write(move |path| Ledger::open(path)?.adopt(&remote, theirs)).await?;
+                self.write(move |ledger| ledger.adopt(&remote, theirs)).await?;
             }
         }
         let tip = self.read(Ledger::last_event).await?;
@@ -291,7 +290,7 @@ impl LedgerWriter {
             let mut cursor = self.state.cursor.lock().await;
             *cursor = None;
             let from = remote.clone();
-            self.write(move |path| Ledger::open(path)?.adopt(&from, theirs)).await?;
+            self.write(move |ledger| ledger.adopt(&from, theirs)).await?;
         }
         push(remote).await
     }
@@ -307,10 +306,19 @@ impl LedgerWriter {
         &self,
         work: impl FnOnce(&Ledger) -> Result<T, ledger::Error> + Send + 'static,
     ) -> Result<T, LedgerError> {
-        self.on_blocking_thread(move |path| work(&Ledger::open(path)?)).await
+        let cluster = self.platform.get().cluster.clone();
+        self.on_blocking_thread(move |path| work(&Ledger::open(path)?.on_cluster(cluster))).await
     }
 
     async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Ledger) -> Result<T, ledger::Error> + Send + 'static,
+    ) -> Result<T, LedgerError> {
+        let cluster = self.platform.get().cluster.clone();
+        self.exclusively(move |path| work(&Ledger::open(path)?.on_cluster(cluster))).await
+    }
+
+    async fn exclusively<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Path) -> Result<T, ledger::Error> + Send + 'static,
     ) -> Result<T, LedgerError> {

@@ -64,7 +64,7 @@ pub use self::{
     vitals_view::FunctionHealth,
 };
 pub(crate) use self::{
-    config::{ConfigError, GitConfig},
+    config::{ConfigError, GitConfig, load_file},
     latest::Latest,
     report::Report,
     reports::Reports,

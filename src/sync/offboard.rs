@@ -1,4 +1,4 @@
-//! Deletes everything of a tenant that has left the platform file, in an order that cannot hang.
+//! Deletes a tenant or a stage that the platform file no longer gives this cluster, in an order that cannot hang.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,13 +12,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{execute::ArchiveCleaner, latest::Latest, state_dir::StateDir};
 use crate::{
-    cluster::{self, Outbox, Writer, collection_path, object_path},
+    cluster::{self, Outbox, RecordStore, Writer, collection_path, object_path},
     fission,
     git::Mirror,
 };
 use model::{
-    names::{Namespace, TenantName},
-    platform::Platform,
+    names::{FunctionName, Namespace, TargetId, TenantName},
+    platform::{Platform, Tenant},
 };
 use planner::{
     Detail, Observed,
@@ -57,9 +57,7 @@ pub struct Offboarder {
 impl Offboarder {
     /// What [`Self::offboard`] would delete, in order. A namespace that was adopted is not among it.
     pub fn belongings(&self, tenant: &TenantName) -> Result<Vec<Arc<Observed>>, OffboardError> {
-        if self.platform.get().tenants.contains_key(tenant) {
-            return Err(OffboardError::StillListed(tenant.clone()));
-        }
+        let listed = self.platform.get().tenants.get(tenant).cloned();
         let is_doomed = |live: &&Arc<Observed>| {
             let is_marked = |part| {
                 live.is_ours
@@ -71,6 +69,12 @@ impl Offboarder {
                 && live.detail != Detail::Namespace { created_by_us: false }
         };
         let mut objects: Vec<_> = self.writer.cache.read().inventory.all().filter(is_doomed).cloned().collect();
+        if let Some(listed) = listed {
+            keep_left_behind(&mut objects, &listed);
+            if objects.is_empty() {
+                return Err(OffboardError::StillListed(tenant.clone()));
+            }
+        }
         objects.sort_by(|a, b| (Stage::of(a), &b.key).cmp(&(Stage::of(b), &a.key)));
         let capabilities = self.capabilities.get();
         let is_served = |name: &Namespace| {
@@ -78,6 +82,11 @@ impl Offboarder {
         };
         let served = namespaces(&objects).find(is_served).filter(|_| !self.platform.get().fission.manage_namespaces);
         served.map_or(Ok(objects), |name| Err(OffboardError::StillServed(name)))
+    }
+
+    /// For a tenant that stays, the functions that [`Self::offboard`] would remove.
+    pub fn departing(&self, tenant: &TenantName) -> Result<BTreeSet<(TargetId, FunctionName)>, OffboardError> {
+        Ok(self.belongings(tenant)?.iter().filter_map(|live| target_of(live).zip(live.function.clone())).collect())
     }
 
     /// Deletes the tenant's objects. If it is interrupted, running it again carries on.
@@ -102,8 +111,10 @@ impl Offboarder {
                 self.await_finalizers(&objects_now).await?;
             }
         }
-        self.state_dir.dependencies().discard(tenant);
-        Mirror::new(self.state_dir.mirror(tenant.as_str())).discard();
+        if !self.platform.get().tenants.contains_key(tenant) {
+            self.state_dir.dependencies().discard(tenant);
+            Mirror::new(self.state_dir.mirror(tenant.as_str())).discard();
+        }
         Ok(())
     }
 
@@ -165,6 +176,31 @@ impl Offboarder {
         }
         Ok(())
     }
+}
+
+/// The target that an object, or a ConfigMap of records, belongs to.
+fn target_of(live: &Observed) -> Option<TargetId> {
+    match live.owner.as_ref()?.part {
+        Part::Target(id) => Some(id),
+        Part::State => RecordStore::target_of(live),
+        Part::Guardrails => None,
+    }
+}
+
+/// Of a `tenant` that stays, keeps the objects of the targets that have left, and the guardrails that only they used.
+fn keep_left_behind(objects: &mut Vec<Arc<Observed>>, tenant: &Tenant) {
+    let stays = |id: TargetId| id.preview_id().is_some() || tenant.targets().any(|it| it == id);
+    let mut in_use: BTreeSet<_> = tenant.targets().map(|id| tenant.target(id).namespace).collect();
+    in_use.insert(tenant.name.preview_namespace());
+    // A target that has been given another namespace goes on serving from the old one until it has moved.
+    let staying = objects.iter().filter(|live| target_of(live).is_some_and(stays));
+    in_use.extend(staying.filter_map(|live| live.key.namespace.clone()));
+    objects.retain(|live| match live.owner.as_ref().map(|owner| owner.part) {
+        Some(Part::Guardrails) => {
+            live.key.namespace.clone().or_else(|| live.key.name.parse().ok()).is_some_and(|it| !in_use.contains(&it))
+        }
+        _ => target_of(live).is_some_and(|id| !stays(id)),
+    });
 }
 
 fn namespaces(objects: &[Arc<Observed>]) -> impl Iterator<Item = Namespace> {

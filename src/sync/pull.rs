@@ -1,11 +1,14 @@
 //! An open pull request, and whether it gets a preview.
 
 use crate::forge::PullRequest;
+use model::names::TargetId;
 use planner::previews::Verdict;
 
 #[derive(Debug, Clone)]
 pub(super) struct Pull {
     pub request: PullRequest,
+    /// The target that follows the branch which it would be merged into.
+    pub base: TargetId,
     pub approval: Approval,
     pub verdict: Verdict,
 }

@@ -26,7 +26,7 @@ use crate::{
 };
 use model::{
     names::{CommitId, TargetId},
-    platform::{Platform, Tenant},
+    platform::{Platform, Tenant, Tracked},
     text::causes,
 };
 use planner::{
@@ -107,7 +107,7 @@ impl PullWatcher {
         let is_wanted = |number: &u32| open.get(number).is_some_and(|pull| pull.verdict == Verdict::Deploy);
         readers.retain(|number, _| is_wanted(number));
         *state.pulls.lock() = Some(open.clone());
-        let has_previews = state.target_ids(&self.cache).len() > 1;
+        let has_previews = !state.previews(&self.cache).is_empty();
         {
             let mut sources = state.sources.lock();
             sources.by_target.retain(|target_id, _| target_id.pull_request().is_none_or(|number| is_wanted(&number)));
@@ -124,11 +124,11 @@ impl PullWatcher {
         state.requests.update_comments.notify_one();
 
         let mut is_complete = true;
-        for pull in open.values().filter(|pull| pull.verdict == Verdict::Deploy).map(|pull| &pull.request) {
-            let reader = readers.entry(pull.number).or_default();
+        for pull in open.values().filter(|pull| pull.verdict == Verdict::Deploy) {
+            let reader = readers.entry(pull.request.number).or_default();
             let read = self.read_pull(platform, tenant, state, &repo, pull, reader).await;
             is_complete &= !matches!(read, Err(SourceError::Unreachable(_)));
-            if state.sources.lock().update(TargetId::preview(pull.number), read) {
+            if state.sources.lock().update(TargetId::preview(pull.request.number), read) {
                 self.queue.add(&state.name);
             }
         }
@@ -142,7 +142,14 @@ impl PullWatcher {
         state: &TenantState,
     ) -> Result<BTreeMap<u32, Pull>, ListError> {
         let running = self.running_previews(state);
-        let mut open = repo.open_pull_requests(tenant.branch.as_str(), &running).await?;
+        // A pull request against a branch that two targets follow belongs to the first.
+        let mut bases = BTreeMap::new();
+        for id in tenant.targets() {
+            if let Tracked::Branch(branch) = tenant.tracked_by(id) {
+                bases.entry(branch.to_string()).or_insert(id);
+            }
+        }
+        let mut open = repo.open_pull_requests(&Vec::from_iter(bases.keys().map(String::as_str)), &running).await?;
         open.sort_by_key(|pull| Reverse((running.contains(&pull.number), pull.origin == Origin::Inside, pull.number)));
         open.truncate(MAX_FOLLOWED);
 
@@ -177,7 +184,9 @@ impl PullWatcher {
         let verdicts = previews::decide(candidates, plan, now);
         let pulls = open.into_iter().zip(approvals);
         Ok(pulls
-            .map(|(it, approval)| (it.number, Pull { verdict: verdicts[&it.number], request: it, approval }))
+            .map(|(it, approval)| {
+                (it.number, Pull { verdict: verdicts[&it.number], base: bases[&it.base], request: it, approval })
+            })
             .collect())
     }
 
@@ -187,7 +196,7 @@ impl PullWatcher {
             let sources = state.sources.lock();
             sources.knows_previews.then(|| sources.by_target.keys().copied().collect())
         };
-        wanted.unwrap_or_else(|| state.target_ids(&self.cache)).into_iter().filter_map(TargetId::pull_request).collect()
+        wanted.unwrap_or_else(|| state.previews(&self.cache)).into_iter().filter_map(TargetId::pull_request).collect()
     }
 
     /// Reads the head that was listed, and so approved, wherever the pull request's ref has moved since.
@@ -197,14 +206,14 @@ impl PullWatcher {
         tenant: &Arc<Tenant>,
         state: &Arc<TenantState>,
         repo: &Repo,
-        pull: &PullRequest,
+        Pull { request: pull, base, .. }: &Pull,
         reader: &mut PullReader,
     ) -> Result<Arc<Snapshot>, SourceError> {
         if let Some((_, refusal)) = reader.refused.as_ref().filter(|(head, _)| *head == pull.head) {
             return Err(refusal.clone());
         }
         let secrets_from = match pull.origin {
-            Origin::Inside => state.sources.lock().tracked_commit()?,
+            Origin::Inside => state.sources.lock().tracked_commit(*base)?,
             Origin::Outside => None,
         };
         let access = git_access(&self.forges, platform, &tenant.repo).await?;

@@ -1,7 +1,7 @@
 //! Reconciles a tenant: for each of its targets, plans and executes until there is nothing to do but wait.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -101,7 +101,7 @@ impl Reconciler {
         // A tenant that left and came back starts afresh.
         let kept = kept.filter(|(earlier, _)| Arc::ptr_eq(earlier, &tenant));
         let mut targets = kept.map(|(_, targets)| targets).unwrap_or_default();
-        let is_new = targets.get(&TargetId::PRODUCTION).is_none_or(|production| production.planned.is_none());
+        let is_new = targets.values().next().is_none_or(|main| main.planned.is_none());
         let permit = if is_new { self.state.new_tenants.acquire().await.ok() } else { None };
         let spec = self.observer.platform.get().tenants.get(&name)?.clone();
         let due = with_permit_for(permit, NEW_TENANT_TIME, self.reconcile_targets(&tenant, &spec, &mut targets)).await;
@@ -121,27 +121,26 @@ impl Reconciler {
         spec: &Arc<Tenant>,
         targets: &mut Targets,
     ) -> Option<Timestamp> {
-        let target_ids = tenant.target_ids(&self.writer.cache);
+        // A stage that has left the platform file is left as it is, until it is offboarded.
+        let target_ids: BTreeSet<_> = spec.targets().chain(tenant.previews(&self.writer.cache)).collect();
         targets.retain(|target_id, _| target_ids.contains(target_id));
         self.forget_targets(&tenant.name, |target_id| !target_ids.contains(&target_id));
-        let mut due = None;
+        let (main, mut due) = (spec.main_target(), None);
         let mut remaining = VecDeque::from_iter(target_ids);
         while let Some(target_id) = remaining.pop_front() {
             let mut target =
                 targets.remove(&target_id).unwrap_or_else(|| TargetState::new(&tenant.name, target_id).into());
-            let production = targets.get_mut(&TargetId::PRODUCTION).map(Box::as_mut);
+            let production = targets.get_mut(&main).map(Box::as_mut);
             due = due
                 .into_iter()
                 .chain(Box::pin(self.reconcile_target(tenant, spec, &mut target, production)).await)
                 .min();
             targets.insert(target_id, target);
-            // A push to production does not wait for the rest of the previews.
-            let pushed = tenant.sources.lock().production().snapshot;
-            if target_id != TargetId::PRODUCTION
-                && let Some(pushed) = pushed
-                && targets.get(&TargetId::PRODUCTION).is_some_and(|production| !production.has_planned(&pushed))
-            {
-                remaining.push_front(TargetId::PRODUCTION);
+            // A push to production does not wait for the other targets, nor its hold for a reconcile after the stage's.
+            let pushed = tenant.sources.lock().of(main).snapshot;
+            let is_behind = pushed.zip(targets.get(&main)).is_some_and(|(pushed, main)| !main.has_planned(&pushed));
+            if target_id != main && (is_behind || spec.require_stage.is_some_and(|it| target_id == it.into())) {
+                remaining.push_front(main);
             }
         }
         due
@@ -168,7 +167,7 @@ impl Reconciler {
             // The source is read in each round, so the newest commit always wins. One from an earlier term of the
             // Lease is being fetched again, and another reconcile follows that.
             let (source, is_ending) = tenant.sources.lock().of_target(target.target_id, term)?;
-            if target.target_id == TargetId::PRODUCTION && !source.is_read() && self.mode != Mode::Serve {
+            if target.target_id.preview_id().is_none() && !source.is_read() && self.mode != Mode::Serve {
                 return None;
             }
             let rendering = self.observer.rendering(target, spec);

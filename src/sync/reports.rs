@@ -40,6 +40,11 @@ impl Reports {
         self.published.subscribe()
     }
 
+    /// The report that stands for the tenant: production's, or the first stage's if production is on another cluster.
+    pub fn main(&self, tenant: &TenantName) -> Option<Arc<Report>> {
+        self.of_tenant(tenant).into_iter().next().filter(|report| report.target.id.preview_id().is_none())
+    }
+
     pub(super) fn follow(&self) -> Follower<'_> {
         Follower { reports: self, new: self.subscribe(), backlog: self.all().into() }
     }

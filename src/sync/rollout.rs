@@ -69,7 +69,7 @@ impl Rollouts {
         let state = &mut *self.0.lock();
         let before = state.entries.get(target).map(|entry| entry.progress).unwrap_or_default();
         let progress = progress.unwrap_or(RolloutProgress { pending: 0, ..before });
-        let is_first_count = target.1 == TargetId::PRODUCTION && state.uncounted.remove(&target.0);
+        let is_first_count = target.1.preview_id().is_none() && state.uncounted.remove(&target.0);
         if progress == before && !(is_first_count && state.uncounted.is_empty()) {
             return Vec::new();
         }

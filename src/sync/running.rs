@@ -15,7 +15,7 @@ use super::{
     dev_watcher::DevWatcher,
     error_collector::ErrorCollector,
     execute::{ArchiveCleaner, Executor},
-    fission_watcher::{FissionWatcher, uses_fission_tenants},
+    fission_watcher::FissionWatcher,
     forecast::Forecaster,
     history::History,
     jobs::JobRunner,
@@ -55,7 +55,7 @@ use crate::{
     vitals::AllVitals,
 };
 use model::{names::Namespace, platform::Platform, text::causes};
-use planner::{Activity, render::Kind};
+use planner::Activity;
 
 /// How long writes in flight may take after the program is asked to stop.
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(10);
@@ -254,9 +254,8 @@ impl Running {
 
     async fn fill_cache(&self) -> Result<(), cluster::Error> {
         let Services { supervisor, writer, capabilities, .. } = &*self.services;
-        let has_tenants = uses_fission_tenants(&capabilities.get());
-        let kinds = Kind::ALL.iter().filter(|kind| **kind != Kind::FissionTenant || has_tenants);
-        try_join_all(kinds.map(|kind| writer.cache.watch(&writer.api, *kind, supervisor))).await?;
+        let kinds = capabilities.get().kinds();
+        try_join_all(kinds.map(|kind| writer.cache.watch(&writer.api, kind, supervisor))).await?;
         self.secrets.start().await
     }
 

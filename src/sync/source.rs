@@ -22,7 +22,7 @@ pub(super) struct Sources {
     /// The same for the runs of `dev`.
     pub knows_dev_runs: bool,
     /// The tenant's keys as last seen, so that they can be stored again if their Secret is deleted.
-    pub keys: Option<(Keys, PublicKeys)>,
+    pub keys: Option<Keys>,
     /// The term of the Lease in which all this was read.
     term: u64,
 }
@@ -33,8 +33,8 @@ impl Sources {
         *self = Self { term, keys: self.keys.take(), ..Self::default() };
     }
 
-    pub fn production(&self) -> SourceState {
-        self.by_target.get(&TargetId::PRODUCTION).cloned().unwrap_or_default()
+    pub fn of(&self, target_id: TargetId) -> SourceState {
+        self.by_target.get(&target_id).cloned().unwrap_or_default()
     }
 
     /// A target's source, and whether it is a preview that has ended. `None` if it was read in another `term`.
@@ -56,9 +56,9 @@ impl Sources {
         source.differs_from(&before)
     }
 
-    /// The last usable commit of the tracked branch. `None` if the branch has had none.
-    pub fn tracked_commit(&self) -> Result<Option<CommitId>, SourceError> {
-        let SourceState { snapshot, error, .. } = self.production();
+    /// The last usable commit of production or a stage. `None` if its branch has had none.
+    pub fn tracked_commit(&self, target_id: TargetId) -> Result<Option<CommitId>, SourceError> {
+        let SourceState { snapshot, error, .. } = self.of(target_id);
         match (snapshot, error) {
             (Some(snapshot), _) => match snapshot.commit.distrust() {
                 Some(cause) => {
@@ -81,6 +81,8 @@ pub(crate) struct SourceState {
     /// Why the latest attempt failed.
     pub error: Option<SourceError>,
     pub keys: Option<PublicKeys>,
+    /// The branch or tag that was fetched last. A preview has none.
+    pub reference: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -129,7 +131,9 @@ impl SourceState {
     }
 
     pub(super) fn differs_from(&self, other: &Self) -> bool {
-        !self.has_snapshot_of(other) || self.error != other.error || self.keys != other.keys
+        !self.has_snapshot_of(other)
+            || self.error != other.error
+            || (&self.keys, &self.reference) != (&other.keys, &other.reference)
     }
 
     pub fn update(&mut self, read: Result<Arc<Snapshot>, SourceError>) {

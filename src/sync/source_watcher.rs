@@ -1,6 +1,6 @@
-//! Fetches and reads each tenant's tracked branch, and asks for a reconcile when it has changed.
+//! Fetches and reads what each tenant's production and stages follow, and asks for a reconcile when it has changed.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -22,6 +22,7 @@ use super::{
 use crate::{
     cluster::{self, Keys, Writer},
     forge::Forges,
+    git::Tip,
     store::EventFilter,
 };
 use model::{
@@ -103,9 +104,9 @@ async fn notified(tenant: &TenantState, changes: &mut Changes) {
 }
 
 impl SourceWatcher {
-    /// Follows one tenant's branch. Outside `serve` it returns after the first read.
+    /// Follows one tenant's branches and tags. Outside `serve` it returns after the first read.
     pub async fn run(&self, tenant: &Arc<TenantState>) {
-        let mut reader = CommitReader::default();
+        let mut readers = BTreeMap::<TargetId, CommitReader>::new();
         let mut changes = Changes::default();
         let mut watched = None;
         let (mut reason, mut has_failed) = (Reason::Resync, false);
@@ -119,16 +120,31 @@ impl SourceWatcher {
                     if let RepoUrl::Local(repo) = &spec.repo { self.files.repo(repo) } else { Changes::default() };
                 watched = Some(spec.repo.clone());
             }
-            let turn = self.fetches.turn(reason, has_failed, notified(tenant, &mut changes));
-            let read = Box::pin(self.read_branch(&platform, spec, tenant, &mut reader, turn)).await;
-            has_failed = matches!(read, Err(SourceError::Unreachable(_)));
-            let pause = pauses.next(has_failed, platform.poll.duration());
-            let has_changed = store_read(tenant, read);
-            // No watch reports that a trigger outside the tenant's namespace has released a route.
-            let has_conflict = || self.reports.of_tenant(&tenant.name).iter().any(|it| it.has_route_conflict());
-            if has_changed || reason != Reason::Poll || has_conflict() {
-                self.queue.add(&tenant.name);
+            let is_tracked = |id: &TargetId| spec.targets().any(|tracked| tracked == *id);
+            readers.retain(|id, _| is_tracked(id));
+            tenant.sources.lock().by_target.retain(|id, _| is_tracked(id) || id.preview_id().is_some());
+            for id in spec.targets() {
+                // A notice that comes after the first read is left for the next round, as it may concern that one.
+                let is_first = id == spec.main_target();
+                let pushed = async {
+                    if is_first { notified(tenant, &mut changes).await } else { std::future::pending().await }
+                };
+                let turn = async {
+                    let turn = self.fetches.turn(reason, has_failed, pushed).await;
+                    reason = turn.0;
+                    turn
+                };
+                let reader = readers.entry(id).or_default();
+                let read = Box::pin(self.read_target(&platform, &spec, id, tenant, reader, turn)).await;
+                has_failed = matches!(read, Err(SourceError::Unreachable(_)));
+                let has_changed = store_read(tenant, id, read, reader.tip.as_ref());
+                // No watch reports that a trigger outside the tenant's namespace has released a route.
+                let has_conflict = || self.reports.of_tenant(&tenant.name).iter().any(|it| it.has_route_conflict());
+                if has_changed || reason != Reason::Poll || has_conflict() {
+                    self.queue.add(&tenant.name);
+                }
             }
+            let pause = pauses.next(has_failed, platform.poll.duration());
             if self.mode != Mode::Serve {
                 return;
             }
@@ -145,10 +161,11 @@ impl SourceWatcher {
         }
     }
 
-    async fn read_branch(
+    async fn read_target(
         &self,
         platform: &Platform,
-        spec: Arc<Tenant>,
+        spec: &Tenant,
+        id: TargetId,
         tenant: &Arc<TenantState>,
         reader: &mut CommitReader,
         turn: impl Future<Output = Turn<'_>>,
@@ -156,26 +173,29 @@ impl SourceWatcher {
         self.ensure_keys(tenant).await.map_err(|error| SourceError::Unreachable(causes(&error)))?;
         let access = git_access(&self.forges, platform, &spec.repo).await?;
         let (reason, permit) = turn.await;
-        let context = self.contexts.of(&spec, TargetId::PRODUCTION);
+        let context = self.contexts.of(spec, id);
         let target = context.target.clone();
-        let state = tenant.clone();
+        let tracked = spec.tracked_by(id);
+        let (state, repo) = (tenant.clone(), spec.repo.clone());
         let (rewrite, rewritten) = std::sync::mpsc::channel();
         let job = reader.on_blocking_thread(move |reader| {
-            if let Some(last) = reader.last_of(&spec.branch, &context).filter(|_| reason == Reason::Poll)
-                && state.mirror.is_current(&spec.repo, &spec.branch, &last.commit.id, &access)
+            if let Some((tip, last)) = reader.last_of(&context).filter(|_| reason == Reason::Poll)
+                && state.mirror.is_current(&repo, &tracked, tip, &access)
             {
                 return Ok(last.clone());
             }
-            let before = reader.tip.take().filter(|(branch, _)| *branch == spec.branch).map(|(_, tip)| tip);
-            let before = before.or_else(|| state.mirror.tip(&spec.branch));
-            state.mirror.with_branch(&spec.repo, &spec.branch, &access, |objects, tip| {
+            let before = context.target.branch().and_then(|branch| {
+                let fetched = reader.tip.take().filter(|tip| tip.name() == branch.as_str());
+                fetched.map(|tip| tip.commit).or_else(|| state.mirror.tip(branch))
+            });
+            state.mirror.with_tip(&repo, &tracked, &access, |objects, tip| {
                 if let Some(before) = &before
-                    && !objects.leads_to(before, tip)?
+                    && !objects.leads_to(before, &tip.commit)?
                 {
-                    drop(rewrite.send((before.clone(), tip.clone())));
+                    drop(rewrite.send((before.clone(), tip.commit.clone())));
                 }
-                reader.tip = Some((spec.branch.clone(), tip.clone()));
-                reader.read(objects, tip, &context, None)
+                reader.tip = Some(tip.clone());
+                reader.read(objects, &tip.commit, &context, None)
             })?
         });
         let read = with_permit_for(permit, SLOW_FETCH, job).await;
@@ -212,30 +232,31 @@ impl SourceWatcher {
 
     /// Gives a new tenant its keys. New keys could not decrypt any file in git, so deleted ones are stored again.
     async fn ensure_keys(&self, tenant: &TenantState) -> Result<(), cluster::Error> {
-        let mut stored = self.writer.keys(&tenant.name)?;
+        let mut stored = self.writer.cache.keys(&tenant.name)?;
         if stored.is_none() && self.mode != Mode::Look {
-            let keys = tenant.sources.lock().keys.clone().map_or_else(Keys::generate, |(keys, _)| keys);
+            let keys = tenant.sources.lock().keys.clone().unwrap_or_else(Keys::generate);
             self.writer.store_keys(&tenant.name, &keys).await?;
-            stored = self.writer.keys(&tenant.name)?;
+            stored = self.writer.cache.keys(&tenant.name)?;
         }
-        let known = &mut tenant.sources.lock().keys;
-        if let Some(keys) = stored.filter(|keys| known.as_ref().is_none_or(|(known, _)| known != keys)) {
-            *known = Some((keys.clone(), keys.public()));
+        let sources = &mut *tenant.sources.lock();
+        if stored.is_some() && stored != sources.keys {
+            sources.keys = stored;
+            sources.by_target.values_mut().for_each(|source| source.keys = None);
         }
         Ok(())
     }
 }
 
-/// Stores a read of the tracked branch, and returns whether it differs from the last.
-fn store_read(tenant: &TenantState, read: Result<Arc<Snapshot>, SourceError>) -> bool {
-    let mut sources = tenant.sources.lock();
-    let keys = sources.keys.as_ref().map(|(_, public)| public.clone());
-    let source = sources.by_target.entry(TargetId::PRODUCTION).or_default();
+/// Stores a read of what production or a stage follows, and returns whether it differs from the last.
+fn store_read(tenant: &TenantState, id: TargetId, read: Result<Arc<Snapshot>, SourceError>, tip: Option<&Tip>) -> bool {
+    let sources = &mut *tenant.sources.lock();
+    let source = sources.by_target.entry(id).or_default();
     let before = source.clone();
-    source.keys = keys;
+    source.keys = source.keys.take().or_else(|| Some(sources.keys.as_ref()?.public(id)));
+    source.reference = tip.map(|tip| tip.name().into()).or(source.reference.take());
     source.update(read);
     if let Some(error) = source.error.as_ref().filter(|_| source.error != before.error) {
-        tracing::warn!(tenant = %tenant.name, %error, "cannot read the repo; nothing will be deleted");
+        tracing::warn!(tenant = %tenant.name, target = %id, %error, "cannot read the repo; nothing will be deleted");
     }
     // Previews take their secrets from this branch.
     if !source.has_snapshot_of(&before) {

@@ -1,18 +1,22 @@
 //! What the reconciler keeps of one target, and how it gathers the inputs of a plan.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 
 use super::{jobs::Jobs, latest::Latest};
-use crate::cluster::{Cache, RecordStore, RecordStoreError};
+use crate::cluster::{Cache, Keys, RecordStore, RecordStoreError};
 use model::{
-    names::{TargetId, TenantName},
+    names::{Namespace, StageName, TargetId, TenantName},
     platform::{Platform, Tenant},
+    release::PrivateAddress,
 };
 use planner::{
-    Activity, Inputs, JobKey, Rejection, Repairs, Rollout, Snapshot,
+    Activity, Inputs, Inventory, JobKey, Rejection, Repairs, Rollout, Snapshot, StageRecords,
     capabilities::Capabilities,
     render::{
         Key, Renderer,
@@ -35,6 +39,10 @@ pub(super) struct TargetState {
     pub planned: Option<Arc<Snapshot>>,
     /// The id of the restore from a backup that was last emitted.
     pub emitted_restore: Option<Arc<str>>,
+    /// For production, the records of the stages.
+    stages: BTreeMap<StageName, RecordStore>,
+    /// The address stays the same while the tenant's keys are missing.
+    private: Option<PrivateAddress>,
     rendering: Option<Arc<Rendering>>,
 }
 
@@ -57,6 +65,8 @@ impl TargetState {
             unsettled_since: None,
             planned: None,
             emitted_restore: None,
+            stages: BTreeMap::new(),
+            private: None,
             rendering: None,
         }
     }
@@ -110,7 +120,9 @@ impl Observer {
     pub fn rendering(&self, target: &mut TargetState, tenant: &Arc<Tenant>) -> Arc<Rendering> {
         let capabilities = self.capabilities.get();
         let manages_fission = self.platform.get().fission.manage_namespaces;
+        let private = self.private_address(target, &tenant.name, &capabilities.namespace);
         if let Some(kept) = &target.rendering
+            && kept.renderer.private == private
             && kept.tenant == *tenant
             && Arc::ptr_eq(&kept.capabilities, &capabilities)
             && kept.guardrails.manages_fission == manages_fission
@@ -120,16 +132,42 @@ impl Observer {
         let home = &self.cache.installation;
         let spec = tenant.target(target.target_id);
         let precedence = capabilities.precedence();
-        let mut guardrails = Guardrails::new(home, tenant, &spec.namespace, &capabilities, manages_fission);
+        let mut guardrails = Guardrails::new(home, &spec, &capabilities, manages_fission);
         guardrails.access = self.access.as_ref().map(|binding| access(home, &tenant.name, &spec.namespace, binding));
         let renderer = match target.rendering.take() {
-            Some(kept) if kept.renderer.target == spec && kept.renderer.precedence == precedence => {
+            Some(kept)
+                if (&kept.renderer.target, kept.renderer.precedence, &kept.renderer.private)
+                    == (&spec, precedence, &private) =>
+            {
                 kept.renderer.clone()
             }
-            _ => Arc::new(Renderer::new(home.clone(), spec, precedence)),
+            _ => Arc::new(Renderer::new(home.clone(), spec, precedence).with_private(private)),
         };
         let rendering = Rendering { tenant: tenant.clone(), capabilities, renderer, guardrails };
         target.rendering.insert(Arc::new(rendering)).clone()
+    }
+
+    /// Until the tenant has keys, the address is a random one, since none may ever be guessed.
+    fn private_address(&self, target: &mut TargetState, tenant: &TenantName, fission: &Namespace) -> PrivateAddress {
+        let address = |keys: Keys| keys.private_address(fission, target.target_id);
+        let stored = self.cache.keys(tenant).ok().flatten().map(address);
+        let address = stored.or(target.private.take()).unwrap_or_else(|| address(Keys::generate()));
+        target.private.insert(address).clone()
+    }
+
+    /// The records of the stages that `target` may take code from. One whose records cannot be read has none to give.
+    fn stages(&self, target: &mut TargetState, tenant: &Tenant, inventory: &Inventory) -> Vec<StageRecords> {
+        let names = tenant.targets().filter_map(TargetId::stage).filter(|_| target.target_id.is_production());
+        let read = |name: StageName| {
+            let store = target.stages.entry(name).or_insert_with(|| RecordStore::new(&tenant.name, name.into()));
+            store.refresh(inventory, &self.cache.installation).ok()?;
+            Some(StageRecords {
+                name,
+                namespace: tenant.stages.get(&name)?.namespace.clone(),
+                records: store.records.clone(),
+            })
+        };
+        names.filter_map(read).collect()
     }
 
     /// Calls `decide` with a copy of the cache, so that planning holds up neither the watches nor other tenants.
@@ -151,7 +189,9 @@ impl Observer {
         if let Some(snapshot) = &target.planned {
             target.record_store.records.share_revisions(&snapshot.source);
         }
+        let stages = self.stages(target, &rendering.tenant, &inventory);
         Ok(decide(&Inputs {
+            stages: &stages,
             renderer: &rendering.renderer,
             guardrails: &rendering.guardrails,
             capabilities: &rendering.capabilities,

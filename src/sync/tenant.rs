@@ -81,13 +81,13 @@ impl TenantState {
         self.requests.forward_webhook.notify_one();
     }
 
-    /// Production, the previews that are wanted, and those that still have objects or records.
-    pub(super) fn target_ids(&self, cache: &Cache) -> BTreeSet<TargetId> {
-        let mut target_ids = BTreeSet::from([TargetId::PRODUCTION]);
-        target_ids.extend(self.sources.lock().by_target.keys());
+    /// The previews that are wanted, and those that still have objects or records.
+    pub(super) fn previews(&self, cache: &Cache) -> BTreeSet<TargetId> {
+        let mut target_ids: BTreeSet<_> = self.sources.lock().by_target.keys().copied().collect();
         let inventory = &cache.read().inventory;
         target_ids.extend(RecordStore::target_ids(&self.name, inventory));
         target_ids.extend(inventory.targets_of(&self.name));
+        target_ids.retain(|id| id.preview_id().is_some());
         target_ids
     }
 }

@@ -6,8 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+
 use super::{jobs::JobRunner, tenant::TenantState};
 use crate::{
+    cluster::object_path,
     fission::{self, Download},
     git::Mirror,
 };
@@ -18,7 +21,8 @@ use model::{
     source::Reader,
 };
 use planner::{
-    Cause, CauseKind, Fault, Observed, Upload,
+    Cause, CauseKind, Contents, Fault, Observed, Upload,
+    api::{PackageSpec, Resource},
     render::archive::{self, Archive},
 };
 
@@ -31,14 +35,18 @@ fn too_large(what: String) -> Fault {
 impl JobRunner {
     pub(super) async fn upload(
         &self,
-        Upload { object, package, dependencies }: Upload,
+        Upload { object, package, contents }: Upload,
         tenant: Arc<TenantState>,
         namespace: &Namespace,
     ) -> Result<(), Fault> {
         let permit = self.uploads.clone().acquire_owned().await;
-        let dependencies = match dependencies {
-            Some(built) => Some(self.dependencies(&tenant.name, &built, namespace).await?),
-            None => None,
+        let dependencies = match contents {
+            Contents::Code => None,
+            Contents::WithDependencies(built) => Some(self.dependencies(&tenant.name, &built).await?),
+            Contents::CopyOf(staged) => {
+                let archive = self.copy(&staged, namespace).await?;
+                return self.create(&object.key, archive::fill(&object, archive).to_string()).await;
+            }
         };
         let out = self.scratch_file()?;
         // Packing goes on if this job is cancelled, so it holds the permit itself.
@@ -48,17 +56,38 @@ impl JobRunner {
         self.create(&object.key, archive::fill(&object, archive).to_string()).await
     }
 
+    /// Gives `namespace` its own copy of the archive that a stage's Package runs.
+    async fn copy(&self, staged: &Observed, namespace: &Namespace) -> Result<Archive, Fault> {
+        let lost = || {
+            let message = format!("the archive of {} is gone, or is not the one that ran", staged.key);
+            Cause::new(CauseKind::MissingData, message, "change `refresh` in the stage, and merge that")
+        };
+        let archive = match staged.build_output() {
+            Some(_) => self.store(self.download(staged).await?.ok_or_else(lost)?, namespace).await?,
+            None => {
+                let package = self.writer.api.get::<Resource<PackageSpec>>(&object_path(&staged.key)).await;
+                let literal = package.map_err(Fault::infrastructure)?.spec.deployment.and_then(|it| it.literal);
+                Archive::Literal(literal.and_then(|text| BASE64_STANDARD.decode(text).ok()).ok_or_else(lost)?)
+            }
+        };
+        if Some(&*archive.sha256()) == staged.checksum() { Ok(archive) } else { Err(lost().into()) }
+    }
+
     fn scratch_file(&self) -> Result<File, Fault> {
         tempfile::tempfile_in(&self.state_dir.path).map_err(Fault::infrastructure)
     }
 
     /// What the build of a Package of dependencies gave, ready to be packed with code.
-    async fn dependencies(&self, tenant: &TenantName, built: &Observed, namespace: &Namespace) -> Result<File, Fault> {
+    async fn dependencies(&self, tenant: &TenantName, built: &Observed) -> Result<File, Fault> {
         let cache = self.state_dir.dependencies();
         if let Some(file) = cache.open(tenant, built) {
             return Ok(file);
         }
-        let downloaded = BufReader::new(self.download(built, namespace).await?);
+        let Some(downloaded) = self.download(built).await?.map(BufReader::new) else {
+            // The next try finds no Package, and builds it again.
+            self.writer.delete(built).await.map_err(Fault::infrastructure)?;
+            return Err(Cause::infrastructure("Fission has lost the archive of the dependencies").into());
+        };
         let shrink = || {
             let out = BufWriter::with_capacity(WRITE_BUFFER, cache.new_file()?);
             let shrunk = archive::shrink(downloaded, out)?.into_inner().map_err(io::Error::from)?;
@@ -70,18 +99,18 @@ impl JobRunner {
         })
     }
 
-    async fn download(&self, built: &Observed, namespace: &Namespace) -> Result<File, Fault> {
-        let (services, url) = (self.services(), built.build_output().unwrap_or_default());
+    /// The stored archive that `package` runs. `None` if Fission has lost it.
+    async fn download(&self, package: &Observed) -> Result<Option<File>, Fault> {
+        let Some((namespace, url)) = package.key.namespace.as_ref().zip(package.build_output()) else {
+            return Ok(None);
+        };
+        let services = self.services();
         let download = fission::download_to(&services, namespace, url, self.scratch_file()?, limits::DEPENDENCY_BYTES);
         match download.await.map_err(Fault::infrastructure)? {
-            Download::Whole(file) => Ok(file),
+            Download::Whole(file) => Ok(Some(file)),
+            Download::Missing => Ok(None),
             Download::TooLarge => {
-                Err(too_large(format!("the dependencies take more than {} MiB", limits::DEPENDENCY_BYTES >> 20)))
-            }
-            Download::Missing => {
-                // The next try finds no Package, and builds it again.
-                self.writer.delete(built).await.map_err(Fault::infrastructure)?;
-                Err(Cause::infrastructure("Fission has lost the archive of the dependencies").into())
+                Err(too_large(format!("what the build gave takes more than {} MiB", limits::DEPENDENCY_BYTES >> 20)))
             }
         }
     }

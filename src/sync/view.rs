@@ -11,7 +11,7 @@ use super::{
 use crate::cluster::PublicKeys;
 use model::{
     names::{CommitId, FunctionName, Namespace, ObjectName, TargetId, TenantName},
-    platform::{Branch, TargetSpec},
+    platform::TargetSpec,
     values::Percent,
     yaml::Diagnostic,
 };
@@ -24,9 +24,9 @@ pub struct TargetView {
     #[serde(rename = "slot")]
     pub target_id: TargetId,
     pub namespace: Namespace,
-    /// The branch that production follows.
+    /// The branch that it follows, or the tag that it is at. A preview has none.
     #[serde(default)]
-    pub branch: Option<Branch>,
+    pub branch: Option<String>,
     pub commit: Option<Commit>,
     pub outcome: Outcome,
     /// Why the repo cannot be read.
@@ -37,7 +37,7 @@ pub struct TargetView {
     pub holds: Vec<Hold>,
     pub functions: Vec<FunctionView>,
     pub problems: Vec<Diagnostic>,
-    /// What to encrypt secrets to. Given with production.
+    /// What to encrypt secrets to. Given with production and each stage.
     pub keys: Option<PublicKeys>,
 }
 
@@ -78,13 +78,23 @@ pub struct CanaryView {
 }
 
 impl TargetView {
+    /// The tenant or one of its functions, with the stage if this is one, as in `acme/hello (staging)`.
+    pub(crate) fn label(&self, function: Option<&FunctionName>) -> String {
+        let function = function.map(|name| format!("/{name}")).unwrap_or_default();
+        let stage = self.target_id.stage().map(|name| format!(" ({name})")).unwrap_or_default();
+        format!("{}{function}{stage}", self.tenant)
+    }
+
     pub(crate) fn of(report: &Report, router: Option<&Url>) -> Self {
         let target = &report.target;
         Self {
             tenant: target.tenant.clone(),
             target_id: target.id,
             namespace: target.namespace.clone(),
-            branch: target.branch.clone(),
+            branch: target
+                .branch()
+                .map(ToString::to_string)
+                .or_else(|| report.source_state.reference.as_deref().map(str::to_owned)),
             commit: report.commit().cloned(),
             outcome: report.outcome(),
             error: report.source_state.error.as_ref().map(ToString::to_string),
@@ -104,13 +114,16 @@ impl TargetView {
 impl FunctionView {
     pub(crate) fn of(name: &FunctionName, status: &Status, target: &TargetSpec, router: Option<&Url>) -> Self {
         let serving = status.serving();
-        let routes = serving.iter().flat_map(|served| &served.revision.triggers.routes);
+        let urls = serving.iter().map(|served| &served.revision.triggers).flat_map(|triggers| {
+            let router = router.filter(|_| !triggers.private);
+            triggers.routes.iter().map(move |route| target.shown_prefix(triggers).url(&route.path, router))
+        });
         Self {
             name: name.clone(),
             state: status.state,
             release: serving.map(|served| served.revision.release.name.clone()),
             commit: serving.map(|served| served.commit.clone()),
-            urls: routes.map(|route| target.prefix.url(&route.path, router)).collect(),
+            urls: urls.collect(),
             cause: status.cause.as_deref().cloned(),
             expiry: status.expiry,
             watched: status.record.as_ref().is_some_and(|record| record.watch == Watch::Open),

@@ -117,7 +117,7 @@ impl ServedByHand {
         let (lab, capabilities) = (Lab::new(), capabilities());
         let (tenant, home) = (Tenant::alone(lab.tenant.parse().unwrap()).unwrap(), lab.home.parse().unwrap());
         make_namespace(&lab);
-        let needed = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);
+        let needed = Guardrails::new(&home, &tenant.target(model::names::TargetId::PRODUCTION), &capabilities, true);
         let is_for_fission =
             |kind| matches!(kind, Kind::ServiceAccount | Kind::Role | Kind::RoleBinding | Kind::Secret);
         for object in needed.contents.iter().filter(|object| is_for_fission(object.key.kind)) {

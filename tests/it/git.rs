@@ -89,8 +89,9 @@ fn a_mirror_is_current_only_while_it_is_there_and_the_remote_lists_its_tip() {
     let dir = tempfile::tempdir().unwrap();
     let (repo, server) = (Repo::init(dir.path().join("repo")), GitServer::start(dir.path()));
     let (mirror, access) = (Mirror::new(dir.path().join("mirror")), Access::default());
-    let (url, main) = (format!("{}/repo", server.url).parse().unwrap(), "main".parse().unwrap());
-    let fetch = || mirror.with_branch(&url, &main, &access, |_, tip| Ok(tip.clone())).unwrap();
+    let (url, main) =
+        (format!("{}/repo", server.url).parse().unwrap(), model::platform::Tracked::Branch(Default::default()));
+    let fetch = || mirror.with_tip(&url, &main, &access, |_, tip| Ok(tip)).unwrap();
     let is_current = |tip| mirror.is_current(&url, &main, tip, &access);
     repo.python("a", "1", "").commit("Start");
     let first = fetch();

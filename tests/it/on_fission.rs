@@ -319,7 +319,9 @@ fn a_schedule_fires_and_then_nothing_is_written_for(quiet: Duration) {
     eventually("the schedule has fired twice", || (calls(&lab, "tick") >= 2).then_some(()));
     // Fission keeps its own status, and the quota's, up to date.
     let specs = || {
-        let kinds = Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide() && **kind != Kind::ResourceQuota);
+        let kinds = Kind::ALL
+            .iter()
+            .filter(|kind| !kind.is_cluster_wide() && !kind.is_optional() && **kind != Kind::ResourceQuota);
         let version = |kind: Kind, it: Value| {
             (
                 kind,

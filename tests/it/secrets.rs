@@ -58,7 +58,8 @@ pub fn assert_never_shown(world: &World, value: &str, outputs: &[String]) {
         places.push((file.path().display().to_string(), text));
     }
     assert!(places.iter().any(|(_, text)| text.starts_with("SQLite format")), "the database was not searched");
-    for kind in Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide() && **kind != Kind::Secret) {
+    for kind in Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide() && !kind.is_optional() && **kind != Kind::Secret)
+    {
         for namespace in [&world.namespace, &world.home] {
             places.push((format!("a {kind} in {namespace}"), json!(world.cluster.list(*kind, namespace)).to_string()));
         }

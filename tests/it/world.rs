@@ -212,7 +212,7 @@ impl<'a> World<'a> {
 
     /// The resourceVersion of everything in the tenant's namespace and our own, by `Kind/name`.
     pub fn revisions(&self) -> BTreeMap<String, String> {
-        let namespaced = Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide());
+        let namespaced = Kind::ALL.iter().filter(|kind| !kind.is_cluster_wide() && !kind.is_optional());
         let objects = namespaced.flat_map(|kind| self.list(*kind).into_iter().map(move |object| (*kind, object)));
         let records =
             self.cluster.list(Kind::ConfigMap, &self.home).into_iter().map(|object| (Kind::ConfigMap, object));

@@ -117,8 +117,17 @@ pub enum Job {
 pub struct Upload {
     pub object: DesiredObject,
     pub package: Arc<Package>,
-    /// The Package whose build's output is packed with the code.
-    pub dependencies: Option<Arc<Observed>>,
+    pub contents: Contents,
+}
+
+/// What an archive that is uploaded is made of.
+#[derive(Debug, Clone)]
+pub enum Contents {
+    Code,
+    /// The code, and what the build of this Package gave.
+    WithDependencies(Arc<Observed>),
+    /// The very archive that this Package of a stage runs.
+    CopyOf(Arc<Observed>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -98,7 +98,8 @@ fn deployed(target: &TargetSpec, known: Option<&Deployment>, served: &Served) ->
         checked: served.checked,
         rollback: false,
         because: None,
-        prefix: target.prefix.to_string(),
+        prefix: target.shown_prefix(&served.revision.triggers).to_string(),
+        archive: None,
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 use k8s_openapi::api::{networking::v1::NetworkPolicyPort, rbac::v1::PolicyRule};
 use secrecy::{ExposeSecret, SecretSlice};
 
+use crate::render::Kind;
 use model::{names::Namespace, platform::Cidr};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +20,8 @@ pub struct Capabilities {
     pub running: Option<Arc<Installation>>,
     /// Triggers have `corsConfig`, and report whether the router took them.
     pub modern_triggers: bool,
+    /// The cluster has HTTPRoutes.
+    pub gateway_api: bool,
     pub network: Network,
 }
 
@@ -147,7 +150,18 @@ impl Capabilities {
     /// The newest Fission, not running: for rendering with no cluster at hand.
     pub fn assumed(namespace: Option<&Namespace>) -> Self {
         let namespace = namespace.cloned().unwrap_or_else(Namespace::fission);
-        Self { namespace, running: None, modern_triggers: true, network: Network::default() }
+        Self { namespace, running: None, modern_triggers: true, gateway_api: true, network: Network::default() }
+    }
+
+    /// The kinds that are in use here.
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> + use<> {
+        let (tenants, routes) =
+            (self.running.as_ref().is_some_and(|it| it.tenancy != Tenancy::Static), self.gateway_api);
+        Kind::ALL.iter().copied().filter(move |kind| match kind {
+            Kind::FissionTenant => tenants,
+            Kind::HTTPRoute => routes,
+            _ => true,
+        })
     }
 
     /// Whether a function or its build can reach secrets that it does not name.

@@ -55,6 +55,10 @@ pub enum CauseKind {
     Rollout,
     Suspended,
     Signature,
+    /// The code has not been live in the stage that production requires.
+    Stage,
+    /// It is outside the hours in which production may be deployed.
+    Window,
 }
 
 impl CauseKind {

@@ -77,6 +77,8 @@ pub enum Happening {
         /// The host and path that its routes are below.
         #[serde(default)]
         prefix: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        archive: Option<crate::Provenance>,
     },
     Failed {
         release: ObjectName,

@@ -48,6 +48,7 @@ pub struct Model {
     pub records: Records,
     pub jobs: HashMap<JobKey, JobState>,
     pub rejections: HashMap<Key, Rejection>,
+    pub stages: Vec<crate::StageRecords>,
     reaper: Reaper,
     activity: Activity,
     vanished: HashSet<Key>,
@@ -59,6 +60,7 @@ impl Model {
     pub fn of(observed: &Inputs<'_>) -> Self {
         let mut model = Self { records: observed.records.clone(), jobs: observed.jobs.clone(), ..Self::default() };
         (model.reaper, model.activity) = (observed.reaper.clone(), observed.activity.clone());
+        model.stages = observed.stages.to_vec();
         let owner = observed.renderer.owner();
         let is_relevant = |live: &&Arc<Observed>| {
             let is_anothers = live.owner.as_ref().is_some_and(|it| {
@@ -85,6 +87,7 @@ impl Model {
             inventory,
             records,
             production: None,
+            stages: &self.stages,
             jobs,
             rejections,
             vanished,

@@ -45,9 +45,10 @@ impl Hold {
         format!("{:.ID_DIGITS$}", digest.to_string())
     }
 
-    /// Removing its own functions is a tenant's business. Adopting a namespace and resuming a rollout are not.
+    /// Removing its own functions, or mending one at night, is a tenant's business. Adopting a namespace, resuming a
+    /// rollout and skipping a stage are not.
     pub fn is_for_admins(&self) -> bool {
-        self.cause.kind != CauseKind::Deletion
+        !matches!(self.cause.kind, CauseKind::Deletion | CauseKind::Window)
     }
 
     /// Its cause, and what approving it would do.

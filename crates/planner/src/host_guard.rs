@@ -13,7 +13,6 @@ use model::{
 
 use crate::{
     capabilities::Precedence,
-    needs::Needs,
     render::{DesiredObject, Renderer},
 };
 
@@ -27,18 +26,13 @@ pub(crate) struct Refusal {
     pub methods: Vec<Method>,
 }
 
-/// The guard's objects, around every route that serves or is about to.
-pub(crate) fn host_guard<'a>(needs: impl Iterator<Item = &'a Needs>, renderer: &Renderer) -> Vec<DesiredObject> {
+/// The guard's objects, around the target's own `routes`.
+pub(crate) fn host_guard(routes: &[&Route], renderer: &Renderer) -> Vec<DesiredObject> {
     let target = &renderer.target;
     if target.shared_segments.is_empty() || renderer.precedence != Precedence::ExactFirst {
         return Vec::new();
     }
-    let revisions = needs.flat_map(|needs| {
-        let serving = needs.record.as_ref().and_then(|record| record.serving()).map(|served| &served.revision);
-        serving.into_iter().chain(&needs.candidate)
-    });
-    let routes: Vec<_> = revisions.flat_map(|revision| &revision.triggers.routes).collect();
-    renderer.host_guard(&refusals(&target.shared_segments, &target.prefix, &routes))
+    renderer.host_guard(&refusals(&target.shared_segments, &target.prefix, routes))
 }
 
 /// Groups the `shared` segments by what is refused for them, which is whatever the target's own `routes` leave.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ipnet::IpNet;
 use k8s_openapi::api::networking::v1::{IPBlock, NetworkPolicyEgressRule, NetworkPolicyPeer, NetworkPolicySpec};
-use model::{names::FunctionName, platform::TargetSpec, text::one_line};
+use model::{names::FunctionName, platform::TargetSpec, release::PrivateAddress, text::one_line};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -34,6 +34,16 @@ impl Impact {
     /// Whether something that works today would stop working.
     pub fn is_harmful(&self) -> bool {
         self.over_quota.is_some() || !self.revoked.is_empty()
+    }
+
+    /// Adds the impact on another of the tenant's targets.
+    pub fn merge(&mut self, other: Self) {
+        self.over_quota = self.over_quota.take().or(other.over_quota);
+        self.revoked.extend(other.revoked);
+        self.invalid.extend(other.invalid);
+        self.rebuilt.extend(other.rebuilt);
+        self.restarted.extend(other.restarted);
+        self.restarts_fission |= other.restarts_fission;
     }
 
     /// Each kind of effect that there is, with what it concerns.
@@ -93,7 +103,8 @@ fn taken_by_update(object: &DesiredObject, live: &Observed, network: &Network) -
             let before = HttpTriggerSpec::deserialize(spec).ok()?;
             let has_moved = Claim::of(&before).place != Claim::of(&object.spec()).place;
             let HttpTriggerSpec { host, prefix, relativeurl, .. } = before;
-            has_moved.then(|| format!("the URL {}{}", host.unwrap_or_default(), prefix.unwrap_or(relativeurl)))
+            let path = prefix.unwrap_or(relativeurl);
+            has_moved.then(|| format!("the URL {}{}", host.unwrap_or_default(), PrivateAddress::hide(&path)))
         }
         _ => None,
     }

@@ -14,7 +14,7 @@ use model::{
 use serde_json::Value;
 
 use crate::{
-    Activity, Inventory, JobKey, JobState, Observed, Records, Rejection,
+    Activity, Inventory, JobKey, JobState, Observed, Records, Rejection, StageRecords,
     capabilities::Capabilities,
     render::{DesiredObject, Key, Kind, Renderer, guardrails::Guardrails},
 };
@@ -29,6 +29,8 @@ pub struct Inputs<'a> {
     pub records: &'a Records,
     /// The records of the tenant's production, for any other target. An admin's suspension there covers this one too.
     pub production: Option<&'a Records>,
+    /// For production, the tenant's stages in this cluster.
+    pub stages: &'a [StageRecords],
     pub jobs: &'a HashMap<JobKey, JobState>,
     pub rejections: &'a HashMap<Key, Rejection>,
     /// Objects that someone else was seen to delete.

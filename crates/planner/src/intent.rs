@@ -28,6 +28,8 @@ pub struct Intents {
     pub(crate) has_ended: bool,
     /// The holds that something still waits for, approved or not.
     pub(crate) holds: BTreeSet<Digest>,
+    /// When a hold ends by itself.
+    pub(crate) wake_at: Option<Timestamp>,
 }
 
 /// One function's intent, and what it was decided from.

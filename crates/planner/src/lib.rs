@@ -24,6 +24,7 @@ mod expiry;
 pub mod forecast;
 mod function;
 pub mod gap;
+mod gates;
 mod guardrails;
 mod hold;
 mod host_guard;
@@ -40,6 +41,7 @@ mod package;
 mod plan;
 mod policy;
 pub mod previews;
+mod promotion;
 mod prune;
 mod quota;
 mod record;
@@ -61,7 +63,7 @@ mod trial;
 mod verdict;
 mod watch;
 
-pub use action::{Action, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step, Upload, Verb};
+pub use action::{Action, Contents, Job, JobKey, JobState, Purpose, Rejection, RejectionKind, Step, Upload, Verb};
 pub use activity::Activity;
 pub use calls::{Calls, LATENCY_BOUNDS};
 pub use cause::{Cause, CauseKind, Fault};
@@ -77,6 +79,7 @@ pub use inventory::Inventory;
 pub use observed::{Build, Claim, Condition, Detail, Observed, QuotaUse};
 pub use operation::Operation;
 pub use plan::{Plan, plan};
+pub use promotion::{Provenance, StageRecords};
 pub use record::{
     Canary, Candidate, Change, Changes, Ending, Follows, Head, Manual, Phase, Pin, Record, Records, Served, Suspension,
     Traffic, Watch,

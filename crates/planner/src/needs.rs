@@ -26,6 +26,14 @@ pub(crate) struct Needs {
     pub spare: Spare,
 }
 
+impl Needs {
+    /// What serves, and what is being started.
+    pub fn running(&self) -> impl Iterator<Item = &Arc<Revision>> {
+        let serving = self.record.as_ref().and_then(|record| record.serving()).map(|served| &served.revision);
+        serving.into_iter().chain(&self.candidate)
+    }
+}
+
 /// What else with the function's label is left alone, where its record may be incomplete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Spare {
@@ -54,8 +62,7 @@ impl Needed {
 
     /// Adds all that a function needs. `steps` gets the placeholders that protect its archives.
     pub fn add(&mut self, name: &FunctionName, needs: &Needs, steps: &mut Steps<'_>) {
-        let serving = needs.record.as_ref().and_then(|record| record.serving()).map(|served| &served.revision);
-        for revision in serving.into_iter().chain(&needs.candidate) {
+        for revision in needs.running() {
             self.add_running(revision, steps);
         }
         if let Some(revision) = &needs.awaited {

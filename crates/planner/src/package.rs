@@ -5,7 +5,7 @@ use std::sync::Arc;
 use model::{release::Package, sops::Redactor, source::Data, values::Span};
 
 use crate::{
-    Action, Build, Cause, CauseKind, Job, Observed, Purpose, Upload, Wait,
+    Action, Build, Cause, CauseKind, Contents, Job, Observed, Purpose, Upload, Wait,
     budget::Budget,
     diagnose,
     render::{DesiredObject, archive::LITERAL_BYTES},
@@ -76,8 +76,16 @@ impl<'a> Packager<'a, '_> {
         builder: Option<&DesiredObject>,
     ) -> Result<(), Stop> {
         let inputs = self.steps.inputs;
+        // Code that needs no build packs to the same bytes as it did in the stage.
+        if let Some((_, staged)) = inputs.staged(package).first().filter(|_| package.artifact.build.is_some()) {
+            return self.upload(package, inputs.renderer.prebuilt(package), Contents::CopyOf(Arc::clone(staged)));
+        }
         if let Some(dependencies) = self.dependencies(package, builder)? {
-            return self.upload(package, inputs.renderer.prebuilt(package), Some(dependencies.clone()));
+            return self.upload(
+                package,
+                inputs.renderer.prebuilt(package),
+                Contents::WithDependencies(dependencies.clone()),
+            );
         }
         // Fission fails a Package for good if it comes before its builder.
         if let Some(builder) = builder {
@@ -90,7 +98,7 @@ impl<'a> Packager<'a, '_> {
             }
         }
         if package.artifact.max_bytes > LITERAL_BYTES {
-            return self.upload(package, object.clone(), None);
+            return self.upload(package, object.clone(), Contents::Code);
         }
         Err(self.steps.create(Action::Pack(object.clone(), package.clone()), self.purpose))
     }
@@ -108,15 +116,10 @@ impl<'a> Packager<'a, '_> {
         Ok(Some(self.ensure(&Arc::new(dependencies), &object, builder)?).filter(|live| live.build_output().is_some()))
     }
 
-    fn upload(
-        &mut self,
-        package: &Arc<Package>,
-        object: DesiredObject,
-        dependencies: Option<Arc<Observed>>,
-    ) -> Result<(), Stop> {
+    fn upload(&mut self, package: &Arc<Package>, object: DesiredObject, contents: Contents) -> Result<(), Stop> {
         if !self.steps.inputs.is_uploading(&object.key) {
             self.budget.take_upload(&object.key)?;
         }
-        self.steps.job(Job::Upload(Upload { object, package: package.clone(), dependencies }), Wait::Upload)
+        self.steps.job(Job::Upload(Upload { object, package: package.clone(), contents }), Wait::Upload)
     }
 }

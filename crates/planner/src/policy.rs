@@ -127,7 +127,9 @@ fn unsupported(revision: &Revision, target: &TargetSpec, capabilities: &Capabili
             "set the headers in the function, or ask an admin to upgrade",
         );
     }
-    let is_unsafe = |route| loader::is_exposed(revision, route) && loader::is_below(&target.prefix, route);
+    let is_unsafe = |route| {
+        !revision.triggers.private && loader::is_exposed(revision, route) && loader::is_below(&target.prefix, route)
+    };
     if capabilities.precedence() == Precedence::Arbitrary && revision.triggers.routes.iter().any(is_unsafe) {
         return refusal(
             "a POST below this prefix could reach the runtime's loader, and shielding it needs Fission 1.26 or later",
@@ -135,6 +137,12 @@ fn unsupported(revision: &Revision, target: &TargetSpec, capabilities: &Capabili
         );
     }
     let fission = capabilities.running.as_ref()?;
+    if revision.triggers.private && fission.auth.is_none() {
+        return refusal(
+            "this Fission serves every function by its name to whoever asks, so none can be private",
+            "ask an admin to set `internalAuth.enabled`, which needs Fission 1.23",
+        );
+    }
     let is_key = |data: DataRef| {
         data.kind == DataKind::Secret
             && fission.auth.as_ref().is_some_and(|auth| auth.name == data.object_name(target.id).as_str())

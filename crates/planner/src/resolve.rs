@@ -16,6 +16,7 @@ use model::{
 use crate::{
     Cause, CauseKind, Desired, Inputs, Record, Snapshot, Suspension,
     expiry::Judge,
+    gates,
     intent::{Absent, Intent, Intents, Keep, Reason, Resolved, Run},
     policy, removal,
     status::Blocked,
@@ -42,6 +43,7 @@ pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Int
         is_suspended: resolver.suspension(None).is_some(),
         has_ended,
         holds: BTreeSet::new(),
+        wake_at: None,
     };
     let target = &inputs.renderer.target;
     name_unreadable_files(&mut intents.functions, &source.unreadable);
@@ -50,6 +52,8 @@ pub fn resolve(desired: Desired<'_>, inputs: &Inputs<'_>, now: Timestamp) -> Int
     policy::admit(&mut intents.functions, target, inputs.capabilities);
     if let Some(snapshot) = snapshot {
         removal::hold_mass_deletion(&mut intents, snapshot, inputs);
+        gates::require_stage(&mut intents, snapshot, inputs);
+        gates::await_window(&mut intents, snapshot, inputs, now);
     }
     expire(&mut intents, inputs, now);
     policy::share_routes(&mut intents.functions);
@@ -230,7 +234,7 @@ fn name_unreadable_files(
 /// Gives each function that can expire its outlook, and makes those absent whose time has come.
 fn expire(intents: &mut Intents, inputs: &Inputs<'_>, now: Timestamp) {
     let target = &inputs.renderer.target;
-    if target.is_temporary {
+    if !target.has_expiry {
         return;
     }
     let judge = Judge { reaper: inputs.reaper, activity: inputs.activity, plan_ttl: target.plan.ttl, now };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::{digest::Digest, names::CommitId};
+use model::{digest::Digest, names::CommitId, release::PrivateAddress};
 
 use crate::{
     Action, Cause, CauseKind, Claim, Condition, Detail, Inputs, Job, Observed, Purpose, Wait,
@@ -43,7 +43,7 @@ pub(crate) fn require_free(steps: &mut Steps<'_>, run: &Run, rendered: &Rendered
             let what = match trigger.key.kind {
                 Kind::HTTPTrigger => {
                     let HttpTriggerSpec { prefix, relativeurl, .. } = trigger.spec();
-                    format!("the route {}", prefix.unwrap_or(relativeurl))
+                    format!("the route {}", PrivateAddress::hide(&prefix.unwrap_or(relativeurl)))
                 }
                 Kind::TimeTrigger => format!("a schedule of `{function}`"),
                 _ => format!("a queue of `{function}`"),
@@ -121,7 +121,7 @@ fn require_admitted(inputs: &Inputs<'_>, trigger: &Observed) -> Result<(), Stop>
             Err(Stop::held(cause, None))
         }
         Condition::False { reason, message } if &**reason != "FunctionNotFound" => {
-            let message = format!("the router refused a route: {message}");
+            let message = format!("the router refused a route: {}", PrivateAddress::hide(message));
             Err(Stop::fail(Cause::new(CauseKind::Manifest, message, "correct the route")))
         }
         Condition::False { .. } | Condition::Unknown => Err(Stop::Wait(Wait::Router)),

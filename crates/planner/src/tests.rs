@@ -57,7 +57,7 @@ impl Bench {
         });
         let capabilities =
             Capabilities { running: running.map(Arc::new), modern_triggers: false, ..Capabilities::assumed(None) };
-        let guardrails = Guardrails::new(&home, &tenant, &tenant.namespace, &capabilities, true);
+        let guardrails = Guardrails::new(&home, &tenant.target(TargetId::PRODUCTION), &capabilities, true);
         let renderer = Renderer::new(home, tenant.target(TargetId::PRODUCTION), capabilities.precedence());
         Self {
             model: Model::default(),

@@ -218,7 +218,8 @@ impl Transition<'_, '_> {
                 Watch::Failed { cause, .. } if *reason == Reason::Fallback => Some(cause.clone()),
                 _ => None,
             },
-            prefix: inputs.renderer.target.prefix.to_string(),
+            prefix: inputs.renderer.target.shown_prefix(&revision.triggers).to_string(),
+            archive: inputs.provenance(revision),
         };
         self.emit(commit, deployed);
     }

@@ -49,7 +49,7 @@ spec:
         (variables.isTenants && !variables.isWorkload)
         || variables.isLeftover
         || (variables.isOurs && variables.resource in ['configmaps', 'secrets', 'leases'])
-        || (variables.isFissions && variables.isWorkload)
+        || (variables.isFissions && (variables.isWorkload || variables.resource in ['ingresses', 'httproutes']))
         || (variables.place == '{{ .Values.fission.defaultNamespace }}' && variables.resource == 'packages'
             && variables.subject.metadata.name.startsWith('fission-gitops-pin-'))
       reason: Forbidden

@@ -33,6 +33,9 @@ spec:
             - --listen=0.0.0.0:8080
             - --namespace={{ .Release.Namespace }}
             - --state-dir=/var/lib/fission-gitops/state
+            {{- with .Values.cluster }}
+            - --cluster={{ . }}
+            {{- end }}
             {{- with .Values.platformRepo }}
             {{- if .url }}
             - {{ print "--config-repo=" .url | quote }}

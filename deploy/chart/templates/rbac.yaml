@@ -11,7 +11,10 @@ rules:
     resources: [namespaces, resourcequotas, limitranges, serviceaccounts, configmaps]
     verbs: &manage [get, list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
-    resources: [networkpolicies]
+    resources: [networkpolicies, ingresses]
+    verbs: *manage
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [httproutes]
     verbs: *manage
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles, rolebindings]

@@ -48,7 +48,7 @@ impl<'a> Follower<'a> {
     }
 
     fn filter(&self) -> Filter {
-        Filter { function: None, preview: Some(self.saved.preview) }
+        Filter { function: None, stage: None, preview: Some(self.saved.preview) }
     }
 
     async fn print_outcomes(&self, mut saves: watch::Receiver<Saved>) -> io::Result<()> {

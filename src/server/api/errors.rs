@@ -14,7 +14,7 @@ use crate::{
 impl Access {
     /// The latest first. They were redacted when they were stored, and are again for the secrets that have come since.
     pub(in crate::server) async fn errors(&self, filter: &Filter, limit: usize) -> Result<Vec<ErrorGroup>, Refusal> {
-        let target_id = filter.target_id();
+        let target_id = filter.target_id(self)?;
         let mut groups = self.services().store.errors(&self.tenant, target_id, filter.function.as_ref()).await?;
         groups.truncate(limit);
         if !groups.is_empty() {
@@ -31,7 +31,7 @@ impl Access {
 pub(super) async fn list(access: Access, Query(filter): Query<Filter>) -> Result<Json<Vec<ErrorGroup>>, Refusal> {
     let groups = access.errors(&filter, usize::MAX).await?;
     if groups.is_empty() {
-        let report = access.report(filter.target_id())?;
+        let report = access.report(filter.target_id(&access)?)?;
         filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?;
     }
     Ok(Json(groups))

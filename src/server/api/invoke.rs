@@ -16,7 +16,7 @@ use crate::{
     },
 };
 use model::{
-    names::{FunctionName, ObjectName, PreviewId},
+    names::{FunctionName, ObjectName, PreviewId, StageName},
     release::{Request, Route},
     values::{HeaderName, HeaderValue, Method, RequestPath},
 };
@@ -32,6 +32,9 @@ const GRACE: Duration = Duration::from_secs(10);
 #[serde(deny_unknown_fields)]
 pub struct Invocation {
     pub function: FunctionName,
+    /// This stage, in place of production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<StageName>,
     /// The preview of this pull request or run of `dev`, in place of production.
     pub preview: Option<PreviewId>,
     /// Call it as its schedule does. That is the default for a function with no route.
@@ -62,7 +65,7 @@ pub struct Invoked {
 pub(super) async fn call(access: Access, Body(call): Body<Invocation>) -> Result<Json<Invoked>, Refusal> {
     access.require_developer()?;
     let services = access.services();
-    let report = access.report(call.preview.into())?;
+    let report = access.report(access.target(call.stage, call.preview)?)?;
     let conflict = |why: &str| Refusal::new(StatusCode::CONFLICT, format!("`{}` {why}", call.function));
     let served = status_in(&report, &call.function)?.serving().ok_or_else(|| conflict("has no release that serves"))?;
     let (release, triggers) = (&served.revision.release, &served.revision.triggers);

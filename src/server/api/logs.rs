@@ -98,7 +98,7 @@ pub(super) async fn show(
     Query(filter): Query<Filter>,
     Query(selection): Query<Selection>,
 ) -> Result<Json<Logs>, Refusal> {
-    let report = access.report(filter.target_id())?;
+    let report = access.report(filter.target_id(&access)?)?;
     let functions: Vec<_> = match &filter.function {
         Some(name) => vec![(name, status_in(&report, name)?)],
         None => report.states.iter().map(|(name, status)| (name, status)).collect(),

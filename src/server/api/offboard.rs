@@ -1,4 +1,4 @@
-//! Deleting a tenant that has left the platform file: first what would go, and then exactly that.
+//! Deleting a tenant or a stage that has left the platform file: first what would go, and then exactly that.
 
 use axum::{Json, extract::Path, http::StatusCode};
 use schemars::JsonSchema;
@@ -68,12 +68,15 @@ pub(super) async fn run(
         return Err(changed.hint("look at them again"));
     }
     to_the_end(async move {
-        services.store.offboard(&tenant, manual.at).await?;
-        // The event goes first, since an offboarding that is interrupted has still deleted something.
-        services
-            .history
-            .emit(&tenant, vec![Event::steered(&tenant, TargetId::PRODUCTION, None, Operation::Offboard, &manual)])
-            .await;
+        let event = |target_id, function| Event::steered(&tenant, target_id, function, Operation::Offboard, &manual);
+        let events = if services.platform.get().tenants.contains_key(&tenant) {
+            services.offboarder.departing(&tenant)?.into_iter().map(|(id, name)| event(id, Some(name))).collect()
+        } else {
+            services.store.offboard(&tenant, manual.at).await?;
+            vec![event(TargetId::PRODUCTION, None)]
+        };
+        // The events go first, since an offboarding that is interrupted has still deleted something.
+        services.history.emit(&tenant, events).await;
         services.offboarder.offboard(&tenant).await?;
         Ok(Json(belongings))
     })

@@ -11,7 +11,7 @@ use crate::server::{
     auth::{Access, status_in},
 };
 use model::{
-    names::{FunctionName, PreviewId, TargetId},
+    names::{FunctionName, PreviewId, StageName},
     release::is_default,
     values::Span,
 };
@@ -28,6 +28,9 @@ pub struct Step {
     pub reason: String,
     /// Only this function.
     pub function: Option<FunctionName>,
+    /// This stage, in place of production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<StageName>,
     /// The preview of this pull request or run of `dev`, in place of production.
     pub preview: Option<PreviewId>,
     /// For `rollback` alone: a release, the commit that deployed it, or `git` to end the rollback. The default is the one before.
@@ -72,7 +75,7 @@ fn end_time(text: &str, now: Timestamp) -> Result<Timestamp, Refusal> {
 }
 
 pub(in crate::server) async fn take(access: &Access, control: Control, step: Step) -> Result<Vec<Taken>, Refusal> {
-    let (services, target_id) = (access.services(), step.preview.into());
+    let (services, target_id) = (access.services(), access.target(step.stage, step.preview)?);
     let (report, manual) = (access.report(target_id)?, access.caller.manual(&step.reason)?);
     step.function.as_ref().map(|function| status_in(&report, function)).transpose()?;
     let operation = match (control, step.to, step.current_secrets, step.until, step.hold) {
@@ -97,7 +100,7 @@ pub(in crate::server) async fn take(access: &Access, control: Control, step: Ste
         }
     };
     // Production's own suspension is read from its records, which are newer than its report.
-    let production = step.preview.and_then(|_| services.reports.get(&access.tenant, TargetId::PRODUCTION));
+    let production = services.reports.main(&access.tenant).filter(|main| main.target.id != target_id);
     let concerns = |name| step.function.as_ref().is_none_or(|function| function == name);
     let production_suspension = production.as_deref().and_then(|report| {
         let states = report.states.iter().filter(|(name, _)| concerns(name));

@@ -10,7 +10,7 @@ use crate::{
     store::EventFilter,
     sync::{Outcome, Report},
 };
-use model::names::{CommitId, PreviewId};
+use model::names::{CommitId, PreviewId, StageName};
 use planner::Happening;
 
 const SHORTEST_ID: usize = 7;
@@ -21,6 +21,9 @@ const VERDICTS: u32 = 50;
 pub struct Filter {
     /// The commit's id, or at least its first seven digits. The default is the latest that the server has fetched.
     pub commit: Option<String>,
+    /// This stage, in place of production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<StageName>,
     /// In the preview of this pull request or run of `dev`, in place of production.
     pub preview: Option<PreviewId>,
 }
@@ -52,7 +55,7 @@ pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result
         return Err(Refusal::bad_request("that is not a commit's id").hint(hint));
     }
     access.listed()?;
-    let target_id = filter.preview.into();
+    let target_id = access.target(filter.stage, filter.preview)?;
     let report = access.services().reports.get(&access.tenant, target_id);
     let tip = report.as_deref().and_then(Report::commit).map(|commit| commit.id.clone());
     let current = report.as_deref().map_or_else(CommitOutcome::not_seen, CommitOutcome::of);

@@ -15,7 +15,7 @@ use crate::{
     store::Role,
     sync::{Report, Services, TargetView},
 };
-use model::names::{FunctionName, PreviewId, RepoPath, TargetId, TenantName};
+use model::names::{FunctionName, PreviewId, RepoPath, StageName, TargetId, TenantName};
 use planner::{Commit, Hold, State, Suspension};
 
 /// A tenant's production at a glance.
@@ -40,7 +40,7 @@ pub struct TenantStatus {
     pub name: TenantName,
     pub health: Health,
     pub suspension: Option<Suspension>,
-    /// Production first, and then the previews.
+    /// Production first, then the stages, and then the previews.
     pub targets: Vec<TargetView>,
 }
 
@@ -48,20 +48,23 @@ pub struct TenantStatus {
 pub struct Filter {
     /// Only this function.
     pub function: Option<FunctionName>,
+    /// This stage, in place of production.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<StageName>,
     /// Only the preview of this pull request or run of `dev`.
     pub preview: Option<PreviewId>,
 }
 
 impl Filter {
-    pub fn target_id(&self) -> TargetId {
-        self.preview.into()
+    pub fn target_id(&self, access: &Access) -> Result<TargetId, Refusal> {
+        access.target(self.stage, self.preview)
     }
 }
 
 impl TenantSummary {
     pub(in crate::server) fn of(services: &Services, name: &TenantName) -> Self {
         let reports = services.reports.of_tenant(name);
-        let main = reports.first().map(|report| &**report).filter(|report| report.target.id == TargetId::PRODUCTION);
+        let main = reports.first().map(|report| &**report).filter(|report| report.target.id.preview_id().is_none());
         let mut functions = BTreeMap::new();
         main.iter().flat_map(|it| &it.states).for_each(|(_, status)| *functions.entry(status.state).or_default() += 1);
         Self {
@@ -70,7 +73,7 @@ impl TenantSummary {
             commit: main.and_then(Report::commit).cloned(),
             path: services.platform.get().tenants.get(name).map(|tenant| tenant.path.clone()).unwrap_or_default(),
             functions,
-            previews: reports.iter().filter(|report| report.target.id != TargetId::PRODUCTION).count(),
+            previews: reports.iter().filter(|report| report.target.id.preview_id().is_some()).count(),
             trouble: main.and_then(|report| {
                 let degraded = report.degraded.first().map(|name| format!("{name} fails its calls"));
                 let unreadable = || report.source_state.error.as_ref().map(ToString::to_string);
@@ -99,9 +102,9 @@ pub(super) async fn list(caller: Caller, Query(paging): Query<Paging>) -> Result
 
 pub(super) async fn show(access: Access, Query(filter): Query<Filter>) -> Result<Json<TenantStatus>, Refusal> {
     let services = access.services();
-    let report = access.report(filter.target_id())?;
+    let report = access.report(filter.target_id(&access)?)?;
     let declared = filter.function.as_ref().map(|name| status_in(&report, name)).transpose()?.map(|it| &it.declared);
-    let is_whole = filter.function.is_none() && filter.preview.is_none();
+    let is_whole = filter.function.is_none() && filter.stage.is_none() && filter.preview.is_none();
     let reports = if is_whole { services.reports.of_tenant(&access.tenant) } else { vec![report.clone()] };
     let mut targets: Vec<_> = reports.iter().map(|report| services.target_view(report)).collect();
     for target in &mut targets {

@@ -15,7 +15,7 @@ use crate::{
     usage::{Grouping, RECENT_DAYS, Row},
 };
 use model::{
-    names::{FunctionName, TargetId, TenantName},
+    names::{FunctionName, TenantName},
     values::Day,
 };
 
@@ -70,7 +70,7 @@ pub(super) async fn of_tenant(access: Access, Query(filter): Query<Filter>) -> R
     if usage.rows.is_empty() {
         access.listed()?;
         if let Some(function) = &filter.function {
-            status_in(&*access.report(TargetId::PRODUCTION)?, function)?;
+            status_in(&*access.report(access.target(None, None)?)?, function)?;
         }
     }
     Ok(Json(usage))

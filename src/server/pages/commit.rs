@@ -74,7 +74,7 @@ async fn deployment(
     };
     let is_explained = |problem: &Diagnostic| verdict.troubles.iter().any(|it| it.cause == problem.into());
     let deployment = Deployment {
-        links: Links::new(access, target_id.preview_id()),
+        links: Links::new(access, target_id),
         outcome: report.map_or(if verdict.is_success() { "succeeded" } else { "failed" }, parts::outcome),
         is_current: report.is_some(),
         seconds: stored.filter(|stored| stored.is_success()).map(|stored| stored.seconds),

@@ -49,7 +49,7 @@ pub async fn explain(
     troubles: &[Trouble],
     problems: &[Diagnostic],
 ) -> Result<Vec<Explanation>, Refusal> {
-    let links = Links::new(access, target_id.preview_id());
+    let links = Links::new(access, target_id);
     let mut all = Vec::<Explanation>::new();
     for Trouble { function, cause } in troubles {
         match all.iter_mut().find(|it| it.cause == *cause) {

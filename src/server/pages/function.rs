@@ -83,12 +83,12 @@ pub async fn show(
     let Path((_, name)) = path?;
     let Query(filter) = filter?;
     let timeline = Timeline::recent(&access, Some(&name)).await?;
-    let report = access.services().reports.get(&access.tenant, filter.target_id());
+    let report = access.services().reports.get(&access.tenant, filter.target_id(&access)?);
     let found = report.as_deref().and_then(|report| Some((report, report.status(&name)?)));
     let record = found.and_then(|(_, status)| status.record.clone()).unwrap_or_default();
     let mut page = FunctionPage {
         access: &access,
-        links: Links::new(&access, filter.preview),
+        links: Links::new(&access, filter.target_id(&access)?),
         name: &name,
         view: None,
         record: &record,
@@ -99,7 +99,7 @@ pub async fn show(
         // The page is still shown when the secrets, which redaction needs, cannot be read.
         errors: access.errors(&Filter { function: Some(name.clone()), ..filter }, ERRORS).await.unwrap_or_default(),
         timeline,
-        plot: Plot::recent(&access, filter.target_id(), Some(&name)).await?,
+        plot: Plot::recent(&access, filter.target_id(&access)?, Some(&name)).await?,
     };
     if let Some((report, status)) = found {
         page.view = Some(access.services().function_view(report, &name, status));
@@ -111,7 +111,7 @@ pub async fn show(
             let trouble = Trouble { function: Some(name.clone()), cause: cause.clone() };
             let problems: Vec<_> = report.problems().into_iter().cloned().collect();
             let commit = report.commit().map(|commit| &commit.id);
-            page.explanations = explain(&access, filter.target_id(), commit, &[trouble], &problems).await?;
+            page.explanations = explain(&access, filter.target_id(&access)?, commit, &[trouble], &problems).await?;
         }
     }
     access.page(Some(name.as_str()), &page)

@@ -15,7 +15,7 @@ use crate::server::{
     },
     auth::Access,
 };
-use model::names::FunctionName;
+use model::names::{FunctionName, TargetId};
 
 const RECENT: u32 = 8;
 const PER_PAGE: u32 = 50;
@@ -40,7 +40,7 @@ struct HistoryPage<'a> {
 
 impl Timeline {
     pub fn of(access: &Access, entries: Vec<Entry>) -> Self {
-        Self { links: Links::new(access, None), entries, older: None }
+        Self { links: Links::new(access, TargetId::PRODUCTION), entries, older: None }
     }
 
     pub async fn recent(access: &Access, function: Option<&FunctionName>) -> Result<Self, Refusal> {

@@ -7,7 +7,7 @@ use crate::{
     sync::{Outcome, Report},
 };
 use model::{
-    names::{CommitId, FunctionName, PreviewId, TargetId},
+    names::{CommitId, FunctionName, TargetId},
     text::count,
 };
 use planner::Suspension;
@@ -16,20 +16,26 @@ use planner::Suspension;
 #[derive(Clone)]
 pub struct Links {
     pub home: String,
-    pub preview: Option<PreviewId>,
+    pub target: TargetId,
 }
 
 impl Links {
-    pub fn new(access: &Access, preview: Option<PreviewId>) -> Self {
-        Self { home: access.home(), preview }
+    pub fn new(access: &Access, target: TargetId) -> Self {
+        Self { home: access.home(), target }
     }
 
-    pub fn in_target(&self, target_id: &TargetId) -> Self {
-        Self { home: self.home.clone(), preview: target_id.preview_id() }
+    pub fn in_target(&self, target: &TargetId) -> Self {
+        Self { home: self.home.clone(), target: *target }
+    }
+
+    /// The name and value of the parameter that chooses the target. Production needs none.
+    pub fn parameter(&self) -> Option<(&'static str, String)> {
+        let stage = self.target.stage().map(|name| ("stage", name.to_string()));
+        stage.or_else(|| self.target.preview_id().map(|preview| ("preview", preview.to_string())))
     }
 
     pub fn function(&self, name: &FunctionName) -> String {
-        let query = self.preview.map(|number| format!("?preview={number}")).unwrap_or_default();
+        let query = self.parameter().map(|(key, value)| format!("?{key}={value}")).unwrap_or_default();
         format!("{}/functions/{name}{query}", self.home)
     }
 
@@ -60,6 +66,15 @@ pub fn outcome(report: &Report) -> &'static str {
         Outcome::Failure if report.states.iter().any(|(_, it)| it.state == planner::State::Held) => "held",
         Outcome::Failure => "failed",
         Outcome::Unknown => "unreachable",
+    }
+}
+
+/// Such as "Production", or "Preview of pull request 3".
+pub fn heading(target: &TargetId) -> String {
+    match (target.stage(), target.preview_id()) {
+        (Some(stage), _) => format!("Stage {stage}"),
+        (_, Some(preview)) => format!("Preview of {}", preview.title()),
+        (None, None) => "Production".to_owned(),
     }
 }
 

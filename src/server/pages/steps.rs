@@ -20,7 +20,7 @@ pub async fn take(
     let Path((_, control)) = path?;
     let Form(mut step) = form?;
     step.until.take_if(|until| until.is_empty());
-    let links = Links::new(&access, step.preview);
+    let links = Links::new(&access, access.target(step.stage, step.preview)?);
     let back = step.function.as_ref().map_or(access.home(), |function| links.function(function));
     to_the_end(async move { operations::take(&access, control, step).await }).await?;
     Ok(Redirect::to(&back))

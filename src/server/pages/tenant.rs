@@ -1,6 +1,6 @@
 //! One tenant: its functions, previews and quota.
 
-use std::{fmt::Display, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 use askama::Template;
 use serde::Deserialize;
@@ -17,8 +17,8 @@ use crate::{
     sync::{FunctionView, Report},
 };
 use model::{
-    names::TargetId,
     platform::Tenant,
+    sops::PublicKey,
     values::{Cpu, Memory},
 };
 use planner::{
@@ -50,7 +50,11 @@ struct TenantPage<'a> {
     hold: Option<Hold>,
     functions: Vec<FunctionView>,
     next_skip: Option<usize>,
-    previews: Vec<(model::names::PreviewId, &'a Report, Vec<FunctionView>)>,
+    /// The stages and the previews.
+    others: Vec<(&'a Report, Vec<FunctionView>)>,
+    previews: usize,
+    /// By the folder of the repo that each is for.
+    keys: BTreeMap<String, &'a PublicKey>,
     quota: Vec<Bar>,
     timeline: Timeline,
     plot: Plot,
@@ -88,8 +92,8 @@ impl Bar {
 
 fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> Vec<Bar> {
     let serving = report.states.iter().filter(|(_, status)| status.serving().is_some()).count();
-    let mut bars = vec![Bar::of_count("Functions", serving, tenant.plan.functions)];
-    let key = Key::new(Kind::ResourceQuota, &tenant.namespace, labels::MANAGER);
+    let mut bars = vec![Bar::of_count("Functions", serving, report.target.plan.functions)];
+    let key = Key::new(Kind::ResourceQuota, &report.target.namespace, labels::MANAGER);
     if let Some(Detail::Quota(quota)) = access.services().writer.cache.read().inventory.get(&key).map(|it| &it.detail) {
         bars.extend(Bar::of_quota("CPU", quota, "requests.cpu", |cpu: Cpu| cpu.0));
         bars.extend(Bar::of_quota("Memory", quota, "requests.memory", |memory: Memory| memory.0));
@@ -101,7 +105,7 @@ fn quota(access: &Access, tenant: &Tenant, report: &Report, previews: usize) -> 
 
 pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusal>) -> Page {
     let tenant = access.listed()?;
-    let report = access.report(TargetId::PRODUCTION)?;
+    let report = access.report(tenant.main_target())?;
     let Query(Position { skip }) = position?;
     let reports = access.services().reports.of_tenant(&access.tenant);
     // Functions that need attention come first.
@@ -114,16 +118,15 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
         let page = states.into_iter().skip(skip).take(take);
         page.map(|(name, status)| access.services().function_view(report, name, status)).collect()
     };
-    let previews: Vec<_> = reports
-        .iter()
-        .filter(|it| !it.is_ending)
-        .filter_map(|it| Some((it.target.id.preview_id()?, &**it, functions(it, 0, FUNCTIONS_PER_PREVIEW))))
-        .collect();
+    let others = reports.iter().filter(|it| !it.is_ending && it.target.id != report.target.id);
+    let previews = others.clone().filter(|it| it.target.id.preview_id().is_some()).count();
+    let shown = |it: &Report| if it.target.id.stage().is_some() { FUNCTIONS_PER_PAGE } else { FUNCTIONS_PER_PREVIEW };
+    let keys = reports.iter().flat_map(|it| it.source_state.keys.iter().flat_map(|keys| keys.by_folder(&it.target.id)));
     let troubles = report.verdict().map(|verdict| verdict.troubles).unwrap_or_default();
     let trouble = troubles.iter().find(|trouble| trouble.cause.kind != CauseKind::Suspended);
     let page = TenantPage {
         access: &access,
-        links: Links::new(&access, None),
+        links: Links::new(&access, report.target.id),
         tenant: &tenant,
         report: &report,
         health: Health::of(Some(&report)),
@@ -131,10 +134,12 @@ pub async fn show(Visit(access): Visit, position: Result<Query<Position>, Refusa
         hold: report.holds().into_values().find(|hold| access.caller.is_admin() || !hold.is_for_admins()),
         functions: functions(&report, skip, FUNCTIONS_PER_PAGE),
         next_skip: Some(skip.saturating_add(FUNCTIONS_PER_PAGE)).filter(|next| *next < report.states.len()),
-        quota: quota(&access, &tenant, &report, previews.len()),
+        quota: quota(&access, &tenant, &report, previews),
+        others: others.map(|it| (&**it, functions(it, 0, shown(it)))).collect(),
+        keys: keys.collect(),
         previews,
         timeline: Timeline::recent(&access, None).await?,
-        plot: Plot::recent(&access, TargetId::PRODUCTION, None).await?,
+        plot: Plot::recent(&access, report.target.id, None).await?,
     };
     access.page(None, &page)
 }

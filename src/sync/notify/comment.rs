@@ -93,7 +93,7 @@ impl CommentWriter {
                 Verdict::NeedsApproval => Some(markdown::needs_approval(tenant, pull)),
                 Verdict::NoRoom => Some(markdown::no_room(tenant)),
             };
-            let name = context(forge, &tenant.name, target_id);
+            let name = context(&platform, forge, &tenant.name, target_id);
             let notice = text.map(|text| Notice::Comment { number, name, text, is_last: false });
             if let Some(notice) = notice.filter(|notice| memory.queued.as_ref() != Some(notice)) {
                 enqueue(&self.store, state, target_id, &notice).await?;
@@ -120,14 +120,14 @@ impl CommentWriter {
             return Ok(None);
         }
         let logs = self.failure_logs(&report).await?;
-        let merging = match self.reports.get(&tenant.name, TargetId::PRODUCTION) {
+        let merging = match self.reports.get(&tenant.name, pull.base) {
             Some(production) => {
                 merge.update(&self.forecaster, &self.contexts, &production, state, tenant, &pull.request).await
             }
-            None => Err("production has not been reconciled yet".to_owned()),
+            None => Err(format!("{} has not been reconciled yet", pull.base.title())),
         };
         let platform = self.platform.get();
-        let calls = calls.clone();
+        let calls = calls.clone().filter(|_| pull.base.is_production());
         let router = platform.router_url.as_ref();
         let details = link(&platform, &tenant.name, &pull.request.head);
         Ok(Some(Preview { tenant, pull, report: &report, router, details, logs, merging: &merging, calls }.render()))

@@ -16,12 +16,7 @@ use crate::{
     },
     usage::RECENT_DAYS,
 };
-use model::{
-    names::{FunctionName, TargetId},
-    platform::Tenant,
-    release::Revision,
-    text::count,
-};
+use model::{names::FunctionName, platform::Tenant, release::Revision, text::count};
 use planner::Cause;
 
 pub const ENDED: &str = "This pull request no longer has a preview.\n";
@@ -95,7 +90,7 @@ impl Preview<'_> {
         text += &list(self.errors());
         let warnings = report.problems().into_iter().filter(|problem| !problem.is_error());
         text += &list(warnings.map(|it| format!("\n**Warning:** {}\n", explain(&it.into()))).collect());
-        text += "\n#### Merging into production\n\n";
+        text += &format!("\n#### Merging into {}\n\n", pull.base.title());
         match self.merging {
             Ok(merging) => text + &self.merge_effects(merging),
             Err(cause) => text + &format!("Its effect cannot be worked out: {}\n", span(cause)),
@@ -105,7 +100,12 @@ impl Preview<'_> {
     fn rows(&self) -> Vec<String> {
         let rows = self.report.states.iter().map(|(name, status)| {
             let view = FunctionView::of(name, status, &self.report.target, self.router);
-            let urls: Vec<_> = view.urls.iter().take(MAX_ROUTES).map(|url| quote::link(url)).collect();
+            let urls: Vec<_> = view
+                .urls
+                .iter()
+                .take(MAX_ROUTES)
+                .map(|url| if url.starts_with('$') { span(url) } else { quote::link(url) })
+                .collect();
             let is_stale = view.state.is_trouble() && !urls.is_empty();
             let note = if is_stale { " (an earlier commit answers)" } else { "" };
             format!("| {} | {}{note} | {} |\n", span(name.as_str()), view.state, urls.join(" "))
@@ -138,13 +138,15 @@ impl Preview<'_> {
     }
 
     fn merge_effects(&self, merging: &Merging) -> String {
-        let prefix = self.tenant.target(TargetId::PRODUCTION).prefix;
-        let plan = &self.tenant.plan;
+        let target = self.tenant.target(self.pull.base);
+        let plan = &target.plan;
         let share = &merging.share;
         let routes = |version: Option<&Revision>| -> BTreeSet<String> {
-            let routes = version.iter().flat_map(|version| &version.triggers.routes);
-            let prefix = &prefix;
-            routes
+            let Some(triggers) = version.map(|version| &version.triggers) else { return BTreeSet::new() };
+            let prefix = &target.shown_prefix(triggers);
+            triggers
+                .routes
+                .iter()
                 .flat_map(|it| it.methods.iter().map(move |method| format!("{method} {}", prefix.join(&it.path))))
                 .collect()
         };
@@ -154,7 +156,7 @@ impl Preview<'_> {
                 (_, None) => "Removes",
                 _ => "Changes",
             };
-            let called = if after.is_none() { self.called(name) } else { String::new() };
+            let called = if after.is_none() && target.id.is_production() { self.called(name) } else { String::new() };
             let before = routes(before.as_deref());
             let after = routes(after.as_deref());
             let gained = after.difference(&before).map(|route| format!(", +{}", span(route)));
@@ -166,7 +168,8 @@ impl Preview<'_> {
             if merging.changes.is_empty() { "- Changes no function\n".to_owned() } else { list(changes.collect()) };
         text += &list(merging.troubles.iter().map(|cause| format!("- **Stops at** {}\n", explain(cause))).collect());
         text + &format!(
-            "\nProduction would use {} of {} functions and {} of {} environments, and reserve {} of {} CPU and {} of {} memory.\n",
+            "\n{} would use {} of {} functions and {} of {} environments, and reserve {} of {} CPU and {} of {} memory.\n",
+            if target.id.is_production() { "Production" } else { "The stage" },
             share.functions,
             plan.functions,
             share.environments,

@@ -1,4 +1,4 @@
-//! What merging a pull request would do to production, from the plan that `diff` shows.
+//! What merging a pull request would do to production or a stage, from the plan that `diff` shows.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -71,19 +71,22 @@ impl MergeForecast {
         &mut self,
         forecaster: &Forecaster,
         contexts: &Contexts,
-        production: &Report,
+        base: &Report,
         state: &Arc<TenantState>,
         tenant: &Arc<Tenant>,
         pull: &PullRequest,
     ) -> Foreseen {
-        let merged = self.read_merge(contexts, state, tenant, pull).await.map_err(|error| error.to_string())?;
-        let states = production.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.revision.id)));
+        let target_id = base.target.id;
+        let merged =
+            self.read_merge(contexts, state, tenant, target_id, pull).await.map_err(|error| error.to_string())?;
+        let states = base.states.iter().map(|(name, it)| (name, it.state, it.serving().map(|it| it.revision.id)));
         let standing = Digest::of(&states.collect::<Vec<_>>());
         if let Some((.., merging)) = self.last.as_ref().filter(|it| Arc::ptr_eq(&it.0, &merged) && it.1 == standing) {
             return Ok(merging.clone());
         }
-        let forecast = forecaster.forecast(state, tenant, &merged).await.map_err(|error| error.to_string())?;
-        let merging = Merging::between(&production.states, forecast);
+        let forecast =
+            forecaster.forecast(state, tenant, target_id, &merged).await.map_err(|error| error.to_string())?;
+        let merging = Merging::between(&base.states, forecast);
         self.last = Some((merged, standing, merging.clone()));
         Ok(merging)
     }
@@ -94,11 +97,12 @@ impl MergeForecast {
         contexts: &Contexts,
         state: &Arc<TenantState>,
         tenant: &Tenant,
+        target_id: TargetId,
         pull: &PullRequest,
     ) -> Result<Arc<Snapshot>, SourceError> {
-        let base = state.sources.lock().tracked_commit()?.unwrap_or_else(|| pull.head.clone());
+        let base = state.sources.lock().tracked_commit(target_id)?.unwrap_or_else(|| pull.head.clone());
         // Whether the real merge will be signed cannot be known.
-        let context = Context { signing_keys: Vec::new(), ..contexts.of(tenant, TargetId::PRODUCTION) };
+        let context = Context { signing_keys: Vec::new(), ..contexts.of(tenant, target_id) };
         let sides = Digest::of(&(&base, &pull.head));
         if let Some((.., merged)) = self.merged.as_ref().filter(|it| it.0 == sides && it.1 == context) {
             return Ok(merged.clone());

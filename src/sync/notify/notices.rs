@@ -47,15 +47,13 @@ pub(super) fn link(platform: &Platform, tenant: &TenantName, commit: &CommitId) 
 }
 
 /// The name of our statuses and comments. It has no number in it, so that a branch rule can require it.
-pub(super) fn context(forge: &Forge, tenant: &TenantName, target_id: TargetId) -> String {
-    let name = platform_context(forge);
-    match target_id.preview_id() {
-        None => format!("{name}/{tenant}"),
-        Some(_) => format!("{name}/{tenant}/preview"),
-    }
+pub(super) fn context(platform: &Platform, forge: &Forge, tenant: &TenantName, target_id: TargetId) -> String {
+    let variant = target_id.variant().map(|variant| format!("/{variant}")).unwrap_or_default();
+    format!("{}/{tenant}{variant}", platform_context(platform, forge))
 }
 
-/// The name of our statuses and comments in the admins' repo.
-pub(super) fn platform_context(forge: &Forge) -> String {
-    forge.status_name.as_ref().map_or(env!("CARGO_PKG_NAME"), |name| name.as_str()).to_owned()
+/// The name of our statuses and comments in the admins' repo. Each cluster has its own.
+pub(super) fn platform_context(platform: &Platform, forge: &Forge) -> String {
+    let name = forge.status_name.as_ref().map_or(env!("CARGO_PKG_NAME"), |name| name.as_str());
+    platform.cluster.as_ref().map_or_else(|| name.to_owned(), |cluster| format!("{name}/{cluster}"))
 }

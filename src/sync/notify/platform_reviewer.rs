@@ -94,7 +94,7 @@ impl PlatformReviewer {
                 _ => self.memory.unsent = None,
             }
         }
-        let mut open = repo.open_pull_requests(git.branch.as_str(), &[]).await?;
+        let mut open = repo.open_pull_requests(&[git.branch.as_str()], &[]).await?;
         // The comment names tenants and what they use, which an outsider must not be able to ask for.
         open.retain(|pull| pull.origin == Origin::Inside);
         self.memory.pulls.retain(|number, _| open.iter().any(|pull| pull.number == *number));
@@ -138,7 +138,7 @@ impl PlatformReviewer {
         let platform = self.contexts.platform.get();
         let (_, forge) =
             platform.forge_of(&git.repo).filter(|(_, it)| it.has_credentials() && self.leadership.leads())?;
-        Some((self.forges.repo(forge, &git.repo).ok()?, platform_context(forge)))
+        Some((self.forges.repo(forge, &git.repo).ok()?, platform_context(&platform, forge)))
     }
 
     async fn review(&self, proposed: Result<&Platform, String>) -> Review {
@@ -161,24 +161,34 @@ impl PlatformReviewer {
         Review::Valid(tenants)
     }
 
-    /// What the proposed file would do to the commit that the tenant has today.
+    /// What the proposed file would do to the commits that the tenant's production and stages have today.
     async fn impact(&self, proposed: &Platform, tenant: &Arc<Tenant>) -> Result<Impact, String> {
-        let Some(state) = self.tenants.get(&tenant.name) else {
-            let must_restart = self.contexts.capabilities.get().must_restart_for(&tenant.namespace);
+        let mut impact = Impact::default();
+        for id in tenant.targets() {
+            impact.merge(self.impact_on(proposed, tenant, id).await?);
+        }
+        Ok(impact)
+    }
+
+    async fn impact_on(&self, proposed: &Platform, tenant: &Arc<Tenant>, id: TargetId) -> Result<Impact, String> {
+        let state = self.tenants.get(&tenant.name);
+        let snapshot = state.as_ref().and_then(|state| state.sources.lock().of(id).snapshot);
+        let Some((state, snapshot)) = state.as_ref().zip(snapshot) else {
+            let is_deployed = self.contexts.writer.cache.read().inventory.targets_of(&tenant.name).any(|it| it == id);
+            if state.is_some() && is_deployed {
+                return Err("its repo has not been read".to_owned());
+            }
+            let must_restart = self.contexts.capabilities.get().must_restart_for(&tenant.target(id).namespace);
             return Ok(Impact {
                 restarts_fission: must_restart && proposed.fission.manage_namespaces,
                 ..Impact::default()
             });
         };
-        let Some(snapshot) = state.sources.lock().production().snapshot else {
-            let has_nothing = self.contexts.writer.cache.read().inventory.targets_of(&tenant.name).next().is_none();
-            return if has_nothing { Ok(Impact::default()) } else { Err("its repo has not been read".to_owned()) };
-        };
-        let context = Context { runtimes: proposed.runtimes.clone(), ..self.contexts.of(tenant, TargetId::PRODUCTION) };
+        let context = Context { runtimes: proposed.runtimes.clone(), ..self.contexts.of(tenant, id) };
         let owner = state.clone();
         let read =
             move |reader: &mut CommitReader| reader.read(&owner.mirror.open()?, &snapshot.commit.id, &context, None)?;
         let snapshot = CommitReader::default().on_blocking_thread(read).await.map_err(|error| error.to_string())?;
-        Ok(self.forecaster.forecast(&state, tenant, &snapshot).await.map_err(|error| causes(&error))?.impact)
+        Ok(self.forecaster.forecast(state, tenant, id, &snapshot).await.map_err(|error| causes(&error))?.impact)
     }
 }

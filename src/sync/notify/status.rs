@@ -88,7 +88,7 @@ impl StatusWriter {
         let target_id = report.target.id;
         let tenant = platform.tenants.get(&state.name).filter(|tenant| tenant.statuses)?;
         let (_, forge) = platform.forge_of(&tenant.repo).filter(|(_, forge)| forge.has_credentials())?;
-        let branch = match &report.target.branch {
+        let branch = match &report.source_state.reference {
             Some(branch) => branch.to_string(),
             // The commits of `dev` are on no forge.
             None => state.pulls.lock().as_ref()?.get(&target_id.pull_request()?)?.request.status_branch.clone()?,
@@ -98,7 +98,7 @@ impl StatusWriter {
         Some(Status {
             commit: commit.clone(),
             branch,
-            context: context(forge, &tenant.name, target_id),
+            context: context(&platform, forge, &tenant.name, target_id),
             state: verdict,
             description,
             link: link(&platform, &tenant.name, commit),

@@ -70,7 +70,7 @@ async fn an_app_that_is_rate_limited_still_has_a_token_to_fetch_with() {
     let repo = forges.repo(&forge.config, &forge.url()).unwrap();
     let spent = ([("retry-after", "600")], refuse(403, "API rate limit exceeded")).into_response();
     forge.world().faults.extend([None, None, Some(spent)]);
-    assert!(matches!(repo.open_pull_requests("main", &[]).await, Err(Error::RateLimited { .. })));
+    assert!(matches!(repo.open_pull_requests(&["main"], &[]).await, Err(Error::RateLimited { .. })));
 
     let token = forges.git_token(&forge.config, &forge.url()).await.unwrap().unwrap();
     assert_eq!(forge.world().issued_tokens.last().unwrap(), token.secret.expose_secret());
@@ -80,15 +80,15 @@ async fn an_app_that_is_rate_limited_still_has_a_token_to_fetch_with() {
 async fn a_listing_is_complete_or_an_error() {
     on_each(&[Github, Gitlab, Gitea], async |forge| {
         (1..=230).for_each(|number| forge.open_pull(number, number == 7));
-        let open = forge.repo().open_pull_requests("main", &[]).await.unwrap();
+        let open = forge.repo().open_pull_requests(&["main"], &[]).await.unwrap();
         assert_eq!(open.iter().map(|pull| pull.number).collect::<Vec<_>>(), Vec::from_iter(1..=230));
         let outside: Vec<_> = open.iter().filter(|pull| pull.origin == Origin::Outside).collect();
         assert_eq!((outside.len(), &outside[0].head), (1, &commit(7)));
-        assert_eq!(forge.repo().open_pull_requests("release", &[]).await.unwrap(), []);
+        assert_eq!(forge.repo().open_pull_requests(&["release"], &[]).await.unwrap(), []);
 
         for second_page in [refuse(502, "Bad Gateway"), "<html>Sign in</html>".into_response()] {
             forge.world().faults.extend([None, Some(second_page)]);
-            assert!(!forge.repo().open_pull_requests("main", &[]).await.unwrap_err().is_final());
+            assert!(!forge.repo().open_pull_requests(&["main"], &[]).await.unwrap_err().is_final());
         }
     })
     .await;
@@ -103,7 +103,7 @@ async fn a_pull_request_that_the_listing_missed_is_not_taken_for_closed() {
             world.unlisted_pulls = std::mem::replace(&mut world.pulls, vec![Value::Null]);
             world.unlisted_pulls[1]["state"] = "closed".into();
         }
-        let open = forge.repo().open_pull_requests("main", &[1, 2, 3]).await.unwrap();
+        let open = forge.repo().open_pull_requests(&["main"], &[1, 2, 3]).await.unwrap();
         assert_eq!(open.iter().map(|pull| pull.number).collect::<Vec<_>>(), [1]);
     })
     .await;
@@ -114,10 +114,10 @@ async fn an_unchanged_github_listing_is_free_and_hides_no_new_page() {
     let forge = StandIn::start(Github).await;
     let repo = forge.repo();
     (1..=100).for_each(|number| forge.open_pull(number, false));
-    repo.open_pull_requests("main", &[]).await.unwrap();
+    repo.open_pull_requests(&["main"], &[]).await.unwrap();
     forge.open_pull(101, false);
     for _ in 0..2 {
-        assert_eq!(repo.open_pull_requests("main", &[]).await.unwrap().len(), 101);
+        assert_eq!(repo.open_pull_requests(&["main"], &[]).await.unwrap().len(), 101);
     }
     assert_eq!(forge.world().answers, [200, 304, 200, 304, 304]);
 }
@@ -127,7 +127,7 @@ async fn only_a_writer_who_names_the_head_approves() {
     on_each(&[Github, Gitlab, Gitea], async |forge| {
         let repo = forge.repo();
         forge.open_pull(1, true);
-        let pull = repo.open_pull_requests("main", &[]).await.unwrap().remove(0);
+        let pull = repo.open_pull_requests(&["main"], &[]).await.unwrap().remove(0);
         forge.comment_as("outsider", &approval_command(&pull.head));
         forge.comment_as("reader", &approval_command(&pull.head));
         forge.comment_as("maintainer", &approval_command(&commit(2)));
@@ -214,6 +214,6 @@ async fn published_pull_requests_are_told_apart_by_origin() {
         let mut pull = serde_json::from_slice::<Value>(&payload).unwrap()["pull_request"].take();
         pull["state"] = "open".into();
         forge.world().pulls = vec![pull];
-        assert_eq!(forge.repo().open_pull_requests("master", &[]).await.unwrap()[0].origin, origin, "{file}");
+        assert_eq!(forge.repo().open_pull_requests(&["master"], &[]).await.unwrap()[0].origin, origin, "{file}");
     }
 }

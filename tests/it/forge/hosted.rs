@@ -40,13 +40,18 @@ impl<'a> Hosted<'a> {
     }
 
     pub fn configure(&self, poll: &str, previews: &str) {
+        self.world.write_platform(&self.platform(poll, previews, ""));
+    }
+
+    /// A platform file, with more `keys` for the tenant.
+    pub fn platform(&self, poll: &str, previews: &str, keys: &str) -> String {
         let (url, tenant, name) = (&self.gitea.url, &self.world.tenant, self.name());
-        self.world.write_platform(&format!(
+        format!(
             "poll: {poll}\npublicUrl: https://gitops.example.com\nrouterUrl: https://fn.example.com\n\
              forges:\n  main: {{kind: gitea, url: '{url}', tokenFile: token, webhookSecretFile: hook}}\n\
              plans:\n  default: {{previews: {previews}}}\n\
-             tenants:\n  {tenant}: {{repo: '{url}/{name}.git'}}\n"
-        ));
+             tenants:\n  {tenant}: {{repo: '{url}/{name}.git', {keys}}}\n"
+        )
     }
 
     pub fn serve_with_webhook(&self) -> Server {
@@ -85,12 +90,16 @@ impl<'a> Hosted<'a> {
 
     /// Gitea learns of a pushed branch a moment after the push has ended.
     pub fn open_pull(&self, user: &str, head: &str) -> u64 {
+        self.open_pull_against("main", user, head)
+    }
+
+    pub fn open_pull_against(&self, base: &str, user: &str, head: &str) -> u64 {
         let open = || {
             self.gitea.try_call(
                 user,
                 Method::POST,
                 &self.path("pulls"),
-                json!({"title": "Change", "base": "main", "head": head}),
+                json!({"title": "Change", "base": base, "head": head}),
             )
         };
         eventually("the pull request opens", || open().ok())["number"].as_u64().unwrap()
@@ -117,6 +126,21 @@ impl<'a> Hosted<'a> {
     #[track_caller]
     pub fn turns(&self, commit: &str, state: &str) -> Value {
         eventually(&format!("{commit} is {state}"), || self.statuses(commit).pop().filter(|it| it["status"] == state))
+    }
+
+    /// Like [`Self::turns`], for the status of one name.
+    #[track_caller]
+    pub fn turns_as(&self, name: &str, commit: &str, state: &str) -> Value {
+        let latest = || self.statuses(commit).into_iter().rfind(|it| it["context"] == name);
+        eventually(&format!("{name} of {commit} is {state}"), || latest().filter(|it| it["status"] == state))
+    }
+
+    /// Merges with a merge commit, and returns that.
+    pub fn merge_pull(&self, number: u64) -> String {
+        let path = self.path(&format!("pulls/{number}"));
+        let merge = || self.gitea.try_call(MAINTAINER, Method::POST, &format!("{path}/merge"), json!({"Do": "merge"}));
+        wait_until("Gitea has found that it merges", || merge().is_ok());
+        self.gitea.get(&path)["merge_commit_sha"].as_str().unwrap().to_owned()
     }
 
     /// Waits until our comment has `text` in it, and returns it all. There must never be a second one.

@@ -9,4 +9,5 @@ mod platform;
 mod previews;
 mod queue;
 mod secrets;
+mod stages;
 mod statuses;

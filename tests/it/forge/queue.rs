@@ -46,7 +46,13 @@ async fn holds_only_the_latest_and_sends_it_once(store: Store) {
     assert_eq!(store.open_notices(&tenant).await.unwrap(), [(TargetId::PRODUCTION, comment("two"))]);
 
     let seen = async |head: Option<u32>, second: i64| {
-        let pull = |head| PullRequest { number: 1, head: commit(head), status_branch: None, origin: Origin::Inside };
+        let pull = |head| PullRequest {
+            base: "main".to_owned(),
+            number: 1,
+            head: commit(head),
+            status_branch: None,
+            origin: Origin::Inside,
+        };
         let (open, now) = (head.map(pull), Timestamp::from_second(second).unwrap());
         store.note_heads(&tenant, open.as_slice(), now).await.unwrap().get(&1).map(|at| at.as_second())
     };

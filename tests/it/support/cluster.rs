@@ -127,6 +127,16 @@ impl Cluster {
         }
     }
 
+    /// A small CRD for a kind that is not Fission's.
+    pub fn install_crd(&self, kind: Kind) {
+        let mut crd = small_crd(kind);
+        // The API server asks this of every group of the Kubernetes project.
+        crd["metadata"]["annotations"] = json!({ "api-approved.kubernetes.io": "unapproved, for tests" });
+        self.create(CRDS, &crd);
+        let is_served = |path: &str| block_on(self.api.get::<Value>(path)).is_ok();
+        wait_until("the CRD is served", || is_served(&format!("/apis/{}", kind.api_version())));
+    }
+
     #[track_caller]
     pub fn create(&self, collection: &str, object: &Value) -> Value {
         block_on(self.api.create(collection, object.to_string())).unwrap()
@@ -207,15 +217,15 @@ fn signing_key() -> String {
 
 fn small_crd(kind: Kind) -> Value {
     let anything = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
-    let mut spec = anything.clone();
+    let (mut spec, group) = (anything.clone(), kind.api_version().trim_end_matches("/v1"));
     if kind == Kind::HTTPTrigger {
         spec["properties"] = json!({ "corsConfig": anything });
     }
     let schema = json!({ "openAPIV3Schema": { "type": "object", "properties": { "spec": spec, "status": anything } } });
     json!({
-        "metadata": { "name": format!("{}.fission.io", kind.plural()) },
+        "metadata": { "name": format!("{}.{group}", kind.plural()) },
         "spec": {
-            "group": "fission.io",
+            "group": group,
             "scope": if kind.is_cluster_wide() { "Cluster" } else { "Namespaced" },
             "names": { "kind": kind.name(), "plural": kind.plural() },
             "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema, "subresources": { "status": {} } }],

@@ -47,6 +47,8 @@ pub struct Manifest {
     pub refresh: Option<String>,
     /// Default, when there is no other trigger: `GET /<name>`; `false` for none.
     pub http: Option<Switch<Vec<RouteSpec>>>,
+    /// No public route: the target's own functions call it at `$PRIVATE_URL/<name>`.
+    pub private: bool,
     /// One cron line, or a list.
     #[schemars(with = "Option<TextOr<Vec<Cron>>>")]
     pub schedule: Vec<Cron>,
@@ -70,6 +72,8 @@ pub struct Manifest {
     pub ttl: Option<Span>,
     /// Expire on this day, used or not.
     pub expires: Option<Day>,
+    /// What differs in a stage, or in `preview`. Each key replaces the one above, but `env` is merged.
+    pub stages: BTreeMap<String, Manifest>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ mod target;
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-pub use self::target::{PreviewId, TargetId};
+pub use self::target::{PreviewId, StageName, TargetId};
 use crate::{
     checked::{Invalid, checked_text, text_form},
     digest::Digest,
@@ -32,6 +32,7 @@ dns_label!(
 dns_label!(Namespace, "a namespace name", 63);
 dns_label!(RuntimeName, "a runtime name", 24);
 dns_label!(PlanName, "a plan name", 63);
+dns_label!(ClusterName, "a cluster name", 40);
 dns_label!(ForgeName, "a forge name", 63);
 dns_label!(ChannelName, "a channel name", 63);
 dns_label!(
@@ -83,6 +84,10 @@ impl CommitId {
 impl TenantName {
     pub fn default_namespace(&self) -> Namespace {
         Namespace(format!("fn-{self}").into())
+    }
+
+    pub fn stage_namespace(&self, stage: StageName) -> Namespace {
+        Namespace(format!("fn-{self}-{stage}").into())
     }
 
     pub fn preview_namespace(&self) -> Namespace {

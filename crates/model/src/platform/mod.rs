@@ -1,6 +1,7 @@
 //! `platform.yaml`: the admin's one file, checked and with its defaults filled in.
 
 mod channels;
+mod domain;
 mod network;
 mod overlap;
 mod queue_access;
@@ -8,27 +9,28 @@ mod repo_url;
 mod runtimes;
 mod signing_key;
 mod spec;
+mod stage;
 mod target;
+mod tenant;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+pub use domain::{Domain, Gateway, Ingress};
 pub use network::{Allow, Cidr, Destination, NetworkSettings};
 pub use queue_access::Namesake;
 pub use repo_url::RepoUrl;
 pub use runtimes::{Conventions, Entrypoint, Language, Runtime, RuntimeSpec};
 pub use signing_key::SigningKey;
 pub use spec::*;
+pub use stage::{Stage, StageSpec, Tracked};
 pub use target::{Prefix, TargetSpec};
+pub use tenant::Tenant;
 use url::Url;
 
 use crate::{
     digest::Digest,
     limits,
-    names::{ChannelName, ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
+    names::{ChannelName, ClusterName, ForgeName, RuntimeName, TenantName},
     text::suggest,
     values::Span,
     yaml::{self, Diagnostic, Document},
@@ -40,6 +42,8 @@ pub type Catalogue = BTreeMap<RuntimeName, Runtime>;
 pub struct Platform {
     /// The commit that the file was read from, or else a digest of its text.
     pub revision: String,
+    /// The cluster whose part of the file this is.
+    pub cluster: Option<ClusterName>,
     pub public_url: Option<Url>,
     pub router_url: Option<Url>,
     pub poll: Span,
@@ -57,34 +61,12 @@ pub struct Platform {
     pub tenants: BTreeMap<TenantName, Arc<Tenant>>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Tenant {
-    pub name: TenantName,
-    pub repo: RepoUrl,
-    pub branch: Branch,
-    pub path: RepoPath,
-    pub plan_name: Option<PlanName>,
-    pub plan: Arc<Plan>,
-    pub namespace: Namespace,
-    /// The admin named the namespace, which is consent to adopt it.
-    pub may_adopt: bool,
-    pub prefix: Prefix,
-    pub allow: Vec<Allow>,
-    pub pull_secret: Option<ObjectName>,
-    pub signing_keys: Vec<SigningKey>,
-    pub statuses: bool,
-    pub notify: Vec<ChannelName>,
-    /// The other tenants whose names start with this one's.
-    pub namesakes: Arc<[Namesake]>,
-    /// See [`TargetSpec::shared_segments`].
-    pub shared_segments: Arc<BTreeSet<String>>,
-}
-
 impl Default for Platform {
     /// No tenants, and everything else as it is built in.
     fn default() -> Self {
         Self {
             revision: String::new(),
+            cluster: None,
             public_url: None,
             router_url: None,
             poll: Span::seconds(60),
@@ -138,34 +120,14 @@ impl Platform {
         let defaults = Self::default();
         problems.extend(channels::problems(&spec, document));
         let runtimes = Arc::new(catalogue(spec.runtimes, document, problems));
-        let plans: BTreeMap<_, _> =
-            spec.plans.into_iter().map(|(name, plan)| (name.to_string(), Arc::new(plan))).collect();
-        let default_plan = plans.get("default").cloned().unwrap_or_default();
-        let mut tenants = BTreeMap::new();
-        for (name, written) in spec.tenants {
-            let plan = match written.plan.as_ref().map(PlanName::as_str) {
-                None | Some("default") => &default_plan,
-                Some(wanted) => plans.get(wanted).unwrap_or_else(|| {
-                    let unknown = document.error(&format!("tenants.{name}.plan"), format!("unknown plan `{wanted}`"));
-                    problems.push(unknown.hint(suggest(wanted, plans.keys().map(String::as_str).chain(["default"]))));
-                    &default_plan
-                }),
-            };
-            tenants.insert(name.clone(), Arc::new(Tenant::resolve(name, written, plan.clone(), folder)));
-        }
-        let tenants = with_neighbours(tenants);
-        for overlap in overlap::find(&tenants) {
-            let path = format!("tenants.{}.{}", overlap.tenant, overlap.key);
-            problems.push(document.error(&path, overlap.message).hint(overlap.hint));
-        }
+        let mut plans = BTreeMap::from([("default".to_owned(), Arc::default())]);
+        plans.extend(spec.plans.into_iter().map(|(name, plan)| (name.to_string(), Arc::new(plan))));
+        let mut resolver = tenant::Resolver { plans: &plans, folder, document, problems };
+        let tenants = spec.tenants.into_iter().map(|(name, written)| resolver.tenant(name, written)).collect();
+        let tenants = tenant::with_neighbours(tenants);
         let shared_host = spec.router_url.as_ref().and_then(Url::host_str);
-        for tenant in tenants
-            .values()
-            .filter(|it| it.prefix.host.as_ref().is_some_and(|host| host.as_str().split(':').next() == shared_host))
-        {
-            let shared =
-                document.error(&format!("tenants.{}.host", tenant.name), "this is the host that all tenants share");
-            problems.push(shared.hint("remove `host`, or give the tenant one of its own"));
+        for overlap in overlap::find(&tenants).into_iter().chain(overlap::on_shared_host(&tenants, shared_host)) {
+            problems.push(document.error(&overlap.at, overlap.message).hint(overlap.hint));
         }
         let forge_files = spec.forges.values_mut().flat_map(|forge| {
             let app_key = forge.app.as_mut().map(|app| &mut app.private_key_file);
@@ -195,91 +157,6 @@ impl Platform {
             ..defaults
         }
     }
-}
-
-impl Tenant {
-    /// With every default.
-    pub fn new(name: TenantName, repo: RepoUrl) -> Self {
-        Self {
-            repo,
-            branch: Branch::default(),
-            path: RepoPath::default(),
-            plan_name: None,
-            plan: Arc::default(),
-            namespace: name.default_namespace(),
-            may_adopt: false,
-            prefix: Prefix { host: None, path: format!("/{name}") },
-            allow: Vec::new(),
-            pull_secret: None,
-            signing_keys: Vec::new(),
-            statuses: true,
-            notify: Vec::new(),
-            namesakes: Arc::default(),
-            shared_segments: Arc::default(),
-            name,
-        }
-    }
-
-    /// What the platform file grants it, for the history.
-    pub fn terms(&self) -> serde_json::Value {
-        serde_json::json!({
-            "repo": self.repo,
-            "branch": self.branch,
-            "path": self.path,
-            "namespace": self.namespace,
-            "prefix": self.prefix.to_string(),
-            "plan": self.plan_name.as_ref().map_or("default", PlanName::as_str),
-            "limits": self.plan,
-            "allow": self.allow,
-            "signers": self.signing_keys.iter().map(SigningKey::signer).collect::<Vec<_>>(),
-        })
-    }
-
-    /// For commands that are given a tenant and no platform file. Fails if the name is reserved.
-    pub fn alone(name: TenantName) -> Result<Self, String> {
-        let tenant = Self::new(name.clone(), RepoUrl::Local(".".into()));
-        let overlap = overlap::find(&BTreeMap::from([(name, Arc::new(tenant.clone()))])).pop();
-        overlap.map_or(Ok(tenant), |overlap| Err(overlap.message))
-    }
-
-    fn resolve(name: TenantName, spec: TenantSpec, plan: Arc<Plan>, folder: &Path) -> Self {
-        let defaults = Self::new(name, spec.repo.relative_to(folder));
-        let path = match (&spec.prefix, &spec.host) {
-            (Some(prefix), _) => prefix.as_str().trim_end_matches('/').to_owned(),
-            (None, Some(_)) => String::new(),
-            (None, None) => defaults.prefix.path.clone(),
-        };
-        Self {
-            branch: spec.branch.unwrap_or_default(),
-            path: spec.path.unwrap_or_default(),
-            plan_name: spec.plan,
-            plan,
-            may_adopt: spec.namespace.is_some(),
-            namespace: spec.namespace.unwrap_or_else(|| defaults.namespace.clone()),
-            prefix: Prefix { host: spec.host, path },
-            allow: spec.allow,
-            pull_secret: spec.pull_secret,
-            signing_keys: spec.signing_keys,
-            statuses: spec.statuses.unwrap_or(defaults.statuses),
-            notify: spec.notify,
-            ..defaults
-        }
-    }
-}
-
-/// Tells each tenant what it has to know of the others.
-fn with_neighbours(tenants: BTreeMap<TenantName, Arc<Tenant>>) -> BTreeMap<TenantName, Arc<Tenant>> {
-    let hostless = tenants.values().map(|tenant| &tenant.prefix).filter(|prefix| prefix.host.is_none());
-    let segments = hostless.filter_map(|prefix| prefix.path.split('/').nth(1)).chain([target::PREVIEW_SEGMENT]);
-    let segments: Arc<BTreeSet<_>> = Arc::new(segments.map(str::to_owned).collect());
-    let complete = |(name, tenant): (&TenantName, &Arc<Tenant>)| {
-        let later = tenants.range(name..).skip(1).map(|(_, other)| other);
-        let longer = later.take_while(|other| other.name.as_str().starts_with(name.as_str()));
-        let namesakes = longer.map(|it| Namesake::of(it)).collect();
-        let shared_segments = if tenant.prefix.host.is_some() { segments.clone() } else { Arc::default() };
-        (name.clone(), Arc::new(Tenant { namesakes, shared_segments, ..Tenant::clone(tenant) }))
-    };
-    tenants.iter().map(complete).collect()
 }
 
 fn catalogue(
@@ -351,6 +228,37 @@ mod tests {
     }
 
     #[test]
+    fn a_cluster_takes_the_targets_that_name_it() {
+        let text = "tenants:
+          a: {repo: a, cluster: [eu, us], stages: {staging: {cluster: test}, canary: }}
+          b: {repo: b}";
+        let platform = Platform::parse("p", text.as_bytes(), Path::new("/")).unwrap();
+        let taken = |cluster: &str| -> Vec<_> {
+            let tenants = platform.clone().on_cluster(cluster.parse().ok()).tenants;
+            tenants.values().flat_map(|it| it.targets().map(|id| format!("{}/{id}", it.name))).collect()
+        };
+        assert_eq!(taken("eu"), ["a/main", "a/canary"]);
+        assert_eq!(taken("test"), ["a/staging"]);
+        assert_eq!(taken(""), ["b/main"]);
+    }
+
+    #[test]
+    fn a_stage_or_a_domain_that_cannot_work_is_refused() {
+        for (keys, message) in [
+            ("stages: {test: {branch: a, tag: 'v*'}}", "a `branch` or a `tag`"),
+            ("stages: {preview: {}}", "is not a stage name"),
+            ("requireStage: test", "has no stage `test`"),
+            ("requireStage: test, cluster: eu, stages: {test: {cluster: us}}", "must run in every cluster"),
+            ("ingress: {tlsSecret: tls}", "needs a `host`"),
+            ("host: a.example.com, ingress: {tlsSecret: tls}, gateway: {name: g}", "not both"),
+            ("windows: {timeZone: Paris, hours: []}", "is not a time zone"),
+        ] {
+            let found = problems(&format!("tenants: {{a: {{repo: a, {keys}}}}}"));
+            assert!(found.iter().any(|problem| problem.contains(message)), "{keys}: {found:?}");
+        }
+    }
+
+    #[test]
     fn tenants_cannot_overlap_each_other_or_fission() {
         let refused = |tenants: &str| problems(&format!("tenants: {{acme: {{repo: a}}, {tenants}}}")).len() == 1;
         for tenants in [
@@ -362,6 +270,9 @@ mod tests {
             "b: {repo: b, prefix: '/{x}'}",
             "b: {repo: b, namespace: fn-acme}",
             "b: {repo: b, namespace: kube-system}",
+            "b: {repo: b, stages: {test: {namespace: fn-acme}}}",
+            "b: {repo: b, stages: {test: {prefix: /b/test}}}",
+            "b: {repo: b, stages: {test: {}}}, b-test: {repo: b, namespace: c, prefix: /c}",
             "b: {repo: b, host: x.example.com}, c: {repo: c, host: x.example.com, prefix: /c}",
         ] {
             assert!(refused(tenants), "{tenants}");

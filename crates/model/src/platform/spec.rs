@@ -6,12 +6,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Allow, NetworkSettings, RuntimeSpec};
+use super::{Allow, Gateway, Ingress, NetworkSettings, RuntimeSpec, StageSpec};
 use crate::{
     checked::checked_text,
     manifest::{QueueKind, Strategy},
-    names::{ChannelName, ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, TenantName},
-    values::{Cpu, Cron, Host, Memory, RoutePath, Span},
+    names::{
+        ChannelName, ClusterName, ForgeName, Namespace, ObjectName, PlanName, RepoPath, RuntimeName, StageName,
+        TenantName,
+    },
+    values::{Cpu, Cron, Host, Memory, RoutePath, Span, Windows},
+    yaml::TextOr,
 };
 
 /// The tenants, and what they may use.
@@ -195,6 +199,9 @@ pub struct Plan {
     /// The `rollout` of functions that set none. Default: watched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Strategy>,
+    /// When production may be deployed. Default: always.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<Windows>,
 }
 
 impl Default for Plan {
@@ -212,6 +219,7 @@ impl Default for Plan {
             previews: Previews::default(),
             queues: Vec::new(),
             rollout: None,
+            windows: None,
         }
     }
 }
@@ -270,6 +278,8 @@ pub struct TenantSpec {
     pub prefix: Option<RoutePath>,
     /// A host name that is this tenant's alone.
     pub host: Option<Host>,
+    pub ingress: Option<Ingress>,
+    pub gateway: Option<Gateway>,
     /// Namespaces and addresses that functions may reach.
     #[serde(default)]
     pub allow: Vec<Allow>,
@@ -283,6 +293,16 @@ pub struct TenantSpec {
     /// The channels, from `notifications`, that hear of its troubles.
     #[serde(default)]
     pub notify: Vec<ChannelName>,
+    #[serde(default)]
+    pub stages: BTreeMap<StageName, Option<StageSpec>>,
+    /// Production takes only code that has been live in this stage.
+    pub require_stage: Option<StageName>,
+    /// When production may be deployed. Default: as its plan says.
+    pub windows: Option<Windows>,
+    /// One cluster, or a list. Only `serve --cluster` with one of these names takes the tenant.
+    #[serde(default)]
+    #[schemars(with = "Option<TextOr<Vec<ClusterName>>>")]
+    pub cluster: Vec<ClusterName>,
 }
 
 checked_text!(

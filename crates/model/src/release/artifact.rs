@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{DataKind, DataRef, Recipe, SharedEnvironment};
-use crate::names::{FunctionName, ObjectName};
+use crate::{
+    digest::Digest,
+    names::{FunctionName, ObjectName},
+};
 
 /// Code, and how it is built. Nothing in it depends on a target.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,6 +38,8 @@ pub struct Package {
     pub builder: Option<SharedEnvironment>,
     /// Set if the build only installs dependencies. They are then built once, and packed with each version of the code.
     pub dependencies: Option<Dependencies>,
+    /// See [`Revision::code`](super::Revision::code).
+    pub code: Option<Digest>,
 }
 
 /// A Package of a function's dependency files alone. Functions with the same files share it.
@@ -51,7 +56,7 @@ impl Package {
     /// The Package whose build installs this one's dependencies.
     pub fn of_dependencies(&self) -> Option<Self> {
         let Dependencies { name, files, max_bytes } = self.dependencies.clone()?;
-        let mut package = Self { name, dependencies: None, ..self.clone() };
+        let mut package = Self { name, dependencies: None, code: None, ..self.clone() };
         package.artifact.recipe.only = files;
         package.artifact.max_bytes = max_bytes;
         Some(package)
@@ -85,6 +90,8 @@ struct StoredPackage {
     max_bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     dependencies: Option<Dependencies>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    code: Option<Digest>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,18 +101,18 @@ struct StoredBuild {
 }
 
 impl From<StoredPackage> for Package {
-    fn from(StoredPackage { name, function, build, recipe, max_bytes, dependencies }: StoredPackage) -> Self {
+    fn from(StoredPackage { name, function, build, recipe, max_bytes, dependencies, code }: StoredPackage) -> Self {
         let builder = build.as_ref().map(|build| build.environment.clone());
         let build =
             build.and_then(|it| Some(Build { image: it.environment.spec.builder.clone()?, command: it.command }));
-        Self { name, function, artifact: Artifact { recipe, build, max_bytes }, builder, dependencies }
+        Self { name, function, artifact: Artifact { recipe, build, max_bytes }, builder, dependencies, code }
     }
 }
 
 impl From<Package> for StoredPackage {
-    fn from(Package { name, function, artifact, builder, dependencies }: Package) -> Self {
+    fn from(Package { name, function, artifact, builder, dependencies, code }: Package) -> Self {
         let Artifact { recipe, build, max_bytes } = artifact;
         let build = build.zip(builder).map(|(build, environment)| StoredBuild { command: build.command, environment });
-        Self { name, function, build, recipe, max_bytes, dependencies }
+        Self { name, function, build, recipe, max_bytes, dependencies, code }
     }
 }

@@ -6,6 +6,7 @@
 mod artifact;
 mod data;
 mod naming;
+mod private;
 mod recipe;
 mod request;
 mod triggers;
@@ -20,6 +21,7 @@ pub use artifact::{Artifact, Build, Dependencies, Package};
 pub use data::{DataKind, DataRef, DataVersions, Mounts};
 use internment::ArcIntern;
 pub(crate) use naming::{Draft, object_name};
+pub use private::{PRIVATE_SEGMENT, PrivateAddress};
 pub use recipe::{ADAPTER_SETTINGS, Adapter, AdapterKind, Extra, Recipe};
 pub use request::{Check, Delivery, Request, Unroutable};
 use serde::{Deserialize, Serialize};
@@ -99,6 +101,9 @@ pub struct Pod {
     /// The exact secrets and configs behind `env` and `volumes`.
     #[serde(default, skip_serializing_if = "DataVersions::is_empty")]
     pub versions: DataVersions,
+    /// It is given `PRIVATE_URL`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub private_url: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -162,6 +167,11 @@ impl Revision {
             Workload::Code { environment, .. } => &environment.spec.pod,
             Workload::Container { pod, .. } => pod,
         }
+    }
+
+    /// Equal in every target that has the same code, built in the same way. Only a tenant with stages has one.
+    pub fn code(&self) -> Option<Digest> {
+        self.package().map_or_else(|| Some(Digest::of(&self.pod().image)), |package| package.code)
     }
 
     /// Every secret and config that the release, its queues or its build read. One may come more than once.

@@ -166,7 +166,7 @@ mod tests {
             route("/orders/{id}", Matching::Exact, &[Method::Delete]),
             route("/app", Matching::KeepPrefix, &[Method::Get]),
         ];
-        let prefix = Prefix { host: None, path: "/acme".to_owned() };
+        let prefix = Prefix::at("/acme".to_owned());
         let request = Request::to(&routes, method, path.map(|path| path.parse().unwrap()));
         match request.and_then(|request| Ok((request.method, request.deliver(&routes, &prefix)?))) {
             Ok((method, Delivery { path, variables, .. })) => format!("{method} {path} {variables:?}"),

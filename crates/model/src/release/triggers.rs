@@ -13,6 +13,9 @@ use crate::{
 pub struct Triggers {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub routes: Vec<Route>,
+    /// The routes are below the target's private address, and not below its prefix.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub private: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub schedules: Vec<Cron>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

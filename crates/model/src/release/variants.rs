@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{DataKind, Draft, Mounts, Revision, Workload};
 use crate::{
+    digest::Digest,
     manifest::{Queue, Scale},
     names::{DataName, ObjectId, TargetId},
     platform::TargetSpec,
@@ -53,6 +54,14 @@ impl Revision {
         let files: Mounts = self.release.spec.mounts.iter().chain(self.pod().volumes.iter()).collect();
         let mut draft = Draft::of(self, target);
         draft.bind_data(&files, version_of);
+        draft.finish()
+    }
+
+    /// This revision with `PRIVATE_URL`. That is the tenant's doing, as a change to a shared secret is.
+    pub(crate) fn with_private_url(&self, target: TargetId) -> Self {
+        let mut draft = Draft::of(self, target);
+        draft.edit_pod(|pod| pod.private_url = true);
+        draft.authored = Digest::of(&(self.authored, "PRIVATE_URL"));
         draft.finish()
     }
 

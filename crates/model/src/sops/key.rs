@@ -32,6 +32,20 @@ impl PrivateKey {
         PublicKey(self.0.to_public())
     }
 
+    /// Secret bytes for one `purpose`, from which nothing can be learnt of this key.
+    pub fn derive_bytes(&self, purpose: &str) -> [u8; 32] {
+        let salt = Some(purpose.as_bytes());
+        hkdf::Hkdf::<sha2::Sha256>::extract(salt, self.encode().expose_secret().as_bytes()).0.into()
+    }
+
+    /// The same as a key, so that it needs no storage and no backup of its own.
+    pub fn derive(&self, purpose: &str) -> Result<Self, KeyError> {
+        let label = bech32::Hrp::parse_unchecked("AGE-SECRET-KEY-");
+        bech32::encode_upper::<bech32::Bech32>(label, &self.derive_bytes(purpose))
+            .map_err(|_| KeyError::Private)?
+            .parse()
+    }
+
     /// The key as `age-keygen` writes it, and as `SOPS_AGE_KEY` takes it.
     pub fn encode(&self) -> SecretString {
         self.0.to_string()
@@ -98,6 +112,14 @@ mod tests {
         let key = PrivateKey::generate();
         assert_eq!(key.encode().expose_secret().parse::<PublicKey>(), Err(KeyError::Public));
         assert_eq!(key.public().to_string().parse::<PrivateKey>().unwrap_err(), KeyError::Private);
+    }
+
+    #[test]
+    fn a_derived_key_depends_on_the_key_and_the_purpose_alone() {
+        let [key, other] = [(); 2].map(|()| PrivateKey::generate());
+        let derived = key.derive("a").unwrap();
+        assert_eq!(derived, key.derive("a").unwrap());
+        assert!(![key.clone(), key.derive("b").unwrap(), other.derive("a").unwrap()].contains(&derived));
     }
 
     #[test]

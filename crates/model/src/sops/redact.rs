@@ -9,7 +9,10 @@ use base64::{
 
 use secrecy::ExposeSecret;
 
-use crate::{release::DataKind, source::Data};
+use crate::{
+    release::{DataKind, PrivateAddress},
+    source::Data,
+};
 
 const MARK: &str = "<hidden>";
 
@@ -65,6 +68,7 @@ impl Redactor {
     }
 
     pub fn redact(&self, text: &str) -> String {
+        let text = &*PrivateAddress::hide(text);
         // Marking first and replacing after leaves nothing of two values that overlap.
         let mut hidden = vec![false; text.len()];
         for (start, _) in text.char_indices() {

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Context, Data, Declared, Definition, Error, Reader, Unreadable, code, data::Library, triggers};
+use super::{Context, Data, Declared, Definition, Error, Reader, Unreadable, code, data::Library, overrides, triggers};
 use crate::{
     digest::Digest,
     limits,
     manifest::{Manifest, Resources, Scale},
-    names::{DataName, FunctionName, RepoPath},
+    names::{DataName, FunctionName, RepoPath, StageName},
     release::{DataKind, Draft, Environment, Mounts, Pod, Settings, Triggers, Workload},
     text::{self, suggest},
     values::Span,
@@ -22,6 +22,10 @@ pub struct File {
     pub unreadable: Vec<Diagnostic>,
     /// The size of the file itself.
     pub bytes: usize,
+    /// It declares a private function, valid or not.
+    pub has_private: bool,
+    /// The stages that it has overrides for.
+    pub stages: Vec<StageName>,
 }
 
 impl File {
@@ -52,7 +56,11 @@ pub fn file(
     let documents = reader.small_file(path).and_then(|found| {
         let bytes = found.map(|(_, bytes)| bytes).unwrap_or_default();
         file.bytes = bytes.len();
-        let documents = yaml::parse_up_to(path.as_str(), &bytes, limits::MANIFEST_NODES)?;
+        // Otherwise a syntax error in this file would take `PRIVATE_URL` from the functions that call it.
+        let says_private =
+            || regex::regex!(r"(?im)^\W?private *: *(true|yes|on)").is_match(&String::from_utf8_lossy(&bytes));
+        let documents = yaml::parse_up_to(path.as_str(), &bytes, limits::MANIFEST_NODES)
+            .inspect_err(|_| file.has_private = says_private())?;
         let empty =
             Diagnostic::error(path.as_str(), "the file is empty").hint("the least is one line: `runtime: python`");
         if documents.is_empty() { Err(empty.into()) } else { Ok(documents) }
@@ -64,10 +72,22 @@ pub fn file(
     };
     let mut packs = code::Packs::default();
     for document in &documents {
+        let mut problems = Vec::new();
+        let mut manifest: Option<Manifest> = document.read(&mut problems);
+        let is_whole = problems.is_empty();
+        overrides::check(document, &context.target, &mut problems);
+        file.stages.extend(overrides::stages(document));
+        file.has_private |= manifest.as_ref().is_some_and(|manifest| manifest.private);
+        let merged = overrides::apply(document, &context.target).filter(|_| !problems.iter().any(Diagnostic::is_error));
+        let has_triggers = |it: &Manifest| !it.schedule.is_empty() || !it.queues.is_empty();
+        let mut is_background = manifest.as_ref().is_some_and(has_triggers);
+        if let Some(merged) = &merged {
+            manifest = merged.read(&mut problems);
+            is_background |= manifest.as_ref().is_some_and(has_triggers);
+        }
+        let document = merged.as_ref().unwrap_or(document);
         let mut job =
-            Job { context, reader, library, file: path, document, problems: Vec::new(), data: BTreeMap::new() };
-        let manifest: Option<Manifest> = document.read(&mut job.problems);
-        let is_whole = job.problems.is_empty();
+            Job { context, reader, library, file: path, document, problems, is_background, data: BTreeMap::new() };
         let written = manifest.as_ref().and_then(|manifest| manifest.name.clone());
         let name = written.clone().or_else(|| job.folder_name());
         let definition = match (&manifest, &name) {
@@ -100,6 +120,8 @@ pub(super) struct Job<'a> {
     pub file: &'a RepoPath,
     pub document: &'a Document,
     pub problems: Vec<Diagnostic>,
+    /// It has a schedule or a queue, here or in production. A stage that turns those off must not make it public.
+    pub is_background: bool,
     data: BTreeMap<(DataKind, DataName), Arc<Data>>,
 }
 
@@ -315,6 +337,14 @@ impl Job<'_> {
                 let path = self.context.folder(kind).child(&format!("{name}.yaml"));
                 let hint = if kind == DataKind::Config { "commit it" } else { "commit it to the tracked branch" };
                 self.refuse(key, format!("there is no {path}"), hint);
+            }
+            Some(None) if self.library.has_production_secret(name) => {
+                let path = self.context.folder(kind).child(&format!("{name}.yaml"));
+                self.refuse(
+                    key,
+                    format!("there is no {path}"),
+                    "encrypt one to the stage's key; production's is never used",
+                );
             }
             Some(None) => {
                 if let Some(file) = self.library.file_named_like(name) {

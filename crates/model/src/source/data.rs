@@ -107,22 +107,13 @@ impl<'a> Library<'a> {
 
     /// `None` if the repo has no such file.
     pub fn open(&self, kind: DataKind, name: &DataName) -> Result<Option<Arc<Data>>, Error> {
-        let reader = if kind == DataKind::Secret { self.secrets } else { self.configs };
-        let mut found = Vec::new();
-        let marks: &[_] = if kind == DataKind::Secret { &["", ".sops", ".enc"] } else { &[""] };
-        let files = marks.iter().flat_map(|mark| ["yaml", "yml", "json"].map(|end| format!("{name}{mark}.{end}")));
-        for path in files.map(|file| self.context.folder(kind).child(&file)) {
-            found.extend(matches!(reader.resolve(&path)?, Some((_, Entry::File { .. }))).then_some(path));
+        let (reader, folder) = (self.reader(kind), self.context.folder(kind));
+        let mut path = None;
+        if let (DataKind::Config, Some(variant)) = (kind, self.context.target.id.variant()) {
+            path = self.find(kind, &folder.child(variant), name)?;
         }
-        let path = match &found[..] {
-            [] => return Ok(None),
-            [path] => path,
-            [path, other, ..] => {
-                return Err(Diagnostic::error(path.as_str(), format!("{other} has the same name"))
-                    .hint("delete one")
-                    .into());
-            }
-        };
+        let path = if path.is_some() { path } else { self.find(kind, &folder, name)? };
+        let Some(path) = &path else { return Ok(None) };
         if let Some(known) = self.opened.borrow().get(&(kind, name.clone())) {
             return Ok(Some(known.clone()?));
         }
@@ -130,6 +121,30 @@ impl<'a> Library<'a> {
         let data = self.read(kind, path, &bytes).map(|values| Arc::new(Data { kind, name: name.clone(), id, values }));
         self.opened.borrow_mut().insert((kind, name.clone()), data.clone());
         Ok(Some(data?))
+    }
+
+    fn reader(&self, kind: DataKind) -> &'a Reader<'a> {
+        if kind == DataKind::Secret { self.secrets } else { self.configs }
+    }
+
+    /// The one file in `folder` that `name` stands for.
+    fn find(&self, kind: DataKind, folder: &RepoPath, name: &DataName) -> Result<Option<RepoPath>, Error> {
+        let mut found = Vec::new();
+        let marks: &[_] = if kind == DataKind::Secret { &["", ".sops", ".enc"] } else { &[""] };
+        let files = marks.iter().flat_map(|mark| ["yaml", "yml", "json"].map(|end| format!("{name}{mark}.{end}")));
+        for path in files.map(|file| folder.child(&file)) {
+            found.extend(matches!(self.reader(kind).resolve(&path)?, Some((_, Entry::File { .. }))).then_some(path));
+        }
+        if let [path, other, ..] = &found[..] {
+            return Err(Diagnostic::error(path.as_str(), format!("{other} has the same name"))
+                .hint("delete one")
+                .into());
+        }
+        Ok(found.pop())
+    }
+
+    pub fn has_production_secret(&self, name: &DataName) -> bool {
+        !matches!(self.find(DataKind::Secret, &self.context.path.child("secrets"), name), Ok(None))
     }
 
     /// A file among the secrets that was probably meant to be `name`.

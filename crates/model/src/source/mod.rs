@@ -8,6 +8,7 @@ mod entrypoint;
 mod extras;
 pub mod files;
 mod mount_paths;
+mod overrides;
 mod package_json;
 mod pools;
 mod reader;
@@ -25,9 +26,15 @@ pub mod fixture;
 #[cfg(test)]
 mod project_tests;
 #[cfg(test)]
+mod stage_tests;
+#[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 pub use data::{Data, SecretSource};
 use foldhash::{HashMap, HashMapExt};
@@ -39,7 +46,7 @@ use crate::{
     digest::Digest,
     limits,
     manifest::Strategy,
-    names::{FunctionName, Namespace, ObjectId, RepoPath},
+    names::{FunctionName, Namespace, ObjectId, RepoPath, StageName},
     platform::{Catalogue, SigningKey, TargetSpec},
     release::Revision,
     values::{Day, Span},
@@ -66,6 +73,8 @@ pub struct Source {
     pub unreadable: BTreeMap<RepoPath, Vec<Diagnostic>>,
     /// Files under `secrets/` that are not encrypted. They fail the commit, and stop only the functions that use them.
     pub exposed: Vec<Diagnostic>,
+    /// The stages that some `function.yaml` has overrides for.
+    pub stages: BTreeSet<StageName>,
     root: Option<Arc<Dir>>,
 }
 
@@ -216,6 +225,7 @@ impl Scanner {
                     Compiled { trail: reader.take_trail(), secrets_trail: secrets_reader.take_trail(), file }
                 }
             };
+            source.stages.extend(&compiled.file.stages);
             declared.extend(compiled.file.functions.iter().cloned());
             if !compiled.file.unreadable.is_empty() {
                 source.unreadable.insert(path.clone(), compiled.file.unreadable.clone());
@@ -239,6 +249,9 @@ impl Scanner {
         }
         source.functions = without_clashes(declared);
         pools::fit(&mut source.functions, &self.context.target);
+        if self.compiled.values().any(|compiled| compiled.file.has_private) {
+            give_private_url(&mut source.functions, &self.context.target);
+        }
         source.exposed = self.exposed(root, blobs)?;
         Ok(source)
     }
@@ -250,6 +263,15 @@ impl Scanner {
             self.exposed = (id, sealed::refuse_plain_text(root, blobs, &folder, &self.context)?);
         }
         Ok(self.exposed.1.clone())
+    }
+}
+
+/// Only a target with a private function has the variable, so that no other target's releases depend on it.
+fn give_private_url(functions: &mut BTreeMap<FunctionName, Arc<Declared>>, target: &TargetSpec) {
+    for definition in functions.values_mut().filter_map(|function| Arc::make_mut(function).definition.as_mut()) {
+        if !definition.revision.pod().env.keys().any(|name| name.as_str() == "PRIVATE_URL") {
+            definition.revision = Arc::new(definition.revision.with_private_url(target.id));
+        }
     }
 }
 

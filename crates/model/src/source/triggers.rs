@@ -24,13 +24,22 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName, app:
         let (matching, methods) = match app {
             // An app has routes of its own, so it is given every path below its name.
             Some(app) => (Matching::StripPrefix, Method::ALL.into_iter().filter(|it| app.answers(*it)).collect()),
+            None if manifest.private => (Matching::Exact, vec![Method::Get, Method::Post, Method::Put, Method::Delete]),
             None => (Matching::Exact, vec![Method::Get]),
         };
         vec![Route { path: RoutePath::of_function(name), matching, methods, cors: None }]
     };
     let routes = match &manifest.http {
+        Some(Switch::Off) if manifest.private => {
+            job.refuse(
+                "http",
+                "with `http: false` nothing could call this private function",
+                "remove it; the function has no public route",
+            );
+            Vec::new()
+        }
         Some(Switch::Off) => Vec::new(),
-        None if !manifest.schedule.is_empty() || !manifest.queues.is_empty() => Vec::new(),
+        None if !manifest.private && job.is_background => Vec::new(),
         None | Some(Switch::On) => usual(),
         Some(Switch::Set(specs)) if specs.len() > limits::ROUTES => {
             job.refuse("http", format!("a function may have {} routes", limits::ROUTES), "use a `prefix`");
@@ -41,7 +50,7 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName, app:
             let mut routes = Vec::new();
             for (index, spec) in specs.iter().enumerate() {
                 let key = format!("http.{index}");
-                let route = route(job, &key, spec, name);
+                let route = route(job, &key, spec, name, manifest.private);
                 if let Some(method) = route.methods.iter().find(|method| !taken.insert((route.identity(), **method))) {
                     job.refuse(&key, format!("{method} {} is listed twice", route.path), "remove one");
                 }
@@ -63,7 +72,7 @@ pub fn resolve(job: &mut Job<'_>, manifest: &Manifest, name: &FunctionName, app:
     }
     let checks = manifest.checks.iter().take(limits::CHECKS).enumerate();
     let checks = checks.filter_map(|(index, spec)| check(job, &format!("checks.{index}"), spec, &routes)).collect();
-    let triggers = Triggers { routes, checks, ..Triggers::default() };
+    let triggers = Triggers { routes, checks, private: manifest.private, ..Triggers::default() };
     if !job.context.target.has_background_triggers {
         return triggers;
     }
@@ -89,7 +98,7 @@ fn check(job: &mut Job<'_>, key: &str, spec: &CheckSpec, routes: &[Route]) -> Op
     }
 }
 
-fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName) -> Route {
+fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName, is_private: bool) -> Route {
     let matching = match (&spec.prefix, spec.keep_prefix) {
         (Some(_), true) => Matching::KeepPrefix,
         (Some(_), false) => Matching::StripPrefix,
@@ -110,6 +119,10 @@ fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName) ->
         Some(("methods", "a route with no methods matches nothing", "list some, as in [GET, POST]"))
     } else if spec.cors.as_ref().is_some_and(allows_anyone) {
         Some(("cors", "browsers refuse credentials from the origin `*`", "list the origins"))
+    } else if is_private {
+        spec.keep_prefix.then_some(("keepPrefix", "a private function's prefix is a secret", "remove `keepPrefix`"))
+    } else if job.context.target.domain.is_some() && job.context.target.prefix.join(&path).starts_with("/{") {
+        Some(("path", "a route that starts with a `{name}` would expose the whole router", "put a fixed segment first"))
     } else if job.context.target.prefix.join(&path) == "/" {
         Some(("path", "Fission cannot route `/` alone", "use a longer path"))
     } else {
@@ -135,13 +148,17 @@ fn check_queue(job: &mut Job<'_>, key: &str, queue: &Queue) {
     }
     for (at, reach) in queue.reaches().into_iter().filter(|(_, reach)| !target.may_reach(queue.kind, reach)) {
         let (message, hint): (_, String) = match reach {
+            Reach::Topic(ref name) | Reach::Group(ref name) if target.is_productions(queue.kind, &reach) => (
+                format!("`{}` is production's, so {} may not use it", one_line(name, 80), target.id.title()),
+                format!("set `queues` under `stages.{}`, to topics of its own or to []", target.id),
+            ),
             Reach::Topic(topic) => {
                 (format!("the plan does not allow the topic `{}`", one_line(&topic, 80)), ASK.into())
             }
             Reach::Broker(_) => ("the plan does not allow this broker".into(), ASK.into()),
             Reach::Group(group) => (
                 format!("the plan does not allow the consumer group `{}`", one_line(&group, 80)),
-                format!("start its name with `{}-`", target.tenant),
+                format!("start its name with `{}-`", target.queue_name()),
             ),
             Reach::Indirect => {
                 ("a topic or broker cannot come from a variable".into(), "write it in `metadata`".into())

@@ -47,7 +47,7 @@ impl Job<'_> {
             let version = self.opened(DataKind::Secret, name).map(|secret| secret.id);
             // The build's log can be kept free only of values that have been read here.
             if version.is_none() && self.context.target.has_admin_secrets {
-                let hint = format!("encrypt it as secrets/{name}.yaml");
+                let hint = format!("encrypt it as {}/{name}.yaml", self.context.target.secrets_folder);
                 self.refuse("buildEnv", format!("a build cannot use `{name}`, which is not in the repo"), hint);
             }
             versions.push(DataRef { kind: DataKind::Secret, name: name.clone(), version });

@@ -70,6 +70,11 @@ impl Document {
         None
     }
 
+    /// The same file, read as if it had `root`.
+    pub fn with_root(&self, root: Node) -> Self {
+        Self { file: self.file.clone(), text: self.text.clone(), root }
+    }
+
     /// An error at a dotted path such as `http.0.path`, or as near to it as the document goes.
     pub fn error(&self, path: &str, message: impl Into<String>) -> Diagnostic {
         self.error_at(self.root.nearest(path).position, message)

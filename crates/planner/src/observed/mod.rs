@@ -60,6 +60,8 @@ pub enum Detail {
         urls: Box<[String]>,
         /// The first of `urls` is the archive that runs.
         has_output: bool,
+        /// The SHA-256 of the archive that runs.
+        checksum: Option<Box<str>>,
         /// The Environment that builds it, if it has source to build.
         builder: Option<Arc<str>>,
     },

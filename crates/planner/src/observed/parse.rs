@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Build, Claim, Condition, Detail, Observed, References};
 use crate::{
     Compact,
-    api::{EnvironmentPod, EnvironmentSpec, FunctionSpec, PackageSpec, PackageStatus, TriggerSpec},
+    api::{Checksum, EnvironmentPod, EnvironmentSpec, FunctionSpec, PackageSpec, PackageStatus, TriggerSpec},
     render::{
         Key, Kind, is_host_guard,
         labels::{self, Owner, Part},
@@ -129,6 +129,7 @@ fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -
 #[derive(Deserialize)]
 struct ArchiveLocation {
     url: Option<String>,
+    checksum: Option<Checksum>,
 }
 
 fn package(spec: Option<PackageSpec<ArchiveLocation>>, status: &PackageStatus) -> Detail {
@@ -138,12 +139,14 @@ fn package(spec: Option<PackageSpec<ArchiveLocation>>, status: &PackageStatus) -
         _ => Build::Pending,
     };
     let Some(spec) = spec else {
-        return Detail::Package { build, urls: Box::default(), has_output: false, builder: None };
+        return Detail::Package { build, urls: Box::default(), has_output: false, checksum: None, builder: None };
     };
     let has_output = spec.deployment.as_ref().and_then(|it| it.url.as_ref()).is_some_and(|url| !url.is_empty());
+    let checksum = spec.deployment.as_ref().and_then(|it| it.checksum.as_ref()).map(|it| it.sum.as_str());
+    let checksum = checksum.filter(|sum| !sum.is_empty()).map(Box::from);
     let urls = [spec.deployment, spec.source].into_iter().filter_map(|archive| archive?.url);
     let builder = spec.buildcmd.map(|_| spec.environment.name.into());
-    Detail::Package { build, urls: urls.filter(|url| !url.is_empty()).collect(), has_output, builder }
+    Detail::Package { build, urls: urls.filter(|url| !url.is_empty()).collect(), has_output, checksum, builder }
 }
 
 fn parts_of(function: &FunctionSpec) -> References {

@@ -155,16 +155,25 @@ pub enum Archive {
     Stored { url: String, sha256: String },
 }
 
+impl Archive {
+    pub fn sha256(&self) -> String {
+        match self {
+            Self::Literal(bytes) => sha256_hex(bytes),
+            Self::Stored { sha256, .. } => sha256.clone(),
+        }
+    }
+}
+
 /// The Package, with `archive` in the place that was left for it.
 pub fn fill(package: &DesiredObject, archive: Archive) -> Value {
-    let (sum, mut filled) = match archive {
-        Archive::Literal(bytes) => {
-            let literal = Some(BASE64_STANDARD.encode(&bytes));
-            (sha256_hex(&bytes), api::Archive { kind: "literal".to_owned(), literal, ..Default::default() })
-        }
-        Archive::Stored { url, sha256 } => {
-            (sha256, api::Archive { kind: "url".to_owned(), url: Some(url), ..Default::default() })
-        }
+    let sum = archive.sha256();
+    let mut filled = match archive {
+        Archive::Literal(bytes) => api::Archive {
+            kind: "literal".to_owned(),
+            literal: Some(BASE64_STANDARD.encode(bytes)),
+            ..Default::default()
+        },
+        Archive::Stored { url, .. } => api::Archive { kind: "url".to_owned(), url: Some(url), ..Default::default() },
     };
     filled.checksum = Some(api::Checksum { kind: "sha256".to_owned(), sum: sum.clone() });
     let mut body = package.body();

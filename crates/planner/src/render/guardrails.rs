@@ -11,7 +11,7 @@ use k8s_openapi::{
 use model::{
     manifest::Resources,
     names::{Namespace, TenantName},
-    platform::{Plan, Tenant},
+    platform::{Plan, TargetSpec},
     values::{Cpu, Memory},
 };
 use secrecy::ExposeSecret;
@@ -49,31 +49,28 @@ pub struct Guardrails {
 }
 
 impl Guardrails {
-    /// For `name`, which is the tenant's own namespace or that of its previews.
+    /// For the target's namespace, which previews share.
     pub fn new(
         installation: &Namespace,
-        tenant: &Tenant,
-        name: &Namespace,
+        target: &TargetSpec,
         capabilities: &Capabilities,
         manages_fission: bool,
     ) -> Self {
-        let owner = Owner { tenant: tenant.name.clone(), part: Part::Guardrails };
+        let (name, plan) = (&target.namespace, &target.plan);
+        let owner = Owner { tenant: target.tenant.clone(), part: Part::Guardrails };
         let place = Place { installation, owner, namespace: name };
-        let is_production = *name == tenant.namespace;
-        // Code from a pull request has no business with production's databases.
-        let services = if is_production { &tenant.allow[..] } else { &[] };
-        let allowed = network::allow(&tenant.plan, services, capabilities);
+        let allowed = network::allow(plan, &target.allow, capabilities);
         let mut contents = vec![
-            place.object(Kind::ResourceQuota, labels::MANAGER, Resource::new(quota(&tenant.plan))),
-            place.object(Kind::LimitRange, labels::MANAGER, Resource::new(limit_range(&tenant.plan))),
+            place.object(Kind::ResourceQuota, labels::MANAGER, Resource::new(quota(plan))),
+            place.object(Kind::LimitRange, labels::MANAGER, Resource::new(limit_range(plan))),
             place.object(Kind::NetworkPolicy, "fission-gitops-deny", Resource::new(network::deny_all())),
             place.object(Kind::NetworkPolicy, "fission-gitops-allow", Resource::new(allowed)),
         ];
 
         let fission = capabilities.running.as_deref();
         let tenancy = fission.map_or(Tenancy::Static, |fission| fission.tenancy);
-        if is_production && fission.is_some_and(|fission| fission.keda) {
-            let connectors = Resource::new(network::connectors(&tenant.plan));
+        if target.has_background_triggers && fission.is_some_and(|fission| fission.keda) {
+            let connectors = Resource::new(network::connectors(plan));
             contents.push(place.object(Kind::NetworkPolicy, "fission-gitops-connectors", connectors));
         }
         if tenancy == Tenancy::Static {
@@ -104,7 +101,7 @@ impl Guardrails {
             fission_tenant: (manages_fission && tenancy == Tenancy::Dynamic)
                 .then(|| place.object(Kind::FissionTenant, name.as_str(), fission_tenant)),
             manages_fission,
-            may_adopt: is_production && tenant.may_adopt,
+            may_adopt: target.may_adopt,
         }
     }
 

@@ -46,6 +46,8 @@ kinds! {
     HTTPTrigger "fission.io/v1" "httptriggers",
     TimeTrigger "fission.io/v1" "timetriggers",
     MessageQueueTrigger "fission.io/v1" "messagequeuetriggers",
+    Ingress "networking.k8s.io/v1" "ingresses",
+    HTTPRoute "gateway.networking.k8s.io/v1" "httproutes",
 }
 
 impl Kind {
@@ -57,6 +59,11 @@ impl Kind {
 
     pub fn is_fission(self) -> bool {
         self.api_version() == "fission.io/v1"
+    }
+
+    /// Whether a cluster that runs Fission may lack it.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::FissionTenant | Self::HTTPRoute)
     }
 
     pub fn is_cluster_wide(self) -> bool {

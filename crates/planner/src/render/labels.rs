@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::Key;
 use model::{
     digest::Digest,
-    names::{FunctionName, Namespace, PreviewId, TargetId, TenantName},
+    names::{FunctionName, Namespace, PreviewId, StageName, TargetId, TenantName},
 };
 
 pub const MANAGER: &str = "fission-gitops";
@@ -18,6 +18,7 @@ pub const INSTALLATION: &str = "fission-gitops.io/installation";
 pub const TENANT: &str = "fission-gitops.io/tenant";
 pub const FUNCTION: &str = "fission-gitops.io/function";
 pub const PREVIEW: &str = "fission-gitops.io/preview";
+pub const STAGE: &str = "fission-gitops.io/stage";
 pub const PART: &str = "fission-gitops.io/part";
 
 /// A digest of the object's owner and its own name. A copy of our labels and annotations on another object therefore
@@ -31,6 +32,8 @@ pub const COMMIT: &str = "fission-gitops.io/commit";
 pub const ARCHIVE: &str = "fission-gitops.io/archive";
 /// On an Environment that builds, and so on its pods: the script that wraps each build.
 pub const BUILD_SCRIPT: &str = "fission-gitops.io/build-script";
+/// The names of the annotations that the platform file has given an object, with commas between them.
+pub const GIVEN_ANNOTATIONS: &str = "fission-gitops.io/given-annotations";
 /// On a Namespace that we made, as opposed to one that we adopted.
 pub const CREATED: &str = "fission-gitops.io/created";
 
@@ -58,6 +61,7 @@ impl Owner {
         let part = match self.part {
             Part::Guardrails => Some((PART, "guardrails".to_owned())),
             Part::State => Some((PART, "state".to_owned())),
+            Part::Target(id) if let Some(stage) = id.stage() => Some((STAGE, stage.to_string())),
             Part::Target(id) => id.preview_id().map(|preview| (PREVIEW, preview.to_string())),
         };
         let always = [
@@ -78,6 +82,7 @@ impl Owner {
             (Some("guardrails"), _) => Part::Guardrails,
             (Some("state"), _) => Part::State,
             (_, Some(preview)) => Part::Target(preview.parse::<PreviewId>().ok()?.into()),
+            (_, None) if let Some(stage) = label(STAGE) => Part::Target(stage.parse::<StageName>().ok()?.into()),
             (_, None) => Part::Target(TargetId::PRODUCTION),
         };
         Some(Self { tenant: label(TENANT)?.parse().ok()?, part })

@@ -3,6 +3,7 @@
 pub mod archive;
 mod builder;
 mod data;
+mod domain;
 mod fission;
 pub mod guardrails;
 mod host_guard;
@@ -29,8 +30,8 @@ use crate::capabilities::Precedence;
 use model::{
     digest::Digest,
     names::{FunctionName, Namespace, ObjectName},
-    platform::TargetSpec,
-    release::{DataRef, Environment, Named, Revision},
+    platform::{Prefix, TargetSpec},
+    release::{DataRef, Environment, Named, PrivateAddress, Revision},
     source::Data,
 };
 
@@ -66,6 +67,7 @@ pub struct Renderer {
     pub installation: Namespace,
     pub target: TargetSpec,
     pub precedence: Precedence,
+    pub private: PrivateAddress,
     memory: Mutex<Memory>,
 }
 
@@ -79,7 +81,18 @@ struct Memory {
 
 impl Renderer {
     pub fn new(installation: Namespace, target: TargetSpec, precedence: Precedence) -> Self {
-        Self { installation, target, precedence, memory: Mutex::default() }
+        let private = PrivateAddress::new(&Namespace::fission(), target.id, None);
+        Self { installation, target, precedence, private, memory: Mutex::default() }
+    }
+
+    /// With the real address of its private functions, in place of a placeholder.
+    pub fn with_private(self, private: PrivateAddress) -> Self {
+        Self { private, ..self }
+    }
+
+    /// What the routes of `revision` are below.
+    pub(crate) fn prefix(&self, revision: &Revision) -> &Prefix {
+        if revision.triggers.private { &self.private.0 } else { &self.target.prefix }
     }
 
     pub fn revision(&self, revision: &Revision) -> Arc<Rendered> {

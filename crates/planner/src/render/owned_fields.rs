@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Kind, labels};
-use model::digest::sha256_hex;
+use model::{digest::sha256_hex, release::PrivateAddress};
 
 /// Stands for a Package's archive, so that one can be compared without packing it.
 pub const AS_PACKED: &str = "<archive>";
@@ -27,6 +27,11 @@ pub fn of(kind: Kind, mut object: Value) -> Value {
     let labels = metadata["labels"].as_object().into_iter().flatten().filter(|(key, _)| labels::is_our_label(key));
     let labels: Map<_, _> = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
     let mut owned_fields = json!({ "metadata": { "labels": labels } });
+    if let Some(given) = metadata["annotations"][labels::GIVEN_ANNOTATIONS].as_str() {
+        for name in given.split_terminator(',').chain([labels::GIVEN_ANNOTATIONS]) {
+            owned_fields["metadata"]["annotations"][name] = metadata["annotations"][name].clone();
+        }
+    }
     let fields: &[&str] = match kind {
         Kind::Namespace | Kind::ServiceAccount => &[],
         Kind::Role => &["rules"],
@@ -51,6 +56,10 @@ pub fn of(kind: Kind, mut object: Value) -> Value {
             // it again. Comparing these would replace an archive that serves whenever the platform changes.
             spec.retain(|field, _| !matches!(field.as_str(), "environment" | "buildcmd"));
             summarize_archives(spec, metadata["annotations"][labels::ARCHIVE].as_str());
+        }
+        // The API server fills in the cluster's default class.
+        (Kind::Ingress, Some(spec)) if metadata["labels"].get(labels::PART).is_some() => {
+            drop(spec.remove("ingressClassName"))
         }
         (Kind::Secret, _) => hide_values(&mut owned_fields["data"]),
         _ => {}
@@ -142,7 +151,7 @@ pub fn changes(from: &Value, to: &Value) -> Vec<FieldChange> {
             let show = |value: &Value| match value {
                 Value::Null => None,
                 Value::String(text) if text.starts_with(HIDDEN) => Some(HIDDEN.to_owned()),
-                other => Some(model::text::one_line(&other.to_string(), MAX_SHOWN)),
+                other => Some(model::text::one_line(&PrivateAddress::hide(&other.to_string()), MAX_SHOWN)),
             };
             let path = model::text::one_line(path.trim_start_matches('.'), 200);
             found.push(FieldChange { path, from: show(from), to: show(to) });

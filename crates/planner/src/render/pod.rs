@@ -84,9 +84,10 @@ impl Renderer {
             };
             read_only_mount(volume_name(kind, name), format!("{dir}/{name}"))
         });
+        let private_url = EnvVar { name: "PRIVATE_URL".to_owned(), value: Some(self.private.url()), value_from: None };
         Container {
             name: name.to_owned(),
-            env: non_empty(self.variables(pod).chain(node_preload(pod))),
+            env: non_empty(self.variables(pod).chain(node_preload(pod)).chain(pod.private_url.then_some(private_url))),
             volume_mounts: non_empty(mounts),
             ..Container::default()
         }

@@ -6,6 +6,7 @@ use model::{
     digest::Digest,
     manifest::Queue,
     names::ObjectName,
+    platform::Prefix,
     release::{DataKind, Matching, Revision, Route},
     text,
     values::{Method, Percent},
@@ -24,7 +25,9 @@ fn reference(revision: &Revision) -> FunctionReference {
 
 /// Whether one trigger can serve `route`, which `serving` has, for both revisions.
 pub(crate) fn can_share(serving: &Revision, canary: &Revision, route: &Route) -> bool {
-    canary.triggers.routes.contains(route) && loader::is_exposed(serving, route) == loader::is_exposed(canary, route)
+    canary.triggers.routes.contains(route)
+        && canary.triggers.private == serving.triggers.private
+        && loader::is_exposed(serving, route) == loader::is_exposed(canary, route)
 }
 
 impl Renderer {
@@ -49,7 +52,11 @@ impl Renderer {
             };
             for part in self.safe_parts(revision, route) {
                 let key = key(Kind::HTTPTrigger, Digest::of(&part.identity()));
-                triggers.push(self.object(key, function, Resource::new(self.route(functionref.clone(), &part))));
+                triggers.push(self.object(
+                    key,
+                    function,
+                    Resource::new(http_trigger(self.prefix(revision), functionref.clone(), &part)),
+                ));
             }
         }
         for cron in &revision.triggers.schedules {
@@ -81,10 +88,10 @@ impl Renderer {
         let is_guarded =
             |route: &&Route| self.precedence == Precedence::ExactFirst && loader::is_exposed(revision, route);
         let guard = |route: &Route| {
-            let below = self.target.prefix.join(&route.path);
+            let below = self.prefix(revision).join(&route.path);
             let spec = HttpTriggerSpec {
                 functionref: reference(revision),
-                host: self.target.prefix.host.as_ref().map(ToString::to_string),
+                host: self.prefix(revision).host.as_ref().map(ToString::to_string),
                 relativeurl: format!("{}/{}", below.trim_end_matches('/'), loader::pattern()),
                 methods: Some(vec![Method::Post.to_string()]),
                 ..HttpTriggerSpec::default()
@@ -104,7 +111,7 @@ impl Renderer {
         let mut others = route.clone();
         others.methods.retain(|method| *method != Method::Post);
         let post = Route { matching: Matching::KeepPrefix, methods: vec![Method::Post], ..route.clone() };
-        let post = (!loader::is_below(&self.target.prefix, route)).then_some(post);
+        let post = (!loader::is_below(self.prefix(revision), route)).then_some(post);
         (!others.methods.is_empty()).then_some(others).into_iter().chain(post).collect()
     }
 
@@ -112,33 +119,6 @@ impl Renderer {
     fn trigger_name(&self, revision: &Revision, identity: &impl Serialize) -> ObjectName {
         let digest = Digest::of(&(&self.target.namespace, self.target.id, &revision.function, identity));
         ObjectName::digested(revision.function.as_str(), digest, 16)
-    }
-
-    fn route(&self, functionref: FunctionReference, route: &Route) -> HttpTriggerSpec {
-        let path = self.target.prefix.join(&route.path);
-        let (relativeurl, prefix) = match route.matching {
-            Matching::Exact => (path, None),
-            // Older routers match a prefix by characters, so a bare `/acme` would take `/acme-corp` as well.
-            _ if path == self.target.prefix.path => (String::new(), Some(path + "/")),
-            _ => (String::new(), Some(path)),
-        };
-        let methods: Vec<_> = route.methods.iter().map(ToString::to_string).collect();
-        let cors_config = route.cors.as_ref().map(|cors| CorsConfig {
-            allow_origins: cors.origins.iter().map(ToString::to_string).collect(),
-            allow_methods: methods.clone(),
-            allow_headers: cors.headers.clone(),
-            allow_credentials: cors.credentials,
-        });
-        HttpTriggerSpec {
-            functionref,
-            host: self.target.prefix.host.as_ref().map(ToString::to_string),
-            relativeurl,
-            prefix,
-            keep_prefix: route.matching == Matching::KeepPrefix,
-            methods: Some(methods),
-            method: None,
-            cors_config,
-        }
     }
 
     fn queue(&self, revision: &Revision, queue: &Queue) -> MessageQueueTriggerSpec {
@@ -160,5 +140,32 @@ impl Renderer {
             min_replica_count: 0,
             max_replica_count: 10,
         }
+    }
+}
+
+fn http_trigger(below: &Prefix, functionref: FunctionReference, route: &Route) -> HttpTriggerSpec {
+    let path = below.join(&route.path);
+    let (relativeurl, prefix) = match route.matching {
+        Matching::Exact => (path, None),
+        // Older routers match a prefix by characters, so a bare `/acme` would take `/acme-corp` as well.
+        _ if path == below.path => (String::new(), Some(path + "/")),
+        _ => (String::new(), Some(path)),
+    };
+    let methods: Vec<_> = route.methods.iter().map(ToString::to_string).collect();
+    let cors_config = route.cors.as_ref().map(|cors| CorsConfig {
+        allow_origins: cors.origins.iter().map(ToString::to_string).collect(),
+        allow_methods: methods.clone(),
+        allow_headers: cors.headers.clone(),
+        allow_credentials: cors.credentials,
+    });
+    HttpTriggerSpec {
+        functionref,
+        host: below.host.as_ref().map(ToString::to_string),
+        relativeurl,
+        prefix,
+        keep_prefix: route.matching == Matching::KeepPrefix,
+        methods: Some(methods),
+        method: None,
+        cors_config,
     }
 }

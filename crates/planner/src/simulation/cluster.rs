@@ -146,7 +146,7 @@ impl Cluster {
     fn reconciled(&self, live: &Observed, facts: &Facts) -> Detail {
         let mut detail = live.detail.clone();
         match &mut detail {
-            Detail::Package { build, urls, has_output, builder } => {
+            Detail::Package { build, urls, has_output, builder, .. } => {
                 if builder.is_some() && live.function.is_none() {
                     (*urls, *has_output) = ([format!("http://storage/{}", live.key.name)].into(), true);
                 }

@@ -91,7 +91,7 @@ impl Stage {
             let tenant = terms.tenant(name);
             let target = tenant.target(id);
             let context = Context { target: target.clone(), runtimes: terms.runtimes(), ..fixture::context(id) };
-            let guardrails = Guardrails::new(&self.home, &tenant, &target.namespace, &self.capabilities, true);
+            let guardrails = Guardrails::new(&self.home, &target, &self.capabilities, true);
             let renderer = Renderer::new(self.home.clone(), target, self.capabilities.precedence());
             (Arc::new(Setup { terms, renderer, guardrails }), Scanner::new(context))
         };

@@ -1,0 +1,63 @@
+//! How a target's `host` is reached from outside the cluster.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    names::{Namespace, ObjectName},
+    values::Host,
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Domain {
+    Ingress(Ingress),
+    Gateway(Gateway),
+}
+
+/// An Ingress for the `host`, in Fission's namespace.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Ingress {
+    /// The Secret with the certificate. It must be in Fission's namespace, where cert-manager would make it.
+    pub tls_secret: ObjectName,
+    /// Default: the cluster's default IngressClass.
+    pub class_name: Option<String>,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// An HTTPRoute for the `host`, in Fission's namespace. The certificate belongs to the Gateway's listener.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Gateway {
+    pub name: ObjectName,
+    /// Default: Fission's.
+    pub namespace: Option<Namespace>,
+    /// The listener. Default: every one that takes the host.
+    pub section_name: Option<String>,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Domain {
+    /// The error is the key to point at, and what is wrong with it.
+    pub(super) fn of(
+        host: Option<&Host>,
+        ingress: Option<Ingress>,
+        gateway: Option<Gateway>,
+    ) -> Result<Option<Self>, (&'static str, &'static str)> {
+        let (key, domain) = match (ingress, gateway) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(_)) => return Err(("gateway", "give an `ingress` or a `gateway`, not both")),
+            (Some(ingress), None) => ("ingress", Self::Ingress(ingress)),
+            (None, Some(gateway)) => ("gateway", Self::Gateway(gateway)),
+        };
+        match host {
+            Some(host) if !host.as_str().contains(':') => Ok(Some(domain)),
+            _ => Err((key, "this needs a `host`, with no port")),
+        }
+    }
+}
