@@ -2,6 +2,7 @@
 {{- $named := .Values.admissionPolicy.namespaces }}
 {{- range .Values.platform.tenants }}
 {{- with .namespace }}{{ $named = append $named . }}{{ end }}
+{{- range .stages }}{{ with (. | default dict).namespace }}{{ $named = append $named . }}{{ end }}{{ end }}
 {{- end }}
 # Tenants' namespaces are known by name and not by label, since the account can write labels.
 apiVersion: admissionregistration.k8s.io/v1
