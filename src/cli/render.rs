@@ -52,6 +52,11 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     output::problems(problems);
     let guardrails = Guardrails::new(home, &local.target, &local.capabilities, false);
     let renderer = Renderer::new(home.clone(), local.target.clone(), Precedence::ExactFirst);
+    if local.source.functions.values().flat_map(|it| &it.definition).any(|it| it.revision.triggers.private) {
+        output::note(
+            "warning: the private address is a placeholder that anyone could guess; do not apply these objects",
+        );
+    }
     let mut objects: BTreeMap<Key, Value> =
         guardrails.objects().map(|object| (object.key.clone(), object.body())).collect();
     for definition in local.source.functions.values().flat_map(|function| &function.definition) {

@@ -113,7 +113,11 @@ pub async fn until_all(
             Ok(report) if is_done(&report) => {
                 waiting.remove(&(report.target.tenant.clone(), report.target.id));
                 // The required stage may have ended a hold, so production is planned again, and reports once more.
-                let required = platform.tenants.get(&report.target.tenant).and_then(|tenant| tenant.require_stage);
+                let required = platform
+                    .tenants
+                    .get(&report.target.tenant)
+                    .filter(|it| it.main_target().is_production())
+                    .and_then(|tenant| tenant.require_stage);
                 if required.is_some_and(|stage| report.target.id == stage.into()) {
                     waiting.insert((report.target.tenant.clone(), TargetId::PRODUCTION), None);
                 }

@@ -140,10 +140,9 @@ async fn edit_lists(
             old_router::detach(pods).await?;
         }
     }
-    let marked = pods.list(old_router::SELECTOR).await?;
-    if !marked.is_empty() {
+    if !pods.list(old_router::SELECTOR).await?.is_empty() {
         wait_while(api, home, |it| it.name() == "router" && !it.is_fully_available()).await?;
-        old_router::retire(pods, &marked).await?;
+        old_router::retire(pods, &old_router::detached(pods).await?).await?;
     }
     Ok(())
 }

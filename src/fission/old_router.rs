@@ -34,7 +34,7 @@ fn unless_gone<T>(answer: Result<T, Error>) -> Result<(), Error> {
 
 /// Labels the router's pods before its Deployment is changed, so that a restart of ours can find them.
 pub(super) async fn mark(pods: Pods<'_>) -> Result<(), Error> {
-    let label = json!({ "metadata": { "labels": { labels::PART: "old-router" } } });
+    let label = json!({ "metadata": { "labels": { labels::PART: labels::OLD_ROUTER } } });
     for pod in pods.list("svc=router").await?.iter().filter(|pod| replica_set(pod).is_some()) {
         unless_gone(pods.api.merge(&path(pods, pod), &label).await)?;
     }
@@ -49,14 +49,19 @@ pub(super) async fn detach(pods: Pods<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-/// Ends the `marked` pods. New routers must be serving by now.
-pub(super) async fn retire(pods: Pods<'_>, marked: &[Pod]) -> Result<(), Error> {
+/// The marked pods that have been detached. One that has not may be the only router that there is.
+pub(super) async fn detached(pods: Pods<'_>) -> Result<Vec<Pod>, Error> {
+    Ok(pods.list(SELECTOR).await?.into_iter().filter(|pod| replica_set(pod).is_none()).collect())
+}
+
+/// Ends the [`detached`] pods. New routers must be serving by now.
+pub(super) async fn retire(pods: Pods<'_>, detached: &[Pod]) -> Result<(), Error> {
     let out_of_service = json!({ "metadata": { "labels": { "svc": null } } });
-    for pod in marked {
+    for pod in detached {
         unless_gone(pods.api.merge(&path(pods, pod), &out_of_service).await)?;
     }
     sleep(PAUSE).await;
-    for pod in marked {
+    for pod in detached {
         unless_gone(pods.api.delete(&path(pods, pod), None).await)?;
     }
     Ok(())

@@ -90,7 +90,7 @@ impl Meter {
         let serving = &report.status(&callee.function)?.serving()?.revision.release.name;
         let change = (serving.as_str() == release.name).then(|| vitals.judge(serving, &calls, update.at))??;
         let event = Event::new(&report.target, Some(&callee.function), change, &"health", update.at);
-        (callee.target_id == TargetId::PRODUCTION).then_some(event)
+        callee.target_id.preview_id().is_none().then_some(event)
     }
 
     /// Stores `activity`, and reconciles the tenants whose expiries it can change.

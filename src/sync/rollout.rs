@@ -41,9 +41,9 @@ impl Entry {
 impl State {
     /// One tenant's failures stop that tenant alone, since its own code may be to blame.
     fn is_stopped(&self) -> bool {
-        let production = self.entries.iter().filter(|((_, target_id), _)| *target_id == TargetId::PRODUCTION);
-        let failures = production.map(|(_, entry)| entry.progress.failed).filter(|failed| *failed > 0);
-        failures.clone().count() > 1 && failures.sum::<usize>() >= FAILURES_THAT_STOP
+        let failing = self.entries.iter().filter(|((_, id), it)| id.preview_id().is_none() && it.progress.failed > 0);
+        let tenants: HashSet<_> = failing.clone().map(|((tenant, _), _)| tenant).collect();
+        tenants.len() > 1 && failing.map(|(_, entry)| entry.progress.failed).sum::<usize>() >= FAILURES_THAT_STOP
     }
 }
 

@@ -36,7 +36,7 @@ fn a_domain_exposes_the_tenants_public_routes_and_nothing_else() {
     );
     configure("ingress: {tlsSecret: shop-tls, annotations: {cert-manager.io/cluster-issuer: private}}");
     world.repo.python("short", "1", "http: [{path: '/{code}'}]");
-    world.push().exits(1).says("would expose the whole router");
+    world.push().exits(1).says("would expose paths of the router's own");
     let annotations = only(Kind::Ingress)["metadata"]["annotations"].take();
     let now = ["cert-manager.io/cluster-issuer", "old", "theirs"].map(|name| annotations[name].as_str());
     assert_eq!(now, [Some("private"), None, Some("x")]);
@@ -51,4 +51,9 @@ fn a_domain_exposes_the_tenants_public_routes_and_nothing_else() {
     assert_eq!((&route["hostnames"], &route["parentRefs"][0]["name"]), (&json!(["shop.example.com"]), &json!("edge")));
     assert_eq!(route["rules"][0]["matches"][2]["path"], json!({ "type": "PathPrefix", "value": "/orders" }));
     assert!(cluster.list(Kind::Ingress, "fission").is_empty());
+
+    let refusal = json!({ "type": "Accepted", "status": "False", "message": "no listener takes that namespace" });
+    let status = json!({ "status": { "parents": [{ "conditions": [refusal] }] } });
+    cluster.patch(Kind::HTTPRoute, "fission", &format!("{}/status", name(&only(Kind::HTTPRoute))), &status);
+    world.sync().exits(1).says("the Gateway refused the tenant's routes: no listener takes that namespace");
 }

@@ -11,8 +11,8 @@ use planner::{capabilities::Tenancy, render::Kind};
 use serde_json::Value;
 
 use crate::{
-    lab::{Lab, assert_all_answered, capabilities, under_load},
-    support::{block_on, eventually, wait_until, within},
+    lab::{Lab, assert_all_answered, capabilities, get, offboard_tenant, under_load},
+    support::{block_on, eventually, repo::Repo, wait_until, within},
 };
 
 fn pods(lab: &Lab, selector: &str) -> Vec<Value> {
@@ -149,21 +149,30 @@ fn onboarding_skips_no_run_of_a_schedule_and_strands_no_build() {
     let until_second = |second| wait_until("the moment has come", || Timestamp::now().as_second() % 60 == second);
     until_second(10);
     let ([before, _], began) = (server.count(&first, "tick"), Timestamp::now());
-    // Each onboarding begins just before a run is due, and while a build runs.
-    let others = ["sleep 15", "sleep 16"].map(|script| {
-        let other = Lab::new();
-        other.repo.python("b", "2", "");
+    // Each onboarding begins just before a run is due, and while a build runs. An installation knows only its own builds.
+    let repo = Repo::init(first.file("other"));
+    repo.python("b", "2", "").commit("Start");
+    let mut platform = std::fs::read_to_string(first.file("platform.yaml")).unwrap();
+    let others = [15, 16].map(|seconds| {
+        let other = format!("{}-{seconds}", first.tenant);
         until_second(50);
-        built(&first, "made", script);
-        first.repo.commit("Build");
+        built(&first, "made", &format!("sleep {seconds}"));
+        let commit = first.repo.commit("Build");
         until_second(58);
-        other.push().exits(0);
+        platform += &format!("  {other}: {{repo: {}}}\n", repo.url());
+        first.write_platform(&platform);
+        within(Duration::from_secs(300), "it answers", || {
+            (get(&format!("{}/{other}/b", first.router)).1 == "2").then_some(())
+        });
+        server.turns(&first.tenant, &commit, "success");
         other
     });
     until_second(30);
     let due = (Timestamp::now().as_second() / 60 - began.as_second() / 60).unsigned_abs();
     assert_eq!(server.count(&first, "tick"), [before + due, 0]);
-    assert_eq!([first.answer("/made"), others[1].answer("/b")], ["built", "2"]);
+    assert_eq!(first.answer("/made"), "built");
+    drop(server);
+    others.iter().for_each(|other| offboard_tenant(&first, other));
 }
 
 #[test]

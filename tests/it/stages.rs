@@ -25,10 +25,14 @@ fn a_stage_follows_the_highest_tag_and_production_waits_for_its_code() {
     sync(0);
     let shortened = world.routed("a").filter(|release| *release != tested).unwrap();
 
-    repo.python("a", "2", "timeout: 5s").commit("Second");
+    // A function is not removed while the code that replaces it is held.
+    repo.python("old", "1", "").commit("Add");
+    repo.git(&["tag", "v1.11.0"]);
+    let first = commit_of(&sync(0));
+    repo.python("a", "2", "timeout: 5s").remove("old").commit("Second");
     repo.git(&["tag", "v1.9.1"]);
-    assert_eq!(commit_of(&sync(1).says("has not been live in beta")), *first);
-    assert_eq!(world.routed("a"), Some(shortened.clone()));
+    assert_eq!(commit_of(&sync(1).says("has not been live in beta")), first);
+    assert_eq!((world.routed("a"), world.routed("old").is_some()), (Some(shortened.clone()), true));
 
     let server = world.serve_api();
     server.turns(tenant, &repo.git(&["rev-parse", "HEAD"]), "failure");

@@ -59,6 +59,8 @@ pub enum CauseKind {
     Stage,
     /// It is outside the hours in which production may be deployed.
     Window,
+    /// The target's host cannot be served as the platform file asks.
+    Domain,
 }
 
 impl CauseKind {

@@ -20,13 +20,18 @@ fn is_platform_change(function: &Resolved) -> bool {
     function.serving().zip(new_revision(function)).is_some_and(|(it, new)| it.revision.authored == new.authored)
 }
 
+fn is_removal(function: &Resolved) -> bool {
+    function.is_removed() && function.serving().is_some()
+}
+
 pub(crate) fn require_stage(intents: &mut Intents, snapshot: &Snapshot, inputs: &Inputs<'_>) {
     let Some(stage) = inputs.renderer.target.require_stage else { return };
     let is_untested = |function: &Resolved| {
         let Some(new) = new_revision(function).filter(|_| !is_platform_change(function)) else { return false };
-        let has_same_code = |own: &Revision| match own.package().zip(new.package()) {
-            Some((own, new)) => own.name == new.name || (own.code.is_some() && own.code == new.code),
-            None => own.code() == new.code(),
+        // What served before the tenant had stages has no digest of its code.
+        let has_same_code = |own: &Revision| match own.code() {
+            Some(code) => Some(code) == new.code(),
+            None => own.package().map(|it| &it.name) == new.package().map(|it| &it.name),
         };
         let mut ran_here =
             function.record.iter().flat_map(|record| record.serving().into_iter().chain(record.ways_back()));
@@ -34,7 +39,11 @@ pub(crate) fn require_stage(intents: &mut Intents, snapshot: &Snapshot, inputs: 
     };
     let hint = format!("merge it into {stage} first, or ask an admin to `approve` it");
     let cause = Cause::new(CauseKind::Stage, format!("this code has not been live in {stage}"), hint);
-    hold(intents, Digest::of(&("stage", &snapshot.commit.id)), &cause, inputs, is_untested);
+    // The code that goes on serving may still need a function that the commit removes or renames.
+    if intents.functions.values().any(is_untested) {
+        let approval = Digest::of(&("stage", &snapshot.commit.id));
+        hold(intents, approval, &cause, inputs, |function| is_untested(function) || is_removal(function));
+    }
 }
 
 pub(crate) fn await_window(intents: &mut Intents, snapshot: &Snapshot, inputs: &Inputs<'_>, now: Timestamp) {
@@ -43,7 +52,7 @@ pub(crate) fn await_window(intents: &mut Intents, snapshot: &Snapshot, inputs: &
     if opens_at == Some(now) {
         return;
     }
-    // A deploy that is under way is finished, since stopping it half-way would move the traffic again.
+    // A function's deploy that is under way is finished, since stopping it half-way would move the traffic again.
     let is_under_way = |function: &Resolved| {
         let draining =
             |it: &&Revision| function.record.as_ref().is_some_and(|own| own.draining.contains_key(&it.release.name));
@@ -51,9 +60,7 @@ pub(crate) fn await_window(intents: &mut Intents, snapshot: &Snapshot, inputs: &
             |it: &&Revision| function.serving().is_some_and(|own| own.revision.release.name == it.release.name);
         new_revision(function).filter(|it| !draining(it) && !same_release(it)).is_some_and(|it| inputs.has_begun(it))
     };
-    let is_deploy = |it: &Resolved| {
-        (new_revision(it).is_some() && !is_under_way(it)) || (it.is_removed() && it.serving().is_some())
-    };
+    let is_deploy = |it: &Resolved| (new_revision(it).is_some() && !is_under_way(it)) || is_removal(it);
     let until = opens_at.map_or("it is approved".to_owned(), |time| windows.describe(time));
     let message = format!("outside the deploy windows, so it waits until {until}");
     let cause = Cause::new(CauseKind::Window, message, "`fission-gitops approve` lets this commit through now");

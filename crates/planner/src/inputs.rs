@@ -27,7 +27,8 @@ pub struct Inputs<'a> {
     pub capabilities: &'a Capabilities,
     pub inventory: &'a Inventory,
     pub records: &'a Records,
-    /// The records of the tenant's production, for any other target. An admin's suspension there covers this one too.
+    /// The records of the tenant's production, or of the stage that stands for it here, for any other target.
+    /// An admin's suspension there covers this one too.
     pub production: Option<&'a Records>,
     /// For production, the tenant's stages in this cluster.
     pub stages: &'a [StageRecords],

@@ -27,6 +27,7 @@ pub mod gap;
 mod gates;
 mod guardrails;
 mod hold;
+mod host;
 mod host_guard;
 mod impact;
 mod inputs;

@@ -77,7 +77,7 @@ impl<'a> Packager<'a, '_> {
     ) -> Result<(), Stop> {
         let inputs = self.steps.inputs;
         // Code that needs no build packs to the same bytes as it did in the stage.
-        if let Some((_, staged)) = inputs.staged(package).first().filter(|_| package.artifact.build.is_some()) {
+        if let Some((_, staged)) = inputs.staged(package).first().filter(|_| package.is_promotable()) {
             return self.upload(package, inputs.renderer.prebuilt(package), Contents::CopyOf(Arc::clone(staged)));
         }
         if let Some(dependencies) = self.dependencies(package, builder)? {

@@ -6,17 +6,17 @@ use jiff::Timestamp;
 use model::{digest::Digest, names::FunctionName, release::DataKind};
 
 use crate::{
-    Cause, CauseKind, Changes, Event, Head, Inputs, Intents, Job, Purpose, RolloutProgress, Status, Step,
+    Cause, Changes, Event, Head, Inputs, Intents, Job, RolloutProgress, Status, Step,
     budget::Budget,
     drain,
     function::plan_function,
     guardrails::plan_guardrails,
-    host_guard::host_guard,
+    host::Host,
     needs::{Needed, Needs, Spare},
     prune::Pruning,
     quota::Fit,
-    render::{DesiredObject, Key, Kind},
-    status::{Stop, worst},
+    render::{Key, Kind},
+    status::Stop,
     steps::{Effects, Steps},
 };
 
@@ -104,9 +104,9 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
     }
 
     let mut steps = Steps::new(inputs, now, None);
-    let for_host = objects_for_host(&needs, inputs);
+    let host = Host::of(&needs, inputs);
     if gate.is_ok()
-        && let Err(Stop::Fail(fault)) = ensure_for_host(&for_host, &mut steps)
+        && let Err(Stop::Fail(fault)) = host.ensure(&mut steps)
     {
         parts.plan.blocked.get_or_insert((*fault.cause, None));
     }
@@ -115,13 +115,7 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
     // The needs are those of the stored records, so nothing is pruned while those are about to change.
     if parts.plan.is_empty() {
         let (mut needed, spared) = gather(&needs, &budget, &mut steps);
-        for_host.iter().filter_map(|object| inputs.inventory.get(&object.key)).for_each(|live| needed.insert(live));
-        // A domain goes on being served as it was until its new objects are there.
-        if !for_host.iter().all(|object| inputs.has(object)) {
-            let own = inputs.inventory.owned_by(&inputs.renderer.owner());
-            own.filter(|live| matches!(live.key.kind, Kind::Ingress | Kind::HTTPRoute))
-                .for_each(|live| needed.insert(live));
-        }
+        host.keep(&mut needed, inputs);
         if steps.effects.steps.is_empty() {
             let is_allowed = intents.is_source_known && !intents.is_suspended;
             let mut withdrawn = Needed::default();
@@ -141,27 +135,6 @@ pub fn plan(mut intents: Intents, inputs: &Inputs<'_>, now: Timestamp) -> Plan {
         }
     }
     plan
-}
-
-/// What a target with a host has besides its functions, for every public route that serves or is about to.
-fn objects_for_host(needs: &[(FunctionName, Needs)], inputs: &Inputs<'_>) -> Vec<DesiredObject> {
-    let Inputs { renderer, capabilities, .. } = inputs;
-    if renderer.target.prefix.host.is_none() {
-        return Vec::new();
-    }
-    let revisions = needs.iter().flat_map(|(_, needs)| needs.running()).filter(|it| !it.triggers.private);
-    let routes: Vec<_> = revisions.flat_map(|revision| &revision.triggers.routes).collect();
-    [host_guard(&routes, renderer), renderer.domain(&capabilities.namespace, &routes)].concat()
-}
-
-fn ensure_for_host(objects: &[DesiredObject], steps: &mut Steps<'_>) -> Result<(), Stop> {
-    worst(objects.iter().map(|object| {
-        if object.key.kind == Kind::HTTPRoute && !steps.inputs.capabilities.gateway_api {
-            let hint = "ask an admin to install it, or to use `ingress`";
-            return Err(Stop::fail(Cause::new(CauseKind::Unsupported, "the cluster has no Gateway API", hint)));
-        }
-        steps.ensure(object, Purpose::Guardrail).map(drop)
-    }))
 }
 
 fn gather(

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use model::{
-    digest::Digest,
     names::{FunctionName, Namespace, StageName},
     release::{Package, Revision},
 };
@@ -32,35 +31,32 @@ pub struct Provenance {
 }
 
 impl StageRecords {
-    /// The releases of `function` with this `code` that have served here, and were not taken back.
-    fn live_with<'a>(
-        &'a self,
-        function: &FunctionName,
-        code: Option<Digest>,
-    ) -> impl Iterator<Item = &'a Served> + use<'a> {
-        let record = self.records.functions.get(function).filter(|_| code.is_some());
-        let same: Vec<_> = record.iter().flat_map(|it| it.history()).filter(|it| it.revision.code() == code).collect();
+    /// The releases of `function` that have served here with the `same` code, unless that was taken back.
+    fn live_with<'a>(&'a self, function: &FunctionName, same: impl Fn(&Revision) -> bool) -> Vec<&'a Served> {
+        let record = self.records.functions.get(function);
+        let same: Vec<_> = record.iter().flat_map(|it| it.history()).filter(|it| same(&it.revision)).collect();
         // Only the last time counts, as code that fails with new settings may have been wrong all along.
         let has_failed = same.first().zip(record).is_some_and(|(last, record)| {
             last.ending == Ending::Failed
                 || (record.serves(&last.revision) && matches!(record.watch, Watch::Failed { .. }))
         });
-        same.into_iter().filter(move |_| !has_failed)
+        if has_failed { Vec::new() } else { same }
     }
 }
 
 impl<'a> Inputs<'a> {
     pub(crate) fn has_been_live_in(&self, stage: StageName, revision: &Revision) -> bool {
         let stages = self.stages.iter().filter(|it| it.name == stage);
-        let mut releases = stages.flat_map(|it| it.live_with(&revision.function, revision.code()));
+        let mut releases = stages.flat_map(|it| it.live_with(&revision.function, |ran| ran.code() == revision.code()));
         releases.any(|served| served.checked || !self.is_running())
     }
 
     /// The Packages in which stages have run the code of `package`, the required stage's first.
     pub(crate) fn staged(&self, package: &Package) -> Vec<(StageName, &'a Arc<Observed>)> {
         let mut found = Vec::new();
+        let same = |ran: &Revision| package.code.is_some() && ran.package().is_some_and(|it| it.code == package.code);
         for stage in self.stages {
-            for ran in stage.live_with(&package.function, package.code).filter_map(|it| it.revision.package()) {
+            for ran in stage.live_with(&package.function, same).into_iter().filter_map(|it| it.revision.package()) {
                 let live = self.inventory.get(&Key::new(Kind::Package, &stage.namespace, ran.name.as_str()));
                 let is_intact = |it: &&Arc<Observed>| it.is_ours && it.has_own_archive() && *it.build() == Build::Ready;
                 found.extend(live.filter(is_intact).filter(|it| it.checksum().is_some()).map(|it| (stage.name, it)));

@@ -49,7 +49,8 @@ impl Pruning<'_> {
                 let is_used = live.archive_urls().first().is_some_and(|url| archives.contains(url));
                 return !is_used || self.has_newer_pin(live, &pins);
             }
-            let is_in_namespace = live.key.namespace.as_ref() == Some(&inputs.renderer.target.namespace);
+            let is_in_namespace =
+                live.key.kind.is_domain() || live.key.namespace.as_ref() == Some(&inputs.renderer.target.namespace);
             !named.contains(&(live.key.kind, &live.key.namespace, &live.key.name)) && (has_moved || is_in_namespace)
         });
         // A guard outlasts the route that it shields.

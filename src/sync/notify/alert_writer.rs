@@ -22,7 +22,7 @@ use crate::{
 };
 use model::{
     digest::Digest,
-    names::{ChannelName, TargetId, TenantName},
+    names::{ChannelName, TenantName},
     platform::Platform,
 };
 
@@ -62,7 +62,7 @@ impl AlertWriter {
             let (tenant, alerts) = tokio::select! {
                 Some(report) = reports.next() => {
                     let (platform, tenant) = (self.platform.get(), &report.target.tenant);
-                    if report.target.id != TargetId::PRODUCTION || channels(&platform, Some(tenant)).next().is_none() {
+                    if !platform.is_main(tenant, report.target.id) || channels(&platform, Some(tenant)).next().is_none() {
                         continue;
                     }
                     (Some(tenant.clone()), alerts::of_report(&report, &platform))

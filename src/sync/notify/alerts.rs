@@ -10,7 +10,7 @@ use crate::{
 };
 use model::{
     digest::Digest,
-    names::{FunctionName, TargetId, TenantName},
+    names::{FunctionName, TenantName},
     platform::Platform,
     text::one_line,
 };
@@ -91,7 +91,7 @@ pub(super) fn of_report(report: &Report, platform: &Platform) -> Vec<Alert> {
 /// These come from events, since the next report may no longer show them.
 pub(super) fn of_event(event: &Event, platform: &Platform) -> Option<Alert> {
     let (kind, text) = match &event.what {
-        _ if event.target_id != TargetId::PRODUCTION => return None,
+        _ if !platform.is_main(&event.tenant, event.target_id) => return None,
         Happening::Failed { cause, .. } if cause.kind == CauseKind::Calls => {
             (AlertKind::Rollback, format!("automatic rollback: {cause}"))
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::overlap::RESERVED_SEGMENTS;
 use crate::{
     names::{Namespace, ObjectName},
     values::Host,
@@ -43,6 +44,11 @@ pub struct Gateway {
 }
 
 impl Domain {
+    /// Whether a route at `path`, on a host with no prefix, can be exposed without any path of the router's own.
+    pub fn can_expose(path: &str) -> bool {
+        path.split('/').nth(1).is_some_and(|first| !first.starts_with('{') && !RESERVED_SEGMENTS.contains(&first))
+    }
+
     /// The error is the key to point at, and what is wrong with it.
     pub(super) fn of(
         host: Option<&Host>,

@@ -8,7 +8,7 @@ use std::{
 use super::{TargetSpec, Tenant, target::PREVIEW_SEGMENT};
 use crate::{names::TenantName, release::PRIVATE_SEGMENT};
 
-const RESERVED_SEGMENTS: [&str; 7] =
+pub(super) const RESERVED_SEGMENTS: [&str; 7] =
     [PREVIEW_SEGMENT, PRIVATE_SEGMENT, "auth", "readyz", "router-healthz", "_version", "fission-function"];
 
 type Tenants = BTreeMap<TenantName, Arc<Tenant>>;

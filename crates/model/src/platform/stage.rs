@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Allow, Branch, Domain, Gateway, Ingress, Plan, Platform, Prefix, Tenant};
 use crate::{
-    names::{ClusterName, Namespace, PlanName, StageName, TargetId},
+    names::{ClusterName, Namespace, PlanName, StageName, TargetId, TenantName},
     values::{Host, RoutePath, TagPattern},
     yaml::TextOr,
 };
@@ -105,6 +105,11 @@ impl Tenant {
 }
 
 impl Platform {
+    /// Whether `id` is the tenant's [main target](Tenant::main_target).
+    pub fn is_main(&self, tenant: &TenantName, id: TargetId) -> bool {
+        self.tenants.get(tenant).map_or(TargetId::PRODUCTION, |tenant| tenant.main_target()) == id
+    }
+
     /// The part that an installation takes: the targets that name its `cluster`, or with none those that name none.
     pub fn on_cluster(mut self, cluster: Option<ClusterName>) -> Self {
         let is_taken = |named: &[ClusterName]| cluster.as_ref().map_or(named.is_empty(), |it| named.contains(it));

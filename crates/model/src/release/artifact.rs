@@ -38,7 +38,8 @@ pub struct Package {
     pub builder: Option<SharedEnvironment>,
     /// Set if the build only installs dependencies. They are then built once, and packed with each version of the code.
     pub dependencies: Option<Dependencies>,
-    /// See [`Revision::code`](super::Revision::code).
+    /// Digest of the files and the build, which leaves out the target and the values of secrets. Only a tenant with
+    /// stages has one.
     pub code: Option<Digest>,
 }
 
@@ -70,6 +71,12 @@ impl Package {
     pub fn build_secrets(&self) -> impl Iterator<Item = DataRef> {
         let pods = self.builder.iter().map(|builder| &builder.spec.pod);
         pods.flat_map(|pod| pod.secrets_in_variables().map(|name| pod.versions.get(DataKind::Secret, name)))
+    }
+
+    /// Whether a stage's build can stand for production's. A script can put the stage's secrets into what it builds,
+    /// whereas an install of dependencies only logs in with them.
+    pub fn is_promotable(&self) -> bool {
+        self.artifact.build.is_some() && (self.dependencies.is_some() || self.build_secrets().next().is_none())
     }
 
     /// Its own name, and that of its dependencies.

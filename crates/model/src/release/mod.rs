@@ -169,9 +169,14 @@ impl Revision {
         }
     }
 
-    /// Equal in every target that has the same code, built in the same way. Only a tenant with stages has one.
+    /// Equal in every target that runs the same code in the same way. Source code has one only in a tenant with stages.
     pub fn code(&self) -> Option<Digest> {
-        self.package().map_or_else(|| Some(Digest::of(&self.pod().image)), |package| package.code)
+        match &self.release.spec.workload {
+            Workload::Code { environment, package, entrypoint } => {
+                Some(Digest::of(&(package.code?, &environment.spec.runtime, entrypoint)))
+            }
+            Workload::Container { pod, port } => Some(Digest::of(&(&pod.image, port))),
+        }
     }
 
     /// Every secret and config that the release, its queues or its build read. One may come more than once.

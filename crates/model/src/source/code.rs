@@ -157,7 +157,6 @@ impl<'a> Project<'a> {
             let name = object_name(target, &format!("dependencies-{name}"), &inputs_of(Digest::of(&subset)));
             Dependencies { name, files: listed, max_bytes: max_bytes(&subset) }
         });
-        // A build's secrets differ between stages, and are taken to be credentials that leave the result the same.
         let how = (build.as_ref().map(|(build, image)| (&build.command, image)), &builder_pod.env, &manifest.refresh);
         let has_stages = job.context.target.stages.as_ref().is_some_and(|stages| !stages.is_empty());
         let code = has_stages.then(|| Digest::of(&(content, how)));

@@ -37,7 +37,7 @@ impl Data {
 /// Where a target's secrets come from.
 #[derive(Debug, Clone)]
 pub enum SecretSource {
-    /// The tracked branch, at this root: `secrets/` for production and `secrets/preview/` for a preview.
+    /// The tracked branch, at this root: `secrets/`, `secrets/<stage>/` or `secrets/preview/`.
     Branch(Arc<Dir>),
     /// Outside code runs without the secrets that it names.
     Withheld,

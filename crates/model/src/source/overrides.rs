@@ -8,9 +8,9 @@ use crate::{
 };
 
 const KEY: &str = "stages";
-/// These decide the code and who may call it, which a stage must share with production to be a test of it.
-const FIXED: [&str; 10] =
-    ["name", "runtime", "image", "entrypoint", "source", "build", "buildEnv", "refresh", "private", KEY];
+/// These decide the code and whether it is private, which a stage must share with production to be a test of it.
+const FIXED: [&str; 11] =
+    ["name", "runtime", "image", "port", "entrypoint", "source", "build", "buildEnv", "refresh", "private", KEY];
 
 fn entries(node: Option<&Node>) -> impl Iterator<Item = &(Node, Node)> {
     node.and_then(|node| if let Value::Map(entries) = &node.value { Some(entries) } else { None }).into_iter().flatten()

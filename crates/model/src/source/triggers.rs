@@ -9,7 +9,7 @@ use crate::{
     limits,
     manifest::{CheckSpec, Manifest, Queue, QueueKind, Reach, RouteSpec},
     names::FunctionName,
-    platform::Language,
+    platform::{Domain, Language},
     release::{Check, Matching, Request, Route, Triggers},
     text::one_line,
     values::{Method, RoutePath},
@@ -121,8 +121,12 @@ fn route(job: &mut Job<'_>, key: &str, spec: &RouteSpec, name: &FunctionName, is
         Some(("cors", "browsers refuse credentials from the origin `*`", "list the origins"))
     } else if is_private {
         spec.keep_prefix.then_some(("keepPrefix", "a private function's prefix is a secret", "remove `keepPrefix`"))
-    } else if job.context.target.domain.is_some() && job.context.target.prefix.join(&path).starts_with("/{") {
-        Some(("path", "a route that starts with a `{name}` would expose the whole router", "put a fixed segment first"))
+    } else if job.context.target.domain.is_some() && !Domain::can_expose(&job.context.target.prefix.join(&path)) {
+        Some((
+            "path",
+            "on a domain, this would expose paths of the router's own",
+            "start with a fixed segment that the platform does not reserve, such as /api",
+        ))
     } else if job.context.target.prefix.join(&path) == "/" {
         Some(("path", "Fission cannot route `/` alone", "use a longer path"))
     } else {

@@ -55,6 +55,9 @@ pub enum Detail {
     FissionTenant {
         ready: Condition,
     },
+    HttpRoute {
+        accepted: Condition,
+    },
     Package {
         build: Build,
         urls: Box<[String]>,

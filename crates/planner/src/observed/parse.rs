@@ -94,7 +94,15 @@ fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -
             Detail::Namespace { created_by_us: metadata.annotations.get(labels::CREATED) == Some(&"true") }
         }
         Kind::ResourceQuota => Detail::Quota(field(object, "status")),
-        Kind::FissionTenant => Detail::FissionTenant { ready: condition(metadata.generation, object, "Ready") },
+        Kind::FissionTenant => {
+            Detail::FissionTenant { ready: condition(metadata.generation, &object["status"], "Ready") }
+        }
+        Kind::HTTPRoute => {
+            // It has one parent, its Gateway.
+            let of_parent = |name| condition(metadata.generation, &object["status"]["parents"][0], name);
+            let refusal = ["Accepted", "ResolvedRefs"].map(of_parent).into_iter().find(|it| *it != Condition::True);
+            Detail::HttpRoute { accepted: refusal.unwrap_or(Condition::True) }
+        }
         Kind::Package => package(field(object, "spec"), &field(object, "status")),
         Kind::Environment => {
             let EnvironmentPod { container, podspec, .. } = field::<EnvironmentSpec>(object, "spec").runtime;
@@ -116,8 +124,8 @@ fn detail(key: &Key, has_owner: bool, metadata: &Metadata<'_>, object: &Value) -
                 claim,
                 admitted: match key.kind {
                     // Fission writes this when it first subscribes, and not again when the trigger moves.
-                    Kind::MessageQueueTrigger => condition(None, object, "BindingReady"),
-                    _ => condition(metadata.generation, object, "RouteAdmitted"),
+                    Kind::MessageQueueTrigger => condition(None, &object["status"], "BindingReady"),
+                    _ => condition(metadata.generation, &object["status"], "RouteAdmitted"),
                 },
             }
         }
@@ -172,13 +180,6 @@ fn data_of<'a>(container: Option<&'a Container>, pod: Option<&'a PodSpec>) -> im
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-struct Conditions<'a> {
-    #[serde(borrow)]
-    conditions: Vec<ConditionEntry<'a>>,
-}
-
-#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ConditionEntry<'a> {
     #[serde(rename = "type")]
@@ -190,8 +191,8 @@ struct ConditionEntry<'a> {
 }
 
 /// With no `generation`, a condition for any will do.
-fn condition(generation: Option<i64>, object: &Value, name: &str) -> Condition {
-    let Conditions { conditions } = field(object, "status");
+fn condition(generation: Option<i64>, status: &Value, name: &str) -> Condition {
+    let conditions: Vec<ConditionEntry<'_>> = field(status, "conditions");
     // A condition that was written for an earlier spec says nothing about this one.
     let mut current =
         conditions.iter().filter(|it| it.observed_generation.zip(generation).is_none_or(|(seen, now)| seen == now));

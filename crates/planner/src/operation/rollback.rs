@@ -34,8 +34,8 @@ impl Request<'_> {
         if self.function.is_none() && to.is_some() {
             return Err(inapplicable("a release belongs to one function", "name it, as in TENANT/FUNCTION"));
         }
-        // A quota or a missing Gateway API stops no deploy, and the release before may be the one that fits.
-        let stops_deploys = |kind| !matches!(kind, CauseKind::Quota | CauseKind::Unsupported);
+        // A quota or a domain stops no deploy, and the release before may be the one that fits.
+        let stops_deploys = |kind| !matches!(kind, CauseKind::Quota | CauseKind::Domain);
         if let Some((cause, _)) = self.blocked.filter(|(cause, _)| stops_deploys(cause.kind)) {
             return Err(inapplicable(format!("nothing can be deployed: {cause}"), &cause.hint));
         }

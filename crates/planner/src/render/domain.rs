@@ -41,7 +41,7 @@ fn exposed(prefix: &Prefix, routes: &[&Route]) -> Vec<Exposed> {
             None if route.matching == Matching::Exact => (path, false),
             cut => (cut.map_or(path, |(start, _)| start).trim_end_matches('/'), true),
         };
-        (!path.is_empty()).then(|| Exposed { path: path.to_owned(), is_prefix })
+        Domain::can_expose(path).then(|| Exposed { path: path.to_owned(), is_prefix })
     };
     routes.iter().filter_map(of_route).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -61,6 +61,10 @@ impl Kind {
         self.api_version() == "fission.io/v1"
     }
 
+    pub fn is_domain(self) -> bool {
+        matches!(self, Self::Ingress | Self::HTTPRoute)
+    }
+
     /// Whether a cluster that runs Fission may lack it.
     pub fn is_optional(self) -> bool {
         matches!(self, Self::FissionTenant | Self::HTTPRoute)

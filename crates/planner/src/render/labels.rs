@@ -20,6 +20,8 @@ pub const FUNCTION: &str = "fission-gitops.io/function";
 pub const PREVIEW: &str = "fission-gitops.io/preview";
 pub const STAGE: &str = "fission-gitops.io/stage";
 pub const PART: &str = "fission-gitops.io/part";
+/// The [`PART`] of a pod of Fission's router that is being retired.
+pub const OLD_ROUTER: &str = "old-router";
 
 /// A digest of the object's owner and its own name. A copy of our labels and annotations on another object therefore
 /// does not make that one ours.

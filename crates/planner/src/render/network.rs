@@ -15,8 +15,9 @@ use k8s_openapi::{
 };
 use model::platform::{Allow, Cidr, Destination, Egress, Plan};
 
+use super::labels;
 use super::pod::{non_empty, strings};
-use crate::capabilities::{Backends, Capabilities, Network};
+use crate::capabilities::{Backends, Capabilities, Network, Tenancy};
 
 const LINK_LOCAL: &str = "169.254.0.0/16";
 /// Private, shared, link-local (cloud metadata) and other addresses that are not on the internet.
@@ -51,7 +52,10 @@ pub fn allow(plan: &Plan, allowed: &[Allow], capabilities: &Capabilities) -> Net
     let network = &capabilities.network;
     let mut egress = dns(network);
     egress.push(rule([fission(capabilities, &["storagesvc"])], [tcp(STORAGE_PORT)]));
-    egress.push(rule([fission(capabilities, &["router"])], [tcp(ROUTER_PORT)]));
+    egress.push(rule(
+        [fission(capabilities, &["router"])].into_iter().chain(old_router(capabilities)),
+        [tcp(ROUTER_PORT)],
+    ));
     for server in &network.api_servers {
         egress.push(rule([addresses(IpNet::from(server.ip()), [])], [tcp(server.port())]));
     }
@@ -68,7 +72,10 @@ pub fn allow(plan: &Plan, allowed: &[Allow], capabilities: &Capabilities) -> Net
         Egress::All => egress.push(NetworkPolicyEgressRule::default()),
     }
     let callers = fission(capabilities, &["router", "executor", "buildermgr"]);
-    let ingress = NetworkPolicyIngressRule { from: Some(vec![callers]), ports: None };
+    let ingress = NetworkPolicyIngressRule {
+        from: Some([callers].into_iter().chain(old_router(capabilities)).collect()),
+        ports: None,
+    };
     NetworkPolicySpec { ingress: Some(vec![ingress]), egress: Some(egress), ..deny_all() }
 }
 
@@ -127,6 +134,14 @@ fn fission(capabilities: &Capabilities, components: &[&str]) -> NetworkPolicyPee
     let component = LabelSelectorRequirement { key: "svc".to_owned(), operator: "In".to_owned(), values };
     let pods = LabelSelector { match_expressions: Some(vec![component]), match_labels: None };
     NetworkPolicyPeer { pod_selector: Some(pods), ..namespace(capabilities.namespace.as_str()) }
+}
+
+/// In static mode, Fission's first router takes calls for a moment after it has lost its `svc` label.
+fn old_router(capabilities: &Capabilities) -> Option<NetworkPolicyPeer> {
+    capabilities.running.as_ref().filter(|fission| fission.tenancy == Tenancy::Static)?;
+    let label = [(labels::PART.to_owned(), labels::OLD_ROUTER.to_owned())];
+    let pods = LabelSelector { match_labels: Some(label.into()), match_expressions: None };
+    Some(NetworkPolicyPeer { pod_selector: Some(pods), ..namespace(capabilities.namespace.as_str()) })
 }
 
 /// With no ports, it allows them all. With no peers, it allows every destination.

@@ -167,6 +167,9 @@ impl Cluster {
                     Condition::True
                 };
             }
+            Detail::Trigger { admitted, .. } if live.key.kind == Kind::MessageQueueTrigger => {
+                *admitted = Condition::True
+            }
             _ => {}
         }
         detail
