@@ -101,7 +101,8 @@ fn a_tenants_code_reaches_no_pod_private_function_archive_or_secret_of_another()
     let [key, _] = onboard(&other);
     other.repo.write("secrets/db.yaml", encrypt(&key, "password: theirs")).python("public", "public", "");
     other.repo.python("private", "private", "http: false\nsecrets: [db]\nscale: {min: 1}");
-    other.repo.write("private/requirements.txt", "# Built, so that its archive is in storage.\n");
+    // A small archive would be inside its Package, and not in storage.
+    other.repo.write("private/ballast", std::iter::repeat_with(|| fastrand::u8(..)).take(400_000).collect::<Vec<_>>());
     other.push().exits(0);
     own.repo.handler("fetch", FETCH, "");
     own.repo.handler("token", "return str(os.path.exists('/var/run/secrets/kubernetes.io/serviceaccount/token'))", "");

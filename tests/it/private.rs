@@ -56,13 +56,14 @@ fn a_private_function_answers_its_neighbour_and_nobody_else() {
         &name,
         &serde_json::json!({ "spec": { "relativeurl": "/open" } }),
     );
-    let shown = |arguments: &[&str]| {
-        eventually("the address is shown hidden", || {
-            Some(server.run(arguments).stdout).filter(|it| it.contains("_private/<hidden>"))
-        })
+    let shown = |text: &str, arguments: &[&str]| {
+        eventually(&format!("{text} is shown"), || Some(server.run(arguments).stdout).filter(|it| it.contains(text)))
     };
-    let outputs =
-        [shown(&["logs", &format!("{tenant}/outer")]), shown(&["history", tenant, "-o", "json"]), synced.stdout];
+    let outputs = [
+        shown("_private/<hidden>", &["logs", &format!("{tenant}/outer")]),
+        shown("drift repaired", &["history", tenant, "-o", "json"]),
+        synced.stdout,
+    ];
     let secret = path.split('/').nth(2).unwrap();
     assert!(outputs.iter().all(|output| !output.contains(secret)));
     drop(server);
