@@ -58,14 +58,15 @@ pub fn run(args: Args) -> Result<Exit, Error> {
     let source = &local.source;
     let mut problems = local.problems()?;
     let mut known: BTreeSet<_> = problems.iter().map(ToString::to_string).collect();
+    let mut valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
     for stage in local.stages() {
         let found = args.folder.clone().in_stage(Some(stage)).read(args.tenant.as_ref())?;
+        valid.retain(|name| found.source.functions.get(*name).is_some_and(|it| it.definition.is_some()));
         let own = found.source.problems().into_iter().filter(|problem| known.insert(problem.to_string()));
         problems
             .extend(own.map(|it| Diagnostic { message: format!("in {stage}: {}", it.message).into(), ..it.clone() }));
     }
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
-    let valid: Vec<_> = source.functions.values().filter(|it| it.definition.is_some()).map(|it| &it.name).collect();
     local.note_origin();
     if args.output.output == Format::Text {
         output::problems(&problems);

@@ -91,6 +91,10 @@ pub fn run(args: Args) -> Result<Exit, Error> {
             objects.entry(object.key.clone()).or_insert_with(|| object.body());
         }
     }
+    let triggers = local.source.functions.values().flat_map(|it| &it.definition).map(|it| &it.revision.triggers);
+    let public: Vec<_> = triggers.filter(|it| !it.private).flat_map(|it| &it.routes).collect();
+    objects
+        .extend(renderer.domain(&local.capabilities.namespace, &public).iter().map(|it| (it.key.clone(), it.body())));
     let mut list = json!({ "apiVersion": "v1", "kind": "List" });
     list["items"] = objects.into_values().collect();
     args.output.print(&list, |out| {

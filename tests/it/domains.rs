@@ -17,12 +17,18 @@ fn a_domain_exposes_the_tenants_public_routes_and_nothing_else() {
         world.configure("routerUrl: http://fn.example.com", &format!("host: shop.example.com, {domain}"))
     };
     let only = |kind| Some(cluster.list(kind, "fission")).filter(|all| all.len() == 1).unwrap().remove(0);
-    configure("ingress: {tlsSecret: shop-tls, annotations: {cert-manager.io/cluster-issuer: public, old: kept}}");
+    configure(
+        "ingress: {tlsSecret: shop.example.com-tls, annotations: {cert-manager.io/cluster-issuer: public, old: kept}}",
+    );
     world.repo.python("a", "1", "http: [{path: /a}, {path: '/orders/{id}'}, {prefix: /docs}]");
     world.repo.python("inner", "1", "private: true");
     world.push().exits(0).says("https://shop.example.com/a");
     let ingress = only(Kind::Ingress);
-    assert_eq!(ingress["spec"]["tls"], json!([{ "hosts": ["shop.example.com"], "secretName": "shop-tls" }]));
+    world.run(&["render", "repo", "--config", "platform.yaml", "--tenant", &world.tenant]).says(name(&ingress));
+    assert_eq!(
+        ingress["spec"]["tls"],
+        json!([{ "hosts": ["shop.example.com"], "secretName": "shop.example.com-tls" }])
+    );
     assert_eq!(ingress["metadata"]["annotations"]["cert-manager.io/cluster-issuer"], "public");
     let paths = ingress["spec"]["rules"][0]["http"]["paths"].as_array().unwrap();
     let paths: Vec<Value> = paths.iter().map(|it| json!([it["pathType"], it["path"]])).collect();
@@ -34,7 +40,7 @@ fn a_domain_exposes_the_tenants_public_routes_and_nothing_else() {
         name(&ingress),
         &json!({ "metadata": { "annotations": { "theirs": "x" } } }),
     );
-    configure("ingress: {tlsSecret: shop-tls, annotations: {cert-manager.io/cluster-issuer: private}}");
+    configure("ingress: {tlsSecret: shop.example.com-tls, annotations: {cert-manager.io/cluster-issuer: private}}");
     world.repo.python("short", "1", "http: [{path: '/{code}'}]");
     world.push().exits(1).says("would expose paths of the router's own");
     let annotations = only(Kind::Ingress)["metadata"]["annotations"].take();

@@ -50,7 +50,7 @@ fn outside_its_windows_a_commit_waits_but_a_rollback_and_an_approved_fix_do_not(
     let (tenant, repo) = (&world.tenant, &world.repo);
     let open_from = |hours: i64| {
         let at = |hours: i64| TimeZone::UTC.to_datetime(Timestamp::now() + hours.hours()).strftime("%H:%M").to_string();
-        let windows = format!("{{timeZone: UTC, hours: ['{}-{}']}}", at(hours), at(hours + 2));
+        let windows = format!("{{timeZone: UTC, hours: ['Mon-Sun {}-{}']}}", at(hours), at(hours + 2));
         world.configure(&format!("plans: {{default: {{windows: {windows}}}}}"), "stages: {test: {branch: main}}");
     };
     open_from(-1);
@@ -94,5 +94,5 @@ fn check_reads_every_stage() {
     world.repo.python("a", "1", "configs: [flags]\nstages: {test: {timeout: 2h}}");
     world.repo.write("configs/flags.yaml", "a: b").write("configs/staging/flags.yaml", "a: [b]");
     let checked = world.run(&["check", "repo"]).exits(1).says("in test: a call may take up to 1h");
-    checked.says("in staging: ").says("configs/staging/flags.yaml:1").says("2 errors");
+    checked.says("in staging: ").says("configs/staging/flags.yaml:1").says("2 errors; 0 functions can ship");
 }

@@ -48,6 +48,24 @@ dns_label!(
     63
 );
 checked_text!(
+    /// The name of an object that others make, which may have dots.
+    ForeignName,
+    "an object name",
+    is_dns_subdomain,
+    "use lower-case letters and digits, with dashes or dots between them",
+    { "type": "string", "maxLength": 253 }
+);
+checked_text!(
+    AnnotationKey,
+    "an annotation's key",
+    |text| {
+        let (domain, name) = text.split_once('/').map_or((None, text), |(domain, name)| (Some(domain), name));
+        domain.is_none_or(is_dns_subdomain) && regex::regex!(r"^[[:alnum:]]([[:word:].-]{0,61}[[:alnum:]])?$").is_match(name)
+    },
+    "write it as in cert-manager.io/cluster-issuer",
+    { "type": "string" }
+);
+checked_text!(
     CommitId,
     "a commit id",
     |text| matches!(text.len(), 40 | 64) && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')),
@@ -58,6 +76,10 @@ checked_text!(
 fn is_dns_label(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     !text.is_empty() && text.bytes().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
 }
 
 impl FunctionName {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::overlap::RESERVED_SEGMENTS;
 use crate::{
-    names::{Namespace, ObjectName},
+    names::{AnnotationKey, ForeignName, Namespace},
     values::Host,
 };
 
@@ -23,24 +23,24 @@ pub enum Domain {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Ingress {
     /// The Secret with the certificate. It must be in Fission's namespace, where cert-manager would make it.
-    pub tls_secret: ObjectName,
+    pub tls_secret: ForeignName,
     /// Default: the cluster's default IngressClass.
     pub class_name: Option<String>,
     #[serde(default)]
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: BTreeMap<AnnotationKey, String>,
 }
 
 /// An HTTPRoute for the `host`, in Fission's namespace. The certificate belongs to the Gateway's listener.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Gateway {
-    pub name: ObjectName,
+    pub name: ForeignName,
     /// Default: Fission's.
     pub namespace: Option<Namespace>,
     /// The listener. Default: every one that takes the host.
     pub section_name: Option<String>,
     #[serde(default)]
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: BTreeMap<AnnotationKey, String>,
 }
 
 impl Domain {

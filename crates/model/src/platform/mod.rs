@@ -251,6 +251,7 @@ mod tests {
             ("requireStage: test, cluster: eu, stages: {test: {cluster: us}}", "must run in every cluster"),
             ("ingress: {tlsSecret: tls}", "needs a `host`"),
             ("host: a.example.com, ingress: {tlsSecret: tls}, gateway: {name: g}", "not both"),
+            ("host: a.example.com, ingress: {tlsSecret: a.b, annotations: {a b: c}}", "is not an annotation's key"),
             ("windows: {timeZone: Paris, hours: []}", "is not a time zone"),
         ] {
             let found = problems(&format!("tenants: {{a: {{repo: a, {keys}}}}}"));

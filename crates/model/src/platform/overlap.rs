@@ -68,7 +68,7 @@ pub fn find(tenants: &Tenants) -> Vec<Overlap> {
 
         let host = target.prefix.host.as_ref();
         let mut ancestors = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
-        let reprefix = "give the tenant a `prefix` or `host` of its own";
+        let reprefix = "give it a `prefix` or `host` of its own";
         if path.contains('{') || (path.is_empty() && host.is_none()) {
             refuse("prefix", format!("the prefix of `{name}` would match other tenants' routes"), reprefix);
         } else if path.split('/').nth(1).is_some_and(|first| RESERVED_SEGMENTS.contains(&first)) {

@@ -18,6 +18,7 @@ mod runtime_rules;
 mod sealed;
 mod tree;
 mod triggers;
+mod unread;
 mod unwanted;
 mod variables;
 
@@ -73,6 +74,8 @@ pub struct Source {
     pub unreadable: BTreeMap<RepoPath, Vec<Diagnostic>>,
     /// Files under `secrets/` that are not encrypted. They fail the commit, and stop only the functions that use them.
     pub exposed: Vec<Diagnostic>,
+    /// Warnings for the secrets and configs that nothing reads.
+    unread: Vec<Diagnostic>,
     /// The stages that some `function.yaml` has overrides for.
     pub stages: BTreeSet<StageName>,
     root: Option<Arc<Dir>>,
@@ -131,7 +134,8 @@ impl Source {
     /// Every error and warning once, in the order of the files.
     pub fn problems(&self) -> Vec<&Diagnostic> {
         let declared = self.functions.values().flat_map(|function| &function.problems);
-        let mut problems: Vec<_> = declared.chain(self.unreadable.values().flatten()).chain(&self.exposed).collect();
+        let of_files = self.unreadable.values().flatten().chain(&self.exposed).chain(&self.unread);
+        let mut problems: Vec<_> = declared.chain(of_files).collect();
         problems.sort_by_key(|problem| (&problem.file, problem.position, &problem.message));
         problems.dedup();
         problems
@@ -253,6 +257,7 @@ impl Scanner {
             give_private_url(&mut source.functions, &self.context.target);
         }
         source.exposed = self.exposed(root, blobs)?;
+        source.unread = unread::find(root, &self.context, &source);
         Ok(source)
     }
 

@@ -77,8 +77,8 @@ impl Hours {
 
 fn days(text: &str) -> Option<[bool; 7]> {
     let day = |name: &str| DAYS.iter().position(|day| name.trim().len() >= 3 && day.starts_with(name.trim()));
-    let mut listed = [text.is_empty(); 7];
-    for range in text.split_terminator(',') {
+    let mut listed = [false; 7];
+    for range in text.split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (first, last) = day(first).zip(day(last))?;
         (0..=(last + 7 - first) % 7).for_each(|step| listed[(first + step) % 7] = true);
@@ -100,7 +100,8 @@ impl FromStr for Hours {
             let hours = Self { text: text.to_owned(), days: days(&found[1])?, minutes };
             (start < DAY_MINUTES && end <= DAY_MINUTES && start != end).then_some(hours)
         };
-        read().ok_or_else(|| Invalid::new(text, "a window", "write days and hours, as in Mon-Fri 09:00-17:00"))
+        let rule = "write days and hours, as in Mon-Fri 09:00-17:00 or, in quotes, 'Mon, Wed 09:00-17:00'";
+        read().ok_or_else(|| Invalid::new(text, "a window", rule))
     }
 }
 
@@ -130,11 +131,19 @@ mod tests {
             ("MONDAY – thurs 9:00 – 17:00", "2027-03-26T12:00Z", "2027-03-29T07:00Z"),
             ("Fri 22:00-02:00", "2027-01-16T00:30Z", "2027-01-16T00:30Z"),
             ("Sat-Mon, Wed 00:00-24:00", "2027-01-12T12:00Z", "2027-01-12T23:00Z"),
-            ("10:00-11:00", "2027-01-16T10:00Z", "2027-01-17T09:00Z"),
+            ("Mon-Sun 10:00-11:00", "2027-01-16T10:00Z", "2027-01-17T09:00Z"),
         ] {
             assert_eq!(in_paris(hours).unwrap().next_open(now.parse().unwrap()), open.parse().ok(), "{hours}");
         }
-        for hours in ["Mon", "Mo 09:00-17:00", "Mon 9-17", "Mon 09:00-25:00", "Mon 09:00-09:00", "Mon 9:00am-5:00pm"] {
+        for hours in [
+            "Mon",
+            "14:00-17:00",
+            "Mo 09:00-17:00",
+            "Mon 9-17",
+            "Mon 09:00-25:00",
+            "Mon 09:00-09:00",
+            "Mon 9:00am-5:00pm",
+        ] {
             assert!(in_paris(hours).is_err(), "{hours}");
         }
     }

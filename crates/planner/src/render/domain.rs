@@ -8,7 +8,7 @@ use k8s_openapi::api::networking::v1::{
 };
 use model::{
     digest::Digest,
-    names::{Namespace, ObjectName},
+    names::{AnnotationKey, Namespace, ObjectName},
     platform::{Domain, Gateway, Ingress, Prefix},
     release::{Matching, Route},
     values::Host,
@@ -48,7 +48,7 @@ fn exposed(prefix: &Prefix, routes: &[&Route]) -> Vec<Exposed> {
 
 impl Renderer {
     /// They are in Fission's namespace, since neither kind can name the router's Service from another.
-    pub(crate) fn domain(&self, fission: &Namespace, routes: &[&Route]) -> Vec<DesiredObject> {
+    pub fn domain(&self, fission: &Namespace, routes: &[&Route]) -> Vec<DesiredObject> {
         let target = &self.target;
         let Some((domain, host)) = target.domain.as_ref().zip(target.prefix.host.as_ref()) else { return Vec::new() };
         let key = |kind, number: usize| {
@@ -77,10 +77,10 @@ impl Renderer {
     }
 }
 
-fn annotated<S>(annotations: &BTreeMap<String, String>, spec: S) -> Resource<S> {
-    let names: Vec<_> = annotations.keys().map(String::as_str).collect();
+fn annotated<S>(annotations: &BTreeMap<AnnotationKey, String>, spec: S) -> Resource<S> {
+    let names: Vec<_> = annotations.keys().map(AnnotationKey::as_str).collect();
     let body = Resource::new(spec).with_annotation(labels::GIVEN_ANNOTATIONS, &names.join(","));
-    annotations.iter().fold(body, |body, (name, value)| body.with_annotation(name, value))
+    annotations.iter().fold(body, |body, (name, value)| body.with_annotation(name.as_str(), value))
 }
 
 fn ingress(ingress: &Ingress, host: &Host, paths: &[Exposed]) -> IngressSpec {
