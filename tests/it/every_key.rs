@@ -121,7 +121,7 @@ fn a_function_answers_with_each_key_of_its_tenant_plan_and_runtime_set() {
     let call = |host: &str| send(client().get(format!("{}/v1/hello", lab.router)).header("host", host));
     let answer = eventually("the router knows the route", || Some(call(&host)).filter(|it| it.status != 404));
     assert_eq!((answer.body.as_str(), call("other.example.com").status), ("hello", 404));
-    assert_eq!(lab.list(Kind::Function).len(), 1);
+    assert_eq!(["hello", "surplus", "outside"].map(|name| lab.of(name, Kind::Function).len()), [1, 0, 0]);
     eventually("the pool is full again", || (pods(&lab, "managed=true").len() == 2).then_some(()));
     let pod = &pods(&lab, "executorType=poolmgr")[0]["spec"];
     assert_eq!(
