@@ -27,7 +27,7 @@ fn the_examples_deploy_inside_guardrails_that_came_first() {
         (Kind::LimitRange, 1),
         (Kind::NetworkPolicy, 2),
         (Kind::ServiceAccount, 2),
-        (Kind::RoleBinding, 2),
+        (Kind::RoleBinding, 3),
     ] {
         assert_eq!(world.list(kind).iter().filter(|it| revision(it) < first_function).count(), number, "{kind}");
     }
