@@ -76,8 +76,7 @@ fn with_a_github_app_errors_appear_on_their_lines() {
 fn doctor_tries_the_token_and_a_tenant_can_do_without_statuses() {
     let world = World::new();
     let hosted = Hosted::create(&world, Gitea::shared());
-    let platform = fs::read_to_string(world.file("platform.yaml")).unwrap();
-    world.write_platform(&platform.replace(".git'}", ".git', statuses: false}"));
+    world.write_platform(&hosted.platform("1h", "{}", "statuses: false"));
     let _server = hosted.serve_with_webhook();
     let (head, number) = (hosted.push("topic"), hosted.open_pull(MAINTAINER, "topic"));
     hosted.comment_says(number, "1 applied");
