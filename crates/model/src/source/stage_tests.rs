@@ -75,9 +75,9 @@ fn a_config_that_nothing_reads_draws_a_warning() {
     let warnings = |file| problems(&scan("staging", "configs: [x]", &[("configs/x.yaml", "k: v"), (file, "k: v")]));
     assert_eq!(warnings("configs/preview/x.yaml"), [""; 0]);
     for (file, warning) in [
-        ("configs/stagng/x.yaml", "configs/stagng the tenant has no stage of this name"),
-        ("configs/production/x.yaml", "configs/production production does not read this folder"),
-        ("configs/staging/y.yaml", "configs/staging/y.yaml this overrides no config, and no function names it"),
+        ("configs/stagng/x.yaml", "configs/stagng: the tenant has no stage of this name"),
+        ("configs/production/x.yaml", "configs/production: production does not read this folder"),
+        ("configs/staging/y.yaml", "configs/staging/y.yaml: this overrides no config, and no function names it"),
     ] {
         assert_eq!(warnings(file), [warning]);
     }
