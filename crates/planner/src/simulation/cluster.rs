@@ -129,8 +129,9 @@ impl Cluster {
     /// Does each piece of Fission's work for which `is_due` says so. False if there was none.
     pub fn tick(&mut self, facts: &Facts, mut is_due: impl FnMut() -> bool) -> bool {
         let mut has_changed = false;
-        for live in self.objects(|live| matches!(live.key.kind, Kind::Package | Kind::HTTPTrigger) || live.terminating)
-        {
+        for live in self.objects(|live| {
+            matches!(live.key.kind, Kind::Package | Kind::HTTPTrigger | Kind::MessageQueueTrigger) || live.terminating
+        }) {
             let detail = self.reconciled(&live, facts);
             if (live.terminating || detail != live.detail) && is_due() {
                 has_changed = true;
@@ -156,6 +157,9 @@ impl Cluster {
                     Code::Good(_) | Code::FailsToStart | Code::Throws => Build::Ready,
                 }
             }
+            Detail::Trigger { admitted, .. } if live.key.kind == Kind::MessageQueueTrigger => {
+                *admitted = Condition::True
+            }
             Detail::Trigger { claim: Some(claim), admitted, .. } if !self.router_is_down => {
                 let refused = |reason: &str| Condition::False { reason: reason.into(), message: reason.into() };
                 *admitted = if live.callees().any(|key| self.model.inventory.get(&key).is_none_or(|it| it.terminating))
@@ -166,9 +170,6 @@ impl Cluster {
                 } else {
                     Condition::True
                 };
-            }
-            Detail::Trigger { admitted, .. } if live.key.kind == Kind::MessageQueueTrigger => {
-                *admitted = Condition::True
             }
             _ => {}
         }
