@@ -42,13 +42,13 @@ async fn published_payloads_name_their_repo_branch_and_pusher() {
     for (forge, event, file, expected) in [
         (&github, "push", "github/webhooks/push.new-branch", pushed.clone()),
         (&github, "push", "github/webhooks/push.no-username", pushed),
-        (&github, "push", "github/webhooks/push.tag-deleted", None),
+        (&github, "push", "github/webhooks/push.tag-deleted", hint(&github, "Codertocat/Hello-World", Change::Tag)),
         (&github, "ping", "github/webhooks/ping.org", None),
         (&github, "pull_request", "github/webhooks/pull_request.opened.null-body", pull.clone()),
         (&github, "pull_request", "github/webhooks/pull_request.synchronize", pull.clone()),
         (&github, "pull_request", "github/derived/pull_request.closed.fork-deleted", pull),
         (&gitlab, "Push Hook", "gitlab/webhooks/push", pushed_to_gitlab),
-        (&gitlab, "Tag Push Hook", "gitlab/webhooks/tag_push", None),
+        (&gitlab, "Tag Push Hook", "gitlab/webhooks/tag_push", hint(&gitlab, "jsmith/example", Change::Tag)),
         (&gitlab, "Merge Request Hook", "gitlab/webhooks/merge_request", merge_request("gitlabhq/gitlab-test")),
         (&gitlab, "Merge Request Hook", "gitlab/webhooks/service_merge_request", merge_request("test/woodpecker")),
     ] {
