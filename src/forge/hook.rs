@@ -68,6 +68,7 @@ enum HookBody<'a> {
         #[serde(flatten)]
         secret: GitlabSecret<'a>,
         push_events: bool,
+        tag_push_events: bool,
         merge_requests_events: bool,
         note_events: bool,
     },
@@ -106,7 +107,14 @@ impl<'a> HookBody<'a> {
                 } else {
                     GitlabSecret::Token(secret)
                 };
-                Self::Gitlab { url, secret, push_events: true, merge_requests_events: true, note_events: true }
+                Self::Gitlab {
+                    url,
+                    secret,
+                    push_events: true,
+                    tag_push_events: true,
+                    merge_requests_events: true,
+                    note_events: true,
+                }
             }
             ForgeKind::Github | ForgeKind::Gitea => Self::GithubOrGitea {
                 active: true,

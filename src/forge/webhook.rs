@@ -132,7 +132,7 @@ fn hint(kind: ForgeKind, headers: &HeaderMap, body: &[u8]) -> Result<Option<Hint
         ForgeKind::Gitea => header(headers, "x-gitea-event").or(header(headers, "x-forgejo-event")),
     };
     let read_change: fn(&Payload) -> Option<Change> = match event {
-        Some("push" | "Push Hook") => Payload::push,
+        Some("push" | "Push Hook" | "Tag Push Hook") => Payload::push,
         Some("pull_request" | "Merge Request Hook") => |_| Some(Change::PullRequest),
         Some("issue_comment" | "Note Hook") => Payload::approval,
         _ => return Ok(None),
